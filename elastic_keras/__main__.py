@@ -1,0 +1,3 @@
+from elastic_keras.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""The one error and the one warning that this package raises on purpose."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class ElasticError(ValueError):
+    """Bad input or a failed run. The message names the cause and the fix."""
+
+
+class ElasticWarning(UserWarning):
+    """The run goes on, but not quite as asked."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ElasticWarning, stacklevel=2)
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """' Did you mean ...?' for a near miss, else ''."""
+    close = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean '{close[0]}'?" if close else ""
+
+
+def brief(error: BaseException) -> str:
+    """The first line of somebody else's error, to quote inside one of ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:200] if lines else type(error).__name__

@@ -1,0 +1,100 @@
+"""Cut a model in two wherever a single tensor carries everything from the one part to the other."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.graph.modes import all_layers
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """`tensor` is None for the cut at the input. The first `behind` of the anatomy's tensors follow it."""
+
+    name: str
+    tensor: keras.KerasTensor | None
+    shape: tuple[int, ...]
+    behind: int
+    layers_ahead: frozenset[int]
+
+
+class Sections:
+    """The cuts of a single-input model, input-most first. The parts share the model's weights.
+
+    A subclassed model has no graph to cut, so it has only the cut at its input.
+    """
+
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy = anatomy
+        spec = anatomy.inputs
+        self._input = keras.Input(spec.shape[1:], dtype=spec.dtype.name)
+        self._calls: list[tuple[Any, list[keras.KerasTensor], list[keras.KerasTensor]]] = []
+        self.cuts = [Cut("the input", None, tuple(spec.shape[1:]), len(anatomy.tensors), frozenset())]
+        if _graph_of(anatomy.model) is not None:
+            self._output = self._replay(anatomy.model, self._input)
+            self.cuts += self._inner_cuts()
+
+    def prefix(self, cut: Cut) -> keras.Model | None:
+        return None if cut.tensor is None else keras.Model(self._input, cut.tensor)
+
+    def suffix(self, cut: Cut) -> keras.Model:
+        return self._anatomy.model if cut.tensor is None else keras.Model(cut.tensor, self._output)
+
+    def tapped(self, cuts: list[Cut]) -> keras.Model | None:
+        """A model that returns what crosses each of the inner `cuts`, and then the output."""
+        return keras.Model(self._input, [*(cut.tensor for cut in cuts), self._output]) if cuts else None
+
+    def _replay(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
+        """Call `operation` on symbolic tensors, opening nested models so that cuts can pass through them."""
+        graph = _graph_of(operation)
+        if graph is not None and len(args) == 1 and kwargs.get("mask") is None:
+            outputs = graph._run_through_graph(
+                args[0], operation_fn=lambda inner: lambda *a, **k: self._replay(inner, *a, **k)
+            )
+            return outputs
+        outputs = operation(*args, **kwargs)
+        self._calls.append((operation, _symbolic((args, kwargs)), _symbolic(outputs)))
+        return outputs
+
+    def _inner_cuts(self) -> list[Cut]:
+        last_use = {id(t): position for position, (_, inputs, _) in enumerate(self._calls) for t in inputs}
+        last_use.update({id(t): len(self._calls) for t in _symbolic(self._output)})
+        position_of = {id(tensor): i for i, tensor in enumerate(self._anatomy.tensors)}
+        behind = len(self._anatomy.tensors)
+        ahead: set[int] = set()
+        frozen: set[int] = set()
+        live = [self._input]
+        by_depth: dict[int, Cut] = {}
+        for position, (operation, _, outputs) in enumerate(self._calls):
+            if isinstance(operation, keras.Layer):
+                ahead.update(id(layer) for layer in all_layers(operation))
+                frozen.update(position_of[id(v)] for v in operation.weights if id(v) in position_of)
+                behind = min(frozen, default=behind)
+            live = [tensor for tensor in live + outputs if last_use.get(id(tensor), -1) > position]
+            if len(live) != 1 or not _cacheable(live[0]) or self._anatomy.head[behind:].any() or not behind:
+                continue
+            cut = Cut(operation.name, live[0], tuple(live[0].shape[1:]), behind, frozenset(ahead))
+            # Of the cuts that leave the same tensors to train, keep the smallest, and then the latest.
+            if behind not in by_depth or math.prod(cut.shape) <= math.prod(by_depth[behind].shape):
+                by_depth[behind] = cut
+        return list(by_depth.values())
+
+
+def _graph_of(operation: Any) -> Any:
+    if isinstance(operation, keras.Sequential):
+        return operation._functional
+    is_graph = isinstance(operation, keras.Model) and isinstance(operation, keras.Function)
+    # A subclass that builds a graph but overrides `call` does more than its graph says.
+    return operation if is_graph and type(operation).call.__module__.startswith("keras.") else None
+
+
+def _symbolic(structure: Any) -> list[keras.KerasTensor]:
+    return [x for x in keras.tree.flatten(structure) if isinstance(x, keras.KerasTensor)]
+
+
+def _cacheable(tensor: keras.KerasTensor) -> bool:
+    masked = getattr(tensor, "_keras_mask", None) is not None
+    return "float" in tensor.dtype and None not in tensor.shape[1:] and tensor.shape[0] is None and not masked

@@ -1,0 +1,90 @@
+"""Temporary changes to how a model runs. Each leaves the user's objects as it found them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+
+def all_layers(model: keras.Layer) -> list[keras.Layer]:
+    """The model and every layer inside it, each once."""
+    return list(model._flatten_layers())
+
+
+@contextmanager
+def replaced(method: str, objects: Iterable[Any], wrap: Callable[[Any, Any], Any]) -> Iterator[None]:
+    """Replace `method` on each object by `wrap(object, original)`, out of sight of Keras's tracking."""
+    before = [(item, vars(item).get(method)) for item in objects]
+    try:
+        for item, _ in before:
+            vars(item)[method] = wrap(item, getattr(item, method))
+        yield
+    finally:
+        for item, own in before:
+            vars(item).pop(method, None)
+            if own is not None:
+                vars(item)[method] = own
+
+
+@contextmanager
+def frozen_statistics(model: keras.Layer) -> Iterator[None]:
+    """Batch normalisation uses its stored statistics, while its scale and offset stay trainable.
+
+    Calling the base with `training=False` will not do: depending on the Keras release, that is either
+    overridden or leaks into later layers and turns their dropout off.
+    """
+    norms = [x for x in all_layers(model) if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+    flags = [(variable, variable.trainable) for norm in norms for variable in norm.weights]
+
+    def set_mode(trainable: bool) -> None:
+        for norm in norms:
+            norm.trainable = trainable
+        for variable, flag in flags:
+            variable.trainable = flag
+
+    set_mode(False)
+    try:
+        yield
+    finally:
+        set_mode(True)
+
+
+def snapshot(variables: Iterable[keras.Variable]) -> list[tuple[keras.Variable, tf.Tensor]]:
+    """The present values. TensorFlow copies a buffer only if its variable is then written to."""
+    return [(variable, variable.value.read_value()) for variable in variables]
+
+
+def restore(values: Iterable[tuple[keras.Variable, tf.Tensor]]) -> None:
+    for variable, value in values:
+        variable.value.assign(value)
+
+
+@contextmanager
+def preserved(variables: Iterable[keras.Variable]) -> Iterator[None]:
+    """Whatever happens inside, the variables come out bit for bit as they went in."""
+    values = snapshot(variables)
+    try:
+        yield
+    finally:
+        restore(values)
+
+
+def gradients(loss_of: Callable[[], tf.Tensor], variables: Sequence[keras.Variable]) -> list[Any]:
+    """Gradients for `variables` alone; None for one that the loss does not depend on.
+
+    Nothing ahead of the deepest variable is recorded, and the gradient ops of the tensors in between feed
+    no output, so TensorFlow prunes them from the traced function.
+    """
+    values = [variable.value for variable in variables]
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(values)
+        loss = loss_of()
+    return tape.gradient(loss, values)
+
+
+def apply_gradients(optimizer: keras.Optimizer, grads: Sequence[Any], variables: Sequence[Any]) -> None:
+    pairs = [(g, variable) for g, variable in zip(grads, variables, strict=True) if g is not None]
+    if pairs:
+        optimizer.apply_gradients(pairs)

@@ -1,0 +1,83 @@
+"""Follow a model into TensorFlow's graph, where subclassed, nested and shared layers all look alike."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from elastic_keras.graph.modes import all_layers, replaced
+
+
+def specs_of(batch: Any) -> Any:
+    return keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batch)
+
+
+def with_batch_size(specs: Any, size: int | None) -> Any:
+    return keras.tree.map_structure(lambda s: tf.TensorSpec([size, *s.shape[1:]], s.dtype), specs)
+
+
+def compiled(function: Callable[..., Any], xla: bool = False) -> Any:
+    """A tf.function as Keras makes them: AutoGraph is on, because users' layers may rely on it."""
+    return tf.function(function, jit_compile=xla, reduce_retracing=True)
+
+
+def parents(op: tf.Operation) -> list[tf.Operation]:
+    return [tensor.op for tensor in op.inputs] + list(op.control_inputs)
+
+
+def ancestors(graph: tf.Graph, tensors: Sequence[tf.Tensor]) -> list[tf.Operation]:
+    """The ops that `tensors` need, parents first, and otherwise in the order they were made."""
+    needed: dict[str, list[tf.Operation]] = {}
+    stack = [tensor.op for tensor in tensors]
+    while stack:
+        op = stack.pop()
+        if op.name not in needed:
+            needed[op.name] = parents(op)
+            stack += needed[op.name]
+
+    # Differentiating a loop adds new inputs to the forward op, so the order of making is not quite enough.
+    ordered: dict[str, tf.Operation] = {}
+    stack = [op for op in reversed(graph.get_operations()) if op.name in needed]
+    while stack:
+        if waiting := [parent for parent in needed[stack[-1].name] if parent.name not in ordered]:
+            stack += waiting
+        else:
+            op = stack.pop()
+            ordered.setdefault(op.name, op)
+    return list(ordered.values())
+
+
+class CallLog:
+    """Which layer made each op of a trace. A bare op counts toward the layer entered last."""
+
+    def __init__(self) -> None:
+        self.layers: list[keras.Layer] = []
+        self.layer_of: dict[str, int] = {}
+
+    @contextmanager
+    def recording(self, model: keras.Model) -> Iterator[None]:
+        graph = tf.compat.v1.get_default_graph()
+        positions: dict[int, int] = {}
+        current = 0
+
+        def assign_new_ops() -> None:
+            for op in graph.get_operations()[len(self.layer_of) :]:
+                self.layer_of[op.name] = current
+
+        def logged(layer: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
+            def enter(*args: Any, **kwargs: Any) -> Any:
+                nonlocal current
+                if tf.compat.v1.get_default_graph() is graph:  # not inside the body of a loop
+                    assign_new_ops()
+                    current = positions.setdefault(id(layer), len(self.layers))
+                    if current == len(self.layers):
+                        self.layers.append(layer)
+                return call(*args, **kwargs)
+
+            return enter
+
+        with replaced("call", all_layers(model), logged):
+            yield
+        assign_new_ops()

@@ -1,0 +1,58 @@
+"""One fused op per tensor for stock SGD and Adam, in place of Keras's chain of element-wise ops."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from elastic_keras.graph.modes import replaced
+
+
+def can_fuse(optimizer: keras.Optimizer | None) -> bool:
+    """Subclasses may update differently, so only the exact stock types qualify."""
+    if type(optimizer) is keras.optimizers.SGD:
+        return optimizer.momentum != 0
+    if type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW):
+        return optimizer is not None and not optimizer.amsgrad
+    return False
+
+
+def family(optimizer: keras.Optimizer) -> str:
+    """Which of the profiled optimizers prices this one. Adam stands in for everything but SGD."""
+    return "sgd" if isinstance(optimizer, keras.optimizers.SGD) else "adam"
+
+
+def fused_updates(optimizer: keras.Optimizer | None) -> AbstractContextManager[None]:
+    return replaced("update_step", [optimizer] if can_fuse(optimizer) else [], _fused)
+
+
+def _fused(optimizer: Any, stock: Callable[..., None]) -> Callable[..., None]:
+    def update_step(gradient: Any, variable: Any, learning_rate: Any) -> None:
+        if not isinstance(gradient, tf.Tensor) or variable.dtype != tf.float32:
+            return stock(gradient, variable, learning_rate)
+        slot = optimizer._get_variable_index(variable)
+        common = {"var": variable.handle, "lr": tf.cast(learning_rate, tf.float32), "grad": gradient}
+        if isinstance(optimizer, keras.optimizers.SGD):
+            tf.raw_ops.ResourceApplyKerasMomentum(
+                accum=optimizer.momentums[slot].value.handle,
+                momentum=float(optimizer.momentum),
+                use_nesterov=optimizer.nesterov,
+                **common,
+            )
+            return None
+        step = tf.cast(optimizer.iterations + 1, tf.float32)
+        tf.raw_ops.ResourceApplyAdam(
+            m=optimizer._momentums[slot].value.handle,
+            v=optimizer._velocities[slot].value.handle,
+            beta1_power=tf.pow(optimizer.beta_1, step),
+            beta2_power=tf.pow(optimizer.beta_2, step),
+            beta1=optimizer.beta_1,
+            beta2=optimizer.beta_2,
+            epsilon=optimizer.epsilon,
+            **common,
+        )
+        return None
+
+    return update_step

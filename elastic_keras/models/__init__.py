@@ -1,0 +1,1 @@
+"""Architectures, and the facts that belong to each set of pretrained weights."""

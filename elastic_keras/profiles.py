@@ -1,0 +1,177 @@
+"""The profile: what one model's training step costs on one device, and the JSON file that holds it."""
+
+import hashlib
+import json
+import math
+import statistics
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from elastic_keras import console
+from elastic_keras.boards import slug
+from elastic_keras.errors import ElasticError, brief
+from elastic_keras.files import read_document, user_cache, write_document
+
+FORMAT_VERSION = 1
+UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam")
+PASSES = ("forward", "input_gradient", "kernel_gradient")
+CONV_FORMS = {
+    "forward": ("stock", "matmul"),
+    "input_gradient": ("stock", "matmul", "conv"),
+    "kernel_gradient": ("stock", "matmul"),
+}
+_FIX = "Delete it, and the next run measures a new one."
+
+Forms = dict[str, dict[str, str]]
+"""For each convolution's signature, the form that computes each of its passes."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Everything that must be equal for a profile to apply."""
+
+    device: str
+    hardware: str
+    gpu: str | None
+    threads: str
+    tensorflow: str
+    keras: str
+    onednn: str
+    xla: bool
+    kernels: str
+    fingerprint: str
+    input_shapes: list[list[int]]
+    batch_size: int
+    yardstick_batch_size: int
+
+    def differences(self, now: "Conditions") -> list[str]:
+        pairs = ((f.name, getattr(self, f.name), getattr(now, f.name)) for f in fields(self))
+        return [f"{name} was {old}, is now {new}" for name, old, new in pairs if old != new]
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    name: str
+    forward: float
+    input_gradient: float
+
+
+@dataclass(frozen=True)
+class TensorCost:
+    name: str
+    shape: list[int]
+    head: bool
+    reach: float
+    gradient: float
+    update: dict[str, float]
+
+
+@dataclass(frozen=True)
+class StepSamples:
+    """Raw timings of one whole step, and the positions in `Profile.tensors` that it trained."""
+
+    kind: str
+    tensors: list[int]
+    seconds: list[float]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Times are in seconds per batch. Layers are in call order; tensors are output-most first."""
+
+    model: str
+    conditions: Conditions
+    profile_seconds: float
+    steps: list[StepSamples]
+    forms: Forms
+    layers: list[LayerCost]
+    tensors: list[TensorCost]
+
+    def measured(self, kind: str) -> float:
+        return statistics.median(next(step.seconds for step in self.steps if step.kind == kind))
+
+    def yardstick(self, optimizer: str = "sgd") -> float:
+        """A stock Keras full step. It was timed with SGD; other optimizers add their dearer updates."""
+        return self.measured("stock") + sum(t.update[optimizer] - t.update["sgd"] for t in self.tensors)
+
+    def full_training_seconds(self, examples: int, epochs: int, optimizer: str = "sgd") -> float:
+        return epochs * math.ceil(examples / self.conditions.yardstick_batch_size) * self.yardstick(optimizer)
+
+
+def load(path: Path) -> Profile:
+    content = read_document(path, FORMAT_VERSION, "profile", _FIX)
+    try:
+        profile = Profile(
+            model=content["model"],
+            conditions=Conditions(**content["conditions"]),
+            profile_seconds=content["profile_seconds"],
+            steps=[StepSamples(**step) for step in content["steps"]],
+            forms=content["forms"],
+            layers=[LayerCost(**layer) for layer in content["layers"]],
+            tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
+        )
+        _validate(profile)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
+        raise damaged(path, cause) from error
+    return profile
+
+
+def damaged(path: Path, cause: str) -> ElasticError:
+    return ElasticError(f"The profile {path} is damaged: {cause}. {_FIX}")
+
+
+def _validate(profile: Profile) -> None:
+    positive: list[Any] = [seconds for step in profile.steps for seconds in step.seconds]
+    positive += [tensor.update[kind] for tensor in profile.tensors for kind in UPDATE_KINDS]
+    positive.append(sum(layer.forward for layer in profile.layers))
+    others = [seconds for tensor in profile.tensors for seconds in (tensor.reach, tensor.gradient)]
+    others += [seconds for layer in profile.layers for seconds in (layer.forward, layer.input_gradient)]
+    if not all(0 < s < math.inf for s in positive) or not all(0 <= s < math.inf for s in others):
+        raise ValueError("a time is negative, zero or not a number")
+    if not profile.tensors or not {"stock", "inference"} <= {s.kind for s in profile.steps if s.seconds}:
+        raise ValueError("its tensors or whole-step samples are missing")
+    if any(choice[name] not in CONV_FORMS[name] for choice in profile.forms.values() for name in PASSES):
+        raise ValueError("it names an unknown kernel form")
+
+
+def save(profile: Profile, path: Path) -> None:
+    write_document(path, FORMAT_VERSION, asdict(profile))
+
+
+def default_directory() -> Path:
+    return Path("profiles") if Path("profiles").is_dir() else user_cache() / "profiles"
+
+
+def _digest(conditions: Conditions) -> str:
+    return hashlib.sha256(json.dumps(asdict(conditions), sort_keys=True).encode()).hexdigest()[:10]
+
+
+def path_for(directory: Path, model: str, conditions: Conditions) -> Path:
+    shape = "x".join(map(str, conditions.input_shapes[0])) or "scalar"
+    name = f"{slug(model)}-{shape}-b{conditions.batch_size}-{_digest(conditions)}.json"
+    return directory / slug(conditions.device) / name
+
+
+def find(directory: Path, model: str, conditions: Conditions) -> Path | None:
+    """The stored profile that fits `conditions`. If there is none, say why the nearest does not."""
+    wanted = path_for(directory, model, conditions)
+    # Keras numbers unnamed models as they are made, so one model can have several names.
+    candidates = {*wanted.parent.glob(f"*-{_digest(conditions)}.json"), *wanted.parent.glob(f"{slug(model)}-*")}
+    stale = []
+    for path in sorted(candidates):
+        try:
+            differences = load(path).conditions.differences(conditions)
+        except ElasticError as error:
+            if path.stem.endswith(_digest(conditions)):
+                raise
+            console.say(f"Passed over: {error}")
+            continue
+        if not differences:
+            return path
+        stale.append((len(differences), path, "; ".join(differences)))
+    if stale:
+        _, path, reasons = min(stale)
+        console.say(f"Passed over the profile {path}: {reasons}.")
+    return None

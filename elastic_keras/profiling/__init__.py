@@ -1,0 +1,1 @@
+"""Measure what training a model costs on this device."""

@@ -1,0 +1,164 @@
+"""Make a profile, or find the stored one that fits."""
+
+import os
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras import boards, console, profiles
+from elastic_keras.errors import brief, warn
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.profiling.forms import choose_forms
+from elastic_keras.profiling.steps import WholeSteps
+from elastic_keras.profiling.stopwatch import Parts, time_parts
+from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
+from elastic_keras.profiling.updates import time_updates
+from elastic_keras.units import format_duration
+
+_ROUNDS = 5
+
+
+@dataclass(frozen=True)
+class Profiler:
+    """Where profiles live, and the mode that training will run in."""
+
+    directory: str | Path | None = None
+    device_name: str | None = None
+    xla: bool = False
+    kernels: str = "measured"
+
+    def conditions(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Conditions:
+        gpus = tf.config.get_visible_devices("GPU")
+        threading = tf.config.threading
+        intra = threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS")
+        inter = threading.get_inter_op_parallelism_threads() or os.environ.get("TF_NUM_INTEROP_THREADS")
+        return Conditions(
+            device=self.device_name or boards.default_device_name(),
+            hardware=boards.hardware(),
+            gpu=tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else None,
+            threads=f"{boards.usable_cores()} cores, intra-op {intra or 'auto'}, inter-op {inter or 'auto'}",
+            tensorflow=tf.__version__,
+            keras=keras.__version__,
+            onednn=os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
+            xla=self.xla,
+            kernels=self.kernels,
+            fingerprint=anatomy.fingerprint,
+            input_shapes=[list(spec.shape[1:]) for spec in keras.tree.flatten(anatomy.inputs)],
+            batch_size=anatomy.batch_size,
+            yardstick_batch_size=yardstick_batch_size or anatomy.batch_size,
+        )
+
+    def _folder(self) -> Path:
+        return Path(self.directory).expanduser() if self.directory else profiles.default_directory()
+
+    def obtain(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile:
+        conditions = self.conditions(anatomy, yardstick_batch_size)
+        if path := profiles.find(self._folder(), anatomy.model.name, conditions):
+            profile = profiles.load(path)
+            if (len(profile.tensors), len(profile.layers)) != (len(anatomy.tensors), len(anatomy.layers)):
+                raise profiles.damaged(path, "it does not list this model's layers and tensors")
+            return profile
+        profile = measure(anatomy, conditions)
+        try:
+            console.say(f"Saved the profile as {self.save(profile)}.")
+        except OSError as error:
+            warn(f"The profile was not saved ({brief(error)}). Name a writable profile_dir to reuse it.")
+        return profile
+
+    def save(self, profile: Profile) -> Path:
+        path = profiles.path_for(self._folder(), profile.model, profile.conditions)
+        profiles.save(profile, path)
+        return path
+
+
+def forms_of(profile: Profile) -> profiles.Forms | None:
+    return profile.forms if profile.conditions.kernels == "measured" else None
+
+
+def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
+    """Time the parts of a step, then scale them so that they add up to whole steps."""
+    start = time.perf_counter()
+    model, faster = anatomy.model, conditions.kernels == "measured"
+    console.say(f"Profiling {model.name} on {conditions.device}, once, with made-up inputs and weights.")
+    with made_up_weights(model), console.progress("Profiling", 4, "stage") as bar:
+        stock = WholeSteps(anatomy, None, conditions.xla).stock(conditions.yardstick_batch_size)
+        first, second = seconds_of(stock), seconds_of(stock)
+        batches = max(1.0, (anatomy.batch_size / conditions.yardstick_batch_size) ** 0.5)
+        console.say(f"This takes about {format_duration(3 + 5 * (first - second) + 30 * second * batches)}.")
+        bar.update()
+
+        # Under XLA the compiler picks the convolution algorithms, and timing single ops would mislead.
+        forms = (choose_forms(anatomy) if not conditions.xla else {}) if faster else None
+        updates = time_updates(anatomy.tensors)
+        bar.update()
+        parts = time_parts(anatomy, forms, rounds=3, fence=conditions.gpu is not None)
+        bar.update()
+
+        steps = WholeSteps(anatomy, forms, conditions.xla)
+        masks = _calibration_masks(anatomy.head)
+        works = [stock, steps.inference(), *map(steps.elastic, masks)]
+        samples = interleaved(works, _ROUNDS, fill_seconds=3)
+        bar.update()
+
+    update = updates["fused_sgd" if faster else "sgd"]
+    forward, reach, gradient = _scales(parts, update, masks, [statistics.median(s) for s in samples[2:]])
+    trained = [np.ones_like(anatomy.head), np.zeros_like(anatomy.head), *masks]
+    kinds = ["stock", "inference"] + ["elastic"] * len(masks)
+    return Profile(
+        model=model.name,
+        conditions=conditions,
+        profile_seconds=round(time.perf_counter() - start, 2),
+        steps=[
+            StepSamples(kind, np.flatnonzero(mask).tolist(), [_short(s) for s in seconds])
+            for kind, mask, seconds in zip(kinds, trained, samples, strict=True)
+        ],
+        forms=forms or {},
+        layers=[
+            LayerCost(layer.name, _short(forward * parts.forward[i]), _short(reach * parts.input_gradient[i]))
+            for i, layer in enumerate(anatomy.layers)
+        ],
+        tensors=[
+            TensorCost(
+                name=tensor.path,
+                shape=list(tensor.shape),
+                head=bool(anatomy.head[i]),
+                reach=_short(reach * parts.reach[i]),
+                gradient=_short(gradient * parts.gradient[i]),
+                update={kind: _short(seconds[i]) for kind, seconds in updates.items()},
+            )
+            for i, tensor in enumerate(anatomy.tensors)
+        ],
+    )
+
+
+def _short(seconds: float) -> float:
+    return float(f"{seconds:.5g}")
+
+
+def _calibration_masks(head: np.ndarray) -> list[np.ndarray]:
+    """Three steps, each dominated by one kind of work: the forward pass, the reach, and the gradients."""
+    position = np.arange(len(head))
+    deep_and_sparse = (np.random.default_rng(0).random(len(head)) < 0.15) | (position == len(head) * 9 // 10)
+    return [head, head | deep_and_sparse, head | (position < len(head) * 2 // 3)]
+
+
+def _scales(parts: Parts, update: np.ndarray, masks: list[np.ndarray], measured: list[float]) -> np.ndarray:
+    """The factors on forward, reach and gradient times that best explain the measured steps.
+
+    Ops in a real step overlap and fuse, so their separate times do not add up to it. A weak pull toward one
+    common factor keeps the fit sane when the steps cannot tell the three apart, as in a tiny model.
+    """
+    work = np.array([[parts.forward.sum(), parts.reach[m].max(), parts.gradient[m].sum()] for m in masks])
+    total = np.array(measured)
+    target = np.maximum(total - [update[mask].sum() for mask in masks], total / 4)
+    common = target.sum() / work.sum()
+    pull = 0.05
+    rows = np.vstack([work * common / total[:, None], pull * np.eye(3)])
+    factors = np.linalg.lstsq(rows, np.concatenate([target / total, np.full(3, pull)]), rcond=None)[0]
+    return common * np.clip(factors, 0.25, 4)

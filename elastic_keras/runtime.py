@@ -1,0 +1,57 @@
+"""Starting TensorFlow, and waiting for it."""
+
+import logging
+import os
+import sys
+import tempfile
+from contextlib import suppress
+from typing import Any
+
+from elastic_keras.errors import ElasticError, brief
+
+
+def start_quietly() -> None:
+    """Import TensorFlow without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
+        grow_gpu_memory()
+        return
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    # Some lines are written by C++ before its logging is set up, so only the descriptor can hide them.
+    sys.stderr.flush()
+    stderr = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            grow_gpu_memory()
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+    for name in ("tensorflow", "absl", "huggingface_hub"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def grow_gpu_memory() -> None:
+    """On a Jetson the GPU shares the RAM, and TensorFlow would otherwise reserve nearly all of it."""
+    try:
+        import keras
+        import tensorflow as tf
+    except ImportError as error:
+        raise ElasticError(f"TensorFlow does not load: {brief(error)}. Reinstall it.") from error
+
+    if keras.backend.backend() != "tensorflow":
+        raise ElasticError(
+            f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow before importing it."
+        )
+    for gpu in tf.config.list_physical_devices("GPU"):
+        # Refused when the program has already used or configured the GPU; its choice stands.
+        with suppress(RuntimeError, ValueError):
+            tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def wait(result: Any) -> Any:
+    """Return `result` once the device has finished it. GPU kernels run behind the caller's back."""
+    import tensorflow as tf
+
+    tf.test.experimental.sync_devices()
+    return result

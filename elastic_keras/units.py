@@ -1,0 +1,56 @@
+"""Quantities that users type: durations, rho and counts."""
+
+import math
+import numbers
+import re
+from datetime import timedelta
+
+from elastic_keras.errors import ElasticError
+
+_SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(sec|min|[smhd])\s*"
+
+
+def parse_duration(value: str | float | timedelta, name: str = "budget") -> float:
+    """Seconds in `90s`, `10m`, `1h30m`, a timedelta, or a bare number of seconds."""
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+    elif isinstance(value, str) and re.fullmatch(f"(?:{_PART})+", text := value.strip().lower()):
+        seconds = sum(float(amount) * _SECONDS[unit] for amount, unit in re.findall(_PART, text))
+    else:
+        try:
+            seconds = float(value)
+        except (TypeError, ValueError):
+            seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise ElasticError(f"{name} must be a positive duration such as 90s, 10m or 1h30m; got {value!r}.")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The short form that `parse_duration` reads back, to the nearest second or minute."""
+    whole = round(seconds)
+    if seconds < 9.95:
+        return f"{seconds:.1f}s"
+    if whole < 120:
+        return f"{whole}s"
+    if whole < 3600:
+        return f"{whole // 60}m{whole % 60:02d}s"
+    minutes = round(seconds / 60)
+    return f"{minutes // 60}h{minutes % 60:02d}m"
+
+
+def check_rho(rho: float) -> float:
+    if not isinstance(rho, numbers.Real) or not 0 < rho <= 1:
+        raise ElasticError(
+            f"rho is a share of full training's time and must lie in (0, 1]; got {rho!r}. Use 0.5 for half."
+        )
+    return float(rho)
+
+
+def check_positive(name: str, value: float | None, *, whole: bool = False) -> None:
+    """Refuse a given value that is not a positive number. None means 'not given' and passes."""
+    if value is None:
+        return
+    if not isinstance(value, numbers.Integral if whole else numbers.Real) or not 0 < value < math.inf:
+        raise ElasticError(f"{name} must be a positive {'whole ' * whole}number; got {value!r}.")
