@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,21 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "elastic_keras"
+
+
+def scratch_folder(chosen: str | Path | None = None) -> Path:
+    """A place for large temporary files. The system's own comes last, because on boards it is often RAM."""
+    folder = Path(chosen).expanduser() if chosen else user_cache()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        if chosen:
+            raise ElasticError(
+                f"Cannot write to {folder}: {error.strerror}. Choose another cache_dir."
+            ) from error
+        return Path(tempfile.gettempdir())
+    return folder
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,11 +1,13 @@
-"""Budget arithmetic on a profile: what a step costs, and which tensors fit into one."""
+"""Budget arithmetic on a profile: what a step costs, and how to spend a given time."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from elastic_keras import solver
-from elastic_keras.profiles import Profile
+from elastic_keras.profiles import Profile, Updates
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,11 +20,11 @@ class Costs:
     head: np.ndarray
 
     @classmethod
-    def of(cls, profile: Profile, update_kind: str) -> "Costs":
+    def of(cls, profile: Profile, updates: Updates) -> "Costs":
         return cls(
             forward=sum(layer.forward for layer in profile.layers),
             reach=np.array([tensor.reach for tensor in profile.tensors]),
-            update=np.array([tensor.gradient + tensor.update[update_kind] for tensor in profile.tensors]),
+            update=np.array([tensor.gradient + tensor.updating(updates) for tensor in profile.tensors]),
             head=np.array([tensor.head for tensor in profile.tensors], dtype=bool),
         )
 
@@ -41,10 +43,8 @@ class Costs:
         """The costs behind a cut, which leaves the first `tensors` and `forward` seconds of the pass."""
         return Costs(forward, self.reach[:tensors], self.update[:tensors], self.head[:tensors])
 
-    def scaled(self, forward: float, backward: float) -> "Costs":
-        return replace(
-            self, forward=self.forward * forward, reach=self.reach * backward, update=self.update * backward
-        )
+    def with_backward_times(self, factor: float) -> "Costs":
+        return replace(self, reach=self.reach * factor, update=self.update * factor)
 
     def reachable(self, step_seconds: float) -> np.ndarray:
         """The head, and each tensor that would fit into the step beside it."""
@@ -56,3 +56,91 @@ class Costs:
         left = step_seconds - self.forward - self.update[self.head].sum()
         reach = np.maximum(self.reach, self.reach[self.head].max(initial=0))
         return self.head | solver.select(reach, self.update, np.where(self.head, 0, importance), max(left, 0))
+
+
+@dataclass(frozen=True)
+class CutCost:
+    """A place to cache. The times and bytes are per example, except `forward`, which is per step."""
+
+    tensors: int
+    forward: float
+    fill_seconds: float
+    bytes: int
+    views_filled: int = 0
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`capacity` is the bytes that a cache may take; `trace_seconds` is what tracing a full step costs."""
+
+    train: int
+    validation: int
+    batch_size: int
+    max_views: int
+    capacity: int
+    trace_seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """One spell of elastic training behind `cuts[cut]`. `closing_seconds` is kept back for validation."""
+
+    cut: int
+    views: int
+    epochs: int
+    costs: Costs
+    mask: np.ndarray
+    step_seconds: float
+    seconds: float
+    closing_seconds: float
+    value: float
+
+
+# A plan's worth is the share of importance that it trains, discounted for few epochs and for few views.
+# It only has to rank plans; validation data judges the outcome.
+_EPOCHS_TO_MOST_OF_THE_GAIN = 2.0
+_LOSS_WITH_ONE_VIEW = 0.15
+_NEARLY_AS_GOOD = 0.85
+_MIN_STEPS = 8
+
+
+def plan_round(
+    costs: Costs,
+    cuts: list[CutCost],
+    importance: np.ndarray,
+    work: Workload,
+    seconds: float,
+    epochs: list[int],
+) -> Round | None:
+    """The cut, views, epochs and tensors, chosen together: the cheapest plan nearly as good as the best.
+
+    Returns None if `seconds` cannot pay for a cache and for training anything but the head behind it.
+    """
+    importance = np.where(costs.head, 0, np.maximum(importance, 0))
+    steps_per_epoch = math.ceil(work.train / work.batch_size)
+    plans = []
+    for index, cut in enumerate(cuts):
+        behind = costs.behind(cut.tensors, cut.forward)
+        tracing = work.trace_seconds * (0.15 + 0.85 * cut.tensors / len(importance))
+        closing = tracing / 3 + math.ceil(work.validation / work.batch_size) * cut.forward
+        for count, views in itertools.product(epochs, (1, 2, 4)):
+            stored = views * work.train + work.validation
+            steps = count * steps_per_epoch
+            if views > min(count, work.max_views) or stored * cut.bytes > work.capacity:
+                continue
+            if steps < _MIN_STEPS and count < max(epochs):
+                continue
+            filled = cut.views_filled * work.train + work.validation if cut.views_filled else 0
+            filling = (stored - filled) * cut.fill_seconds + work.trace_seconds / 4 if stored > filled else 0
+            fixed = filling + tracing + closing
+            allowance = (seconds - fixed) / steps
+            if allowance <= behind.floor:
+                continue
+            mask = behind.choose(importance[: cut.tensors], allowance)
+            value = importance[: cut.tensors][mask].sum()
+            value *= (1 - math.exp(-count / _EPOCHS_TO_MOST_OF_THE_GAIN)) * (1 - _LOSS_WITH_ONE_VIEW / views)
+            if value > 0:
+                total = fixed + steps * behind.step(mask)
+                plans.append(Round(index, views, count, behind, mask, allowance, total, closing, value))
+    best = max((plan.value for plan in plans), default=0)
+    return min((p for p in plans if p.value >= _NEARLY_AS_GOOD * best), key=lambda p: p.seconds, default=None)

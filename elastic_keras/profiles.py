@@ -3,10 +3,11 @@
 import hashlib
 import json
 import math
-import statistics
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from elastic_keras import console
 from elastic_keras.boards import slug
@@ -14,7 +15,7 @@ from elastic_keras.errors import ElasticError, brief
 from elastic_keras.files import read_document, user_cache, write_document
 
 FORMAT_VERSION = 1
-UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam")
+UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam", "decay")
 PASSES = ("forward", "input_gradient", "kernel_gradient")
 CONV_FORMS = {
     "forward": ("stock", "matmul"),
@@ -22,6 +23,9 @@ CONV_FORMS = {
     "kernel_gradient": ("stock", "matmul"),
 }
 _FIX = "Delete it, and the next run measures a new one."
+
+Updates = tuple[str, ...]
+"""The UPDATE_KINDS that add up to one optimizer's update."""
 
 Forms = dict[str, dict[str, str]]
 """For each convolution's signature, the form that computes each of its passes."""
@@ -66,6 +70,9 @@ class TensorCost:
     gradient: float
     update: dict[str, float]
 
+    def updating(self, updates: Updates) -> float:
+        return sum(self.update[kind] for kind in updates)
+
 
 @dataclass(frozen=True)
 class StepSamples:
@@ -89,14 +96,21 @@ class Profile:
     tensors: list[TensorCost]
 
     def measured(self, kind: str) -> float:
-        return statistics.median(next(step.seconds for step in self.steps if step.kind == kind))
+        return float(typical([step.seconds for step in self.steps])[[s.kind for s in self.steps].index(kind)])
 
-    def yardstick(self, optimizer: str = "sgd") -> float:
-        """A stock Keras full step. It was timed with SGD; other optimizers add their dearer updates."""
-        return self.measured("stock") + sum(t.update[optimizer] - t.update["sgd"] for t in self.tensors)
+    def yardstick(self, updates: Updates = ("sgd",)) -> float:
+        """A stock Keras full step. It was timed with plain SGD; dearer updates add the difference."""
+        return self.measured("stock") + sum(t.updating(updates) - t.update["sgd"] for t in self.tensors)
 
-    def full_training_seconds(self, examples: int, epochs: int, optimizer: str = "sgd") -> float:
-        return epochs * math.ceil(examples / self.conditions.yardstick_batch_size) * self.yardstick(optimizer)
+    def full_training_seconds(self, examples: int, epochs: int, updates: Updates = ("sgd",)) -> float:
+        return epochs * math.ceil(examples / self.conditions.yardstick_batch_size) * self.yardstick(updates)
+
+
+def typical(samples: list[list[float]]) -> np.ndarray:
+    """The usual time of each of several works that took turns, with each round's own speed divided out."""
+    times = np.array(samples)
+    speed = np.median(times / np.median(times, axis=1, keepdims=True), axis=0)
+    return np.median(times / speed, axis=1) * np.median(speed)
 
 
 def load(path: Path) -> Profile:
@@ -132,6 +146,8 @@ def _validate(profile: Profile) -> None:
         raise ValueError("a time is negative, zero or not a number")
     if not profile.tensors or not {"stock", "inference"} <= {s.kind for s in profile.steps if s.seconds}:
         raise ValueError("its tensors or whole-step samples are missing")
+    if len({len(step.seconds) for step in profile.steps}) > 1:
+        raise ValueError("its steps have unequal numbers of samples")
     if any(choice[name] not in CONV_FORMS[name] for choice in profile.forms.values() for name in PASSES):
         raise ValueError("it names an unknown kernel form")
 
@@ -158,7 +174,10 @@ def find(directory: Path, model: str, conditions: Conditions) -> Path | None:
     """The stored profile that fits `conditions`. If there is none, say why the nearest does not."""
     wanted = path_for(directory, model, conditions)
     # Keras numbers unnamed models as they are made, so one model can have several names.
-    candidates = {*wanted.parent.glob(f"*-{_digest(conditions)}.json"), *wanted.parent.glob(f"{slug(model)}-*")}
+    candidates = {
+        *wanted.parent.glob(f"*-{_digest(conditions)}.json"),
+        *wanted.parent.glob(f"{slug(model)}-*"),
+    }
     stale = []
     for path in sorted(candidates):
         try:

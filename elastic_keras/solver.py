@@ -83,7 +83,9 @@ def _checked(
     arrays = {name: np.asarray(values, dtype=np.float64) for name, values in given.items()}
     shapes = [array.shape for array in arrays.values()]
     if len(set(shapes)) > 1 or len(shapes[0]) != 1:
-        raise ElasticError(f"reach, update and importance must be flat and equally long; got shapes {shapes}.")
+        raise ElasticError(
+            f"reach, update and importance must be flat and equally long; got shapes {shapes}."
+        )
     for name, array in arrays.items():
         if not np.isfinite(array).all():
             raise ElasticError(f"{name} must be finite, but holds NaN or infinity.")

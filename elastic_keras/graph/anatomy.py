@@ -1,6 +1,7 @@
 """A model's trainable tensors in backward order, what each one is, and a fingerprint of the whole."""
 
 import hashlib
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,7 @@ class Anatomy:
     head: np.ndarray
     conv_inputs: list[tuple[keras.layers.Conv2D, tuple[int, ...]]]
     fingerprint: str
+    trace_seconds: float
 
     @property
     def batch_size(self) -> int:
@@ -55,6 +57,7 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     if not model.built:
         model(keras.tree.map_structure(lambda spec: tf.zeros(spec.shape, spec.dtype), inputs))
     log = CallLog()
+    start = time.perf_counter()
 
     @tf.autograph.experimental.do_not_convert
     def forward(x: Any) -> Any:
@@ -66,7 +69,9 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     graph = function.graph
     ops = ancestors(graph, graph.outputs)
     trainable = {id(variable.value.handle): variable for variable in model.trainable_weights}
-    handles = {inner.op.name: trainable[id(outer)] for outer, inner in graph.captures if id(outer) in trainable}
+    handles = {
+        inner.op.name: trainable[id(outer)] for outer, inner in graph.captures if id(outer) in trainable
+    }
     owner_of = {id(v): layer for layer in all_layers(model) for v in layer._trainable_variables}
 
     # A shared tensor sits at its first use, which is as deep as the error signal must go for it.
@@ -88,7 +93,9 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
         head |= upstream[output.op.name] & ~buried[output.op.name]
     head_mask = np.array([bool(head >> i & 1) for i in range(len(tensors))])
 
-    narrow = all(max(t.shape[-1:], default=1) <= _NARROW_HEAD for t, h in zip(tensors, head_mask, strict=True) if h)
+    narrow = all(
+        max(t.shape[-1:], default=1) <= _NARROW_HEAD for t, h in zip(tensors, head_mask, strict=True) if h
+    )
     outline = [
         (op.type, op.name in handles, [(t.dtype.name, str(t.shape)) for t in op.outputs])
         for op in ops
@@ -100,7 +107,8 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
         if op.type == "Conv2D" and type(layer := log.layers[log.layer_of[op.name]]) is keras.layers.Conv2D
     ]
     fingerprint = hashlib.sha256(repr((outline, len(tensors), len(log.layers))).encode()).hexdigest()[:16]
-    return Anatomy(model, inputs, log.layers, tensors, owners, head_mask, conv_inputs, fingerprint)
+    seconds = time.perf_counter() - start
+    return Anatomy(model, inputs, log.layers, tensors, owners, head_mask, conv_inputs, fingerprint, seconds)
 
 
 def _lineage(

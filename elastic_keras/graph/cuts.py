@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -51,10 +52,7 @@ class Sections:
         """Call `operation` on symbolic tensors, opening nested models so that cuts can pass through them."""
         graph = _graph_of(operation)
         if graph is not None and len(args) == 1 and kwargs.get("mask") is None:
-            outputs = graph._run_through_graph(
-                args[0], operation_fn=lambda inner: lambda *a, **k: self._replay(inner, *a, **k)
-            )
-            return outputs
+            return graph._run_through_graph(args[0], operation_fn=lambda inner: partial(self._replay, inner))
         outputs = operation(*args, **kwargs)
         self._calls.append((operation, _symbolic((args, kwargs)), _symbolic(outputs)))
         return outputs

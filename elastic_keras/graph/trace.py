@@ -11,7 +11,7 @@ from elastic_keras.graph.modes import all_layers, replaced
 
 
 def specs_of(batch: Any) -> Any:
-    return keras.tree.map_structure(lambda x: tf.TensorSpec(x.shape, x.dtype), batch)
+    return keras.tree.map_structure(lambda x: None if x is None else tf.type_spec_from_value(x), batch)
 
 
 def with_batch_size(specs: Any, size: int | None) -> Any:

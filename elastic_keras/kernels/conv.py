@@ -46,7 +46,9 @@ class Conv:
         size, kernel, strides, dilation = (
             f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides, self.dilation)
         )
-        return f"{size} {self.channels}>{self.filters} k{kernel} s{strides} d{dilation} {self.padding.lower()}"
+        return (
+            f"{size} {self.channels}>{self.filters} k{kernel} s{strides} d{dilation} {self.padding.lower()}"
+        )
 
     def _sources(self, axis: int) -> np.ndarray:
         """[output position, tap] -> input position along one axis; outside the map where it meets padding."""
@@ -65,7 +67,9 @@ class Conv:
         """The taps that ever meet the map; and [output pixel, such tap] -> input pixel, or -1 for padding."""
         rows, columns = self._sources(0)[:, None, :, None], self._sources(1)[None, :, None, :]
         inside = (rows >= 0) & (rows < self.size[0]) & (columns >= 0) & (columns < self.size[1])
-        table = np.where(inside, rows * self.size[1] + columns, -1).reshape(-1, self.kernel[0] * self.kernel[1])
+        table = np.where(inside, rows * self.size[1] + columns, -1).reshape(
+            -1, self.kernel[0] * self.kernel[1]
+        )
         live = np.flatnonzero((table >= 0).any(axis=0))
         return live, table[:, live]
 
@@ -119,7 +123,11 @@ class Conv:
 
     @property
     def _attributes(self) -> dict[str, Any]:
-        return {"strides": [1, *self.strides, 1], "dilations": [1, *self.dilation, 1], "padding": self.padding}
+        return {
+            "strides": [1, *self.strides, 1],
+            "dilations": [1, *self.dilation, 1],
+            "padding": self.padding,
+        }
 
     def _patches(self, x: tf.Tensor) -> tf.Tensor:
         """One row per output pixel, holding the input under each live tap."""
@@ -169,4 +177,6 @@ def conv_forms(model: keras.Model, forms: Forms) -> AbstractContextManager[None]
 
         return convolution_op
 
-    return replaced("convolution_op", [x for x in all_layers(model) if type(x) is keras.layers.Conv2D], chosen)
+    return replaced(
+        "convolution_op", [x for x in all_layers(model) if type(x) is keras.layers.Conv2D], chosen
+    )

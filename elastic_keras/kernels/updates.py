@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from elastic_keras.graph.modes import replaced
+from elastic_keras.profiles import Updates
 
 
 def can_fuse(optimizer: keras.Optimizer | None) -> bool:
@@ -19,9 +20,11 @@ def can_fuse(optimizer: keras.Optimizer | None) -> bool:
     return False
 
 
-def family(optimizer: keras.Optimizer) -> str:
-    """Which of the profiled optimizers prices this one. Adam stands in for everything but SGD."""
-    return "sgd" if isinstance(optimizer, keras.optimizers.SGD) else "adam"
+def priced_as(optimizer: keras.Optimizer, fused: bool) -> Updates:
+    """The profiled updates that price this optimizer. Adam stands in for everything but SGD."""
+    family = "sgd" if isinstance(optimizer, keras.optimizers.SGD) else "adam"
+    rule = f"fused_{family}" if fused and can_fuse(optimizer) else family
+    return (rule, "decay") if optimizer.weight_decay else (rule,)
 
 
 def fused_updates(optimizer: keras.Optimizer | None) -> AbstractContextManager[None]:

@@ -36,7 +36,9 @@ def build_classifier(record: Record, weights: str | None, input_size: int, class
         x = layers.GlobalAveragePooling2D(name="pool")(x)
     else:
         if record.model == "vit" and input_size % vit.PATCH:
-            raise ElasticError(f"vit needs an --input_size that is a multiple of {vit.PATCH}; got {input_size}.")
+            raise ElasticError(
+                f"vit needs an --input_size that is a multiple of {vit.PATCH}; got {input_size}."
+            )
         if weights != "none":
             file = file or download(record)
         x = _HUB_MODELS[record.model][0](x)
@@ -52,7 +54,9 @@ def download(record: Record) -> Path:
 
     cached = huggingface_hub.try_to_load_from_cache(record.location, _HUB_FILE)
     try:
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(record.location, _HUB_FILE))
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(record.location, _HUB_FILE)
+        )
     except Exception as error:  # the client's errors share no base class, and differ between releases
         raise ElasticError(
             f"Could not download {record.location}: {brief(error)}\nCheck the connection, or fetch "
@@ -93,7 +97,9 @@ def _application(record: Record, pretrained: bool, file: Path | None, input_size
             raise
         wanted = f"the 'notop' .h5 file of keras.applications.{record.location}"
         if file:
-            raise ElasticError(f"{file} does not fit {record.model}: {brief(error)}\nUse {wanted}.") from error
+            raise ElasticError(
+                f"{file} does not fit {record.model}: {brief(error)}\nUse {wanted}."
+            ) from error
         on_hub = any(other.model == record.model and other.source == "hub" for other in RECORDS)
         raise ElasticError(
             f"Could not download Keras's weights for {record.model}: {brief(error)}\n"

@@ -57,7 +57,9 @@ def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
     source = weights
     if weights not in SOURCES:
         if not Path(weights).expanduser().is_file():
-            raise ElasticError(f"--weights must be hub, keras, none or a file, and '{weights}' is not a file.")
+            raise ElasticError(
+                f"--weights must be hub, keras, none or a file, and '{weights}' is not a file."
+            )
         source = "keras" if weights.endswith(".h5") else "hub"
     if source not in records:
         kind = {"hub": "a .safetensors file", "keras": "an .h5 file"}

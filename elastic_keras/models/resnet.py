@@ -29,7 +29,9 @@ def features(depth: int, x: keras.KerasTensor) -> keras.KerasTensor:
     return layers.GlobalAveragePooling2D(name="pool")(x)
 
 
-def _block(x: keras.KerasTensor, convs: list[tuple[int, int, int]], stride: int, name: str) -> keras.KerasTensor:
+def _block(
+    x: keras.KerasTensor, convs: list[tuple[int, int, int]], stride: int, name: str
+) -> keras.KerasTensor:
     y = x
     for index, conv in enumerate(convs, 1):
         y = _conv_bn(y, *conv, f"{name}.conv{index}", f"{name}.bn{index}")
@@ -40,7 +42,9 @@ def _block(x: keras.KerasTensor, convs: list[tuple[int, int, int]], stride: int,
     return layers.ReLU(name=f"{name}.out")(layers.Add(name=f"{name}.add")([x, y]))
 
 
-def _conv_bn(x: keras.KerasTensor, filters: int, size: int, stride: int, conv: str, bn: str) -> keras.KerasTensor:
+def _conv_bn(
+    x: keras.KerasTensor, filters: int, size: int, stride: int, conv: str, bn: str
+) -> keras.KerasTensor:
     if stride > 1 and size > 1:  # at stride 2, Keras's "same" is off by a pixel
         x = layers.ZeroPadding2D(size // 2, name=f"{conv}-pad")(x)
     x = layers.Conv2D(filters, size, stride, "valid" if stride > 1 else "same", use_bias=False, name=conv)(x)

@@ -36,7 +36,9 @@ def _fastest(conv: Conv, batch: int) -> dict[str, str]:
             partial(tf.function(partial(getattr(conv, name), form), autograph=False), *operands[name])
             for form in forms
         ]
-        best = [min(times) for times in interleaved(works, rounds=2, fill_seconds=0.02)] if forms[1:] else [0.0]
+        best = (
+            [min(times) for times in interleaved(works, rounds=2, fill_seconds=0.02)] if forms[1:] else [0.0]
+        )
         best[0] *= _MARGIN
         choice[name] = forms[best.index(min(best))]
     return choice

@@ -1,8 +1,8 @@
 """Make a profile, or find the stored one that fits."""
 
 import os
-import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds
 from elastic_keras.profiling.updates import time_updates
 from elastic_keras.units import format_duration
 
-_ROUNDS = 5
+_ROUNDS = 6
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,9 @@ class Profiler:
         return Conditions(
             device=self.device_name or boards.default_device_name(),
             hardware=boards.hardware(),
-            gpu=tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else None,
+            gpu=tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
+            if gpus
+            else None,
             threads=f"{boards.usable_cores()} cores, intra-op {intra or 'auto'}, inter-op {inter or 'auto'}",
             tensorflow=tf.__version__,
             keras=keras.__version__,
@@ -57,13 +59,20 @@ class Profiler:
     def _folder(self) -> Path:
         return Path(self.directory).expanduser() if self.directory else profiles.default_directory()
 
-    def obtain(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile:
+    def obtain(
+        self,
+        anatomy: Anatomy,
+        yardstick_batch_size: int | None = None,
+        before_measuring: Callable[[], None] | None = None,
+    ) -> Profile:
         conditions = self.conditions(anatomy, yardstick_batch_size)
         if path := profiles.find(self._folder(), anatomy.model.name, conditions):
             profile = profiles.load(path)
             if (len(profile.tensors), len(profile.layers)) != (len(anatomy.tensors), len(anatomy.layers)):
                 raise profiles.damaged(path, "it does not list this model's layers and tensors")
             return profile
+        if before_measuring:
+            before_measuring()
         profile = measure(anatomy, conditions)
         try:
             console.say(f"Saved the profile as {self.save(profile)}.")
@@ -75,6 +84,11 @@ class Profiler:
         path = profiles.path_for(self._folder(), profile.model, profile.conditions)
         profiles.save(profile, path)
         return path
+
+
+def default_xla() -> bool:
+    """What Keras's jit_compile="auto" comes to: XLA on a GPU, and none on a CPU."""
+    return bool(tf.config.get_visible_devices("GPU"))
 
 
 def forms_of(profile: Profile) -> profiles.Forms | None:
@@ -107,7 +121,7 @@ def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
         bar.update()
 
     update = updates["fused_sgd" if faster else "sgd"]
-    forward, reach, gradient = _scales(parts, update, masks, [statistics.median(s) for s in samples[2:]])
+    forward, reach, gradient = _scales(parts, update, masks, profiles.typical(samples)[2:])
     trained = [np.ones_like(anatomy.head), np.zeros_like(anatomy.head), *masks]
     kinds = ["stock", "inference"] + ["elastic"] * len(masks)
     return Profile(
@@ -148,14 +162,13 @@ def _calibration_masks(head: np.ndarray) -> list[np.ndarray]:
     return [head, head | deep_and_sparse, head | (position < len(head) * 2 // 3)]
 
 
-def _scales(parts: Parts, update: np.ndarray, masks: list[np.ndarray], measured: list[float]) -> np.ndarray:
+def _scales(parts: Parts, update: np.ndarray, masks: list[np.ndarray], total: np.ndarray) -> np.ndarray:
     """The factors on forward, reach and gradient times that best explain the measured steps.
 
     Ops in a real step overlap and fuse, so their separate times do not add up to it. A weak pull toward one
     common factor keeps the fit sane when the steps cannot tell the three apart, as in a tiny model.
     """
     work = np.array([[parts.forward.sum(), parts.reach[m].max(), parts.gradient[m].sum()] for m in masks])
-    total = np.array(measured)
     target = np.maximum(total - [update[mask].sum() for mask in masks], total / 4)
     common = target.sum() / work.sum()
     pull = 0.05

@@ -33,7 +33,9 @@ class WholeSteps:
         return self._step(tensors, self._forms, self._anatomy.batch_size)
 
     def inference(self) -> partial:
-        return partial(inference(self._anatomy.model, self._forms, self._xla), made_up_batch(self._anatomy.inputs))
+        return partial(
+            inference(self._anatomy.model, self._forms, self._xla), made_up_batch(self._anatomy.inputs)
+        )
 
     def _step(self, tensors: list[keras.Variable], forms: Forms | None, batch_size: int) -> partial:
         model = self._anatomy.model
@@ -44,7 +46,9 @@ class WholeSteps:
                 found = gradients(lambda: stand_in_loss(model, model(x, training=True)), tensors)
                 apply_gradients(self._optimizer, found, tensors)
 
-        return partial(compiled(step, self._xla), made_up_batch(with_batch_size(self._anatomy.inputs, batch_size)))
+        return partial(
+            compiled(step, self._xla), made_up_batch(with_batch_size(self._anatomy.inputs, batch_size))
+        )
 
 
 def inference(model: keras.Model, forms: Forms | None, xla: bool) -> Any:

@@ -71,7 +71,9 @@ def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) 
         payers = [i for i in range(tensors) if needs >> i & 1]
         if not payers:
             parts.forward[layer] += spent
-        elif len(payers) == 1 or (payers[-1] < tensors - 1 and len({id(anatomy.owners[i]) for i in payers}) == 1):
+        elif len(payers) == 1 or (
+            payers[-1] < tensors - 1 and len({id(anatomy.owners[i]) for i in payers}) == 1
+        ):
             parts.gradient[payers] += spent / len(payers)
         else:
             parts.input_gradient[layer] += spent
@@ -79,7 +81,9 @@ def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) 
     return parts
 
 
-def _accounts(ops: list[tf.Operation], ends: dict[int, tf.Tensor], log: CallLog) -> dict[str, tuple[int, int]]:
+def _accounts(
+    ops: list[tf.Operation], ends: dict[int, tf.Tensor], log: CallLog
+) -> dict[str, tuple[int, int]]:
     """For each op: its layer, and the tensors that need it as a bit set, which is empty for forward work."""
     needs = dict.fromkeys((op.name for op in ops), 0)
     for position, tensor in ends.items():

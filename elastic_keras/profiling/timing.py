@@ -19,7 +19,9 @@ def seconds_of(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def interleaved(works: Sequence[Callable[[], Any]], rounds: int, fill_seconds: float = 0) -> list[list[float]]:
+def interleaved(
+    works: Sequence[Callable[[], Any]], rounds: int, fill_seconds: float = 0
+) -> list[list[float]]:
     """Samples of each work, after a warm-up. They take turns, so that a slow spell hits them all alike.
 
     Quick works get more rounds, up to ten times as many, until `fill_seconds` have passed.

@@ -46,4 +46,11 @@ def _update(kind: str, sizes: list[int]) -> partial:
         with fused_updates(optimizer if kind.startswith("fused") else None):
             optimizer.apply(gradients, variables)
 
+    @tf.function(autograph=False)
+    def decay(rate: tf.Tensor) -> None:
+        for variable in variables:
+            variable.assign(variable - variable * rate * rate)
+
+    if kind == "decay":
+        return partial(decay, tf.constant(1e-10))
     return partial(apply, [noise([size]) for size in sizes])

@@ -1,0 +1,39 @@
+"""The commands: parse, call, print. The only place that exits."""
+
+from collections.abc import Sequence
+
+from elastic_keras import __version__
+from elastic_keras.cli import commands, flags
+from elastic_keras.cli.guard import guarded
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """`elastic-keras`."""
+    parser = flags.Parser("elastic-keras", description="Fine-tune a Keras model within a time budget.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    subcommands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, summary, add_flags, command in (
+        ("train", "Fine-tune a pretrained model on a set of images.", flags.add_training, commands.train),
+        ("profile", "Measure a model's training step on this device.", flags.add_profiling, commands.profile),
+    ):
+        subparser = subcommands.add_parser(name, help=summary, description=summary)
+        add_flags(subparser)
+        subparser.set_defaults(command=command)
+    arguments = vars(parser.parse_args(argv))
+    guarded(lambda: arguments["command"](arguments))
+
+
+def original_main(argv: Sequence[str] | None = None) -> None:
+    """`main.py`."""
+    parser = flags.Parser("main.py", description="Train with ElasticTrainer's recipe, flags and defaults.")
+    flags.add_training(parser, original=True)
+    arguments = vars(parser.parse_args(argv))
+    guarded(lambda: commands.train(arguments))
+
+
+def original_profiler(argv: Sequence[str] | None = None) -> None:
+    """`profiler.py`."""
+    parser = flags.Parser("profiler.py", description="Measure a model on this device, for main.py.")
+    flags.add_profiling(parser, original=True)
+    arguments = vars(parser.parse_args(argv))
+    guarded(lambda: commands.profile(arguments))

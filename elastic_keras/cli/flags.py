@@ -1,0 +1,177 @@
+"""The flags of every command. Nothing here may import TensorFlow or NumPy: `--help` has to be instant."""
+
+import argparse
+import sys
+from typing import Any, NoReturn
+
+from elastic_keras.errors import ElasticError
+from elastic_keras.models.records import MODELS
+from elastic_keras.options import OPTIMIZERS, PAPER_RHO
+from elastic_keras.schemes import DEFAULT_SCHEME, SCHEMES
+from elastic_keras.units import parse_duration
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(*args, allow_abbrev=False, **kwargs)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}. See '{self.prog} --help'.\n")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Dashes in a flag's name count as underscores."""
+
+        def spelled(word: str) -> str:
+            name, equals, value = word.partition("=")
+            return "--" + name[2:].replace("-", "_") + equals + value if word.startswith("--") else word
+
+        return super().parse_known_args(
+            [spelled(w) for w in (sys.argv[1:] if args is None else args)], namespace
+        )
+
+
+def _truth(word: str) -> bool:
+    if word.lower() not in ("true", "t", "yes", "y", "1", "false", "f", "no", "n", "0"):
+        raise argparse.ArgumentTypeError(f"must be True or False; got '{word}'")
+    return word.lower()[0] in "ty1"
+
+
+def _duration(text: str) -> float:
+    try:
+        return parse_duration(text, "it")
+    except ElasticError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from error
+
+
+def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
+    add = parser.add_argument_group("model").add_argument
+    add(
+        "--model",
+        "--model_name",
+        default="resnet50",
+        metavar="NAME",
+        help=f"{', '.join(MODELS)} (default: resnet50)",
+    )
+    first = "keras" if original else "hub"
+    add(
+        "--weights",
+        metavar="SOURCE",
+        help=f"hub, keras, none or a file (default: {first}, where the model has it)",
+    )
+    add(
+        "--input_size",
+        type=int,
+        default=224,
+        metavar="N",
+        help="the side of the images in pixels (default: 224)",
+    )
+    add(
+        "--batch_size",
+        type=int,
+        metavar="N",
+        help="default: 4; the fast recipe takes up to 32 for small images",
+    )
+    add(
+        "--num_classes",
+        type=int,
+        metavar="N",
+        help="never needed: the data decides, and profiles serve any count",
+    )
+    add(
+        "--recipe",
+        choices=("fast", "paper"),
+        default="paper" if original else "fast",
+        help="fast fits the head and caches the frozen layers; paper is ElasticTrainer's (default: %(default)s)",
+    )
+
+    add = parser.add_argument_group("profile").add_argument
+    add("--profile_dir", metavar="DIR", help="default: ./profiles if it exists, else the user's cache folder")
+    add("--device_name", metavar="NAME", help="this device's folder there (default: after the hardware)")
+    add(
+        "--kernels",
+        choices=("measured", "stock"),
+        default="measured",
+        help="stock turns off the faster convolutions and fused updates (default: measured)",
+    )
+    parser.set_defaults(original=original)
+
+
+def add_profiling(parser: argparse.ArgumentParser, original: bool = False) -> None:
+    _add_model(parser, original)
+
+
+def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
+    add = parser.add_argument_group("data").add_argument
+    add(
+        "--dataset",
+        "--dataset_name",
+        required=not original,
+        default="caltech_birds2011",
+        help="a folder, digits, or a tensorflow-datasets name" + " (default: %(default)s)" * original,
+    )
+    add("--data_dir", metavar="DIR", help="a tensorflow-datasets directory, or the set's extracted archive")
+    add("--max_per_class", type=int, metavar="N", help="thin every split, for a quick run")
+
+    add = parser.add_argument_group("time").add_argument
+    add("--budget", type=_duration, metavar="TIME", help="a ceiling on training time, such as 90s, 10m or 2h")
+    add(
+        "--rho",
+        type=float,
+        help=f"a ceiling as a share of full training's (default: fast 0.25, paper {PAPER_RHO})",
+    )
+
+    _add_model(parser, original)
+
+    add = parser.add_argument_group("training").add_argument
+    add(
+        "--train_type",
+        default=DEFAULT_SCHEME,
+        metavar="SCHEME",
+        help=f"{', '.join(SCHEMES)} (default: the first)",
+    )
+    add("--num_epochs", type=int, metavar="N", help="default: paper 12; fast plans them")
+    add("--optimizer", choices=OPTIMIZERS, help="default: fast adam, paper sgd")
+    add(
+        "--learning_rate",
+        type=float,
+        metavar="RATE",
+        help="default: by the weights; 1e-4 for Keras's with sgd",
+    )
+    add("--weight_decay", type=float, metavar="RATE", help="decoupled (default: fast 0, paper 5e-4)")
+    add("--interval", type=float, default=4.0, metavar="EPOCHS", help="between selections (default: 4)")
+    add("--interval_steps", type=int, metavar="N", help="steps between selections; overrides --interval")
+    add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add(
+        "--cache_dir",
+        metavar="DIR",
+        help="for a cache too large for memory (default: the user's cache folder)",
+    )
+
+    add = parser.add_argument_group("output").add_argument
+    add(
+        "--out",
+        metavar="DIR",
+        help="for model.keras and result.json" + " (default: runs/<run_name>)" * (not original),
+    )
+    add(
+        "--run_name",
+        metavar="NAME",
+        help="TensorBoard logs go to logs/NAME/ (default: auto, the model and the time)",
+    )
+    words: dict[str, Any] = {
+        "type": _truth,
+        "nargs": "?",
+        "const": True,
+        "default": False,
+        "metavar": "True|False",
+    }
+    add("--save_model", **words, help="write saved_models/<run_name>.keras")
+    add("--save_txt", **words, help="write the hours and the accuracy to logs/<run_name>.txt")
+    add(
+        "--test_every",
+        type=int,
+        default=int(original),
+        metavar="N",
+        help="epochs between tests in the paper recipe; 0 tests only at the end (default: %(default)s)",
+    )

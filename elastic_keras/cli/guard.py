@@ -1,0 +1,41 @@
+"""Turn a failure into one message and an exit status."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from elastic_keras.errors import ElasticError, ElasticWarning
+
+
+def guarded(command: Callable[[], None]) -> None:
+    """Run `command`. Set ELASTIC_KERAS_DEBUG=1 for tracebacks and other libraries' warnings."""
+    if os.environ.get("ELASTIC_KERAS_DEBUG"):
+        return command()
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_ours
+        try:
+            command()
+        except ElasticError as error:
+            _fail(str(error))
+        except KeyboardInterrupt:
+            _fail("Interrupted.", 130)
+        except OSError as error:
+            _fail(f"{error}. Check the path, its permissions and the free space.")
+        except Exception as error:
+            if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":
+                raise
+            _fail("Out of memory. Use a smaller --batch_size, --input_size or --model.")
+
+
+def _show_ours(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    if issubclass(category, ElasticWarning):
+        from tqdm import tqdm
+
+        tqdm.write(f"warning: {message}", file=sys.stderr)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"error: {message}", file=sys.stderr)
+    sys.exit(status)

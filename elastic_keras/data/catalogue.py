@@ -1,0 +1,116 @@
+"""Supervised image sets from tensorflow-datasets."""
+
+import io
+import os
+import sys
+import tempfile
+import threading
+import weakref
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elastic_keras.data.decode import decode
+from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.layouts import ARCHIVES
+from elastic_keras.errors import ElasticError, brief, suggestion
+from elastic_keras.files import scratch_folder
+
+
+def _tfds() -> Any:
+    # Left on, its look-ups in Google's storage retry for minutes on a machine that is offline.
+    os.environ.setdefault("NO_GCE_CHECK", "true")
+    import tensorflow_datasets as tfds
+
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    return tfds
+
+
+def load(name: str, data_dir: Path | None, size: int) -> Dataset:
+    tfds = _tfds()
+    builder = _builder(name, data_dir)
+    features, keys = builder.info.features, builder.info.supervised_keys
+    image, label = (
+        keys if keys and len(keys) == 2 and all(isinstance(k, str) for k in keys) else ("image", "label")
+    )
+    for key, kind in ((image, tfds.features.Image), (label, tfds.features.ClassLabel)):
+        if (
+            not isinstance(features, tfds.features.FeaturesDict)
+            or key not in features
+            or not isinstance(features[key], kind)
+        ):
+            raise ElasticError(f"'{name}' is not a set of images with one class each. Choose one that is.")
+
+    spool = _Spool()
+    splits = {}
+    try:
+        if not builder.is_prepared():
+            with redirect_stdout(sys.stderr):
+                builder.download_and_prepare(
+                    download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+                )
+        for split in {"train", "validation", "test"} & set(builder.info.splits):
+            records = builder.as_dataset(
+                split=split,
+                decoders={image: tfds.decode.SkipDecoding()},
+                read_config=tfds.ReadConfig(try_autocache=False),
+            ).map(lambda record: (record[image], record[label]))
+            # A label of -1 marks a test split whose answers are withheld.
+            rows = [(spool.add(data), y) for data, y in records.as_numpy_iterator() if y >= 0]
+            if rows:
+                splits[split] = Examples(
+                    [f"{name}/{split}/{i}" for i in range(len(rows))],
+                    [partial(spool.read, *place, size) for place, _ in rows],
+                    np.array([y for _, y in rows]),
+                )
+    except Exception as error:  # each data set's own download code can raise anything
+        archive = ARCHIVES.get(name.partition(":")[0])
+        where = (
+            f"the extracted archive ({archive.contents})" if archive else "a tensorflow-datasets directory"
+        )
+        raise ElasticError(
+            f"Could not download or read '{name}': {brief(error)}\n"
+            f"Fetch it elsewhere, and point --data_dir at {where}."
+        ) from error
+    if "train" not in splits:
+        raise ElasticError(f"'{name}' has no labelled 'train' split. Choose a data set that has one.")
+    return Dataset(list(features[label].names), splits["train"], splits.get("validation"), splits.get("test"))
+
+
+def _builder(name: str, data_dir: Path | None) -> Any:
+    tfds = _tfds()
+    try:
+        if data_dir and (data_dir / "dataset_info.json").is_file():
+            return tfds.builder_from_directory(data_dir)
+        return tfds.builder(name, data_dir=data_dir)
+    except tfds.core.registered.DatasetNotFoundError as error:
+        known = ["digits", *tfds.list_builders(with_community_datasets=False)]
+        raise ElasticError(
+            f"Unknown data set '{name}'.{suggestion(name, known)} "
+            "Give a folder of images, 'digits', or a tensorflow-datasets name."
+        ) from error
+    except Exception as error:  # as above
+        raise ElasticError(
+            f"Could not open the data set '{name}': {brief(error)}\nCheck its name."
+        ) from error
+
+
+class _Spool:
+    """The encoded images in one temporary file, because record files can only be read in sequence."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115 - open for the whole run
+        self._lock = threading.Lock()
+        weakref.finalize(self, self._file.close)
+
+    def add(self, data: bytes) -> tuple[int, int]:
+        return self._file.seek(0, os.SEEK_END), self._file.write(data)
+
+    def read(self, offset: int, length: int, size: int) -> np.ndarray:
+        with self._lock:
+            self._file.seek(offset)
+            data = self._file.read(length)
+        return decode(io.BytesIO(data), size)

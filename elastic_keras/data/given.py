@@ -1,0 +1,112 @@
+"""Data that a program hands to `finetune`: arrays, a tf.data.Dataset, or a folder."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.data.examples import Examples, Loader, Skipped
+from elastic_keras.data.sources import open_source
+from elastic_keras.errors import ElasticError
+
+Allocate = Callable[[tuple[int, ...], np.dtype, int], np.ndarray]
+_CHUNK_BYTES = 2**26
+
+
+def as_examples(
+    data: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate, like: Any = None
+) -> tuple[Examples, Examples | None]:
+    """The examples, and the validation split if a folder has one.
+
+    `declared` is the input of the model. A folder must have the same classes as the folder `like`.
+    """
+    if isinstance(data, str | os.PathLike):
+        return _from_folder(Path(data), declared, like)
+    if isinstance(data, tf.data.Dataset):
+        examples = _from_dataset(data, name, declared, allocate)
+    elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], dict):
+        inputs, labels = np.asanyarray(data[0]), np.asarray(data[1])
+        if inputs.ndim == 0 or inputs.shape[:1] != labels.shape[:1]:
+            raise ElasticError(
+                f"{name} has inputs of shape {inputs.shape} but labels of shape {labels.shape}."
+            )
+        examples = Examples.from_arrays(inputs, _class_numbers(labels, name))
+    else:
+        raise ElasticError(
+            f"{name} must be (inputs, labels), a tf.data.Dataset of such pairs, or a folder; "
+            f"got a {type(data).__name__}."
+        )
+    shape = examples.loaders[0]().shape
+    if declared and not declared.shape[1:].is_compatible_with(shape):
+        raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
+    return examples, None
+
+
+def _from_folder(folder: Path, declared: tf.TensorSpec | None, like: Any) -> tuple[Examples, Examples | None]:
+    shape = declared.shape[1:].as_list() if declared else []
+    if len(shape) != 3 or shape[0] is None or shape != [shape[0], shape[0], 3]:
+        raise ElasticError(
+            "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
+        )
+    data = open_source(os.fspath(folder.expanduser().absolute()), None, shape[0])
+    if isinstance(like, str | os.PathLike):
+        names = open_source(os.fspath(Path(like).expanduser().absolute()), None, shape[0]).class_names
+        if names != data.class_names:
+            odd = sorted(set(names) ^ set(data.class_names))
+            raise ElasticError(f"{folder} and {like} must have the same class folders, but differ in {odd}.")
+    skipped = Skipped(total=len(data.train) + len(data.validation or ()))
+    return replace(data.train, skipped=skipped), replace(
+        data.validation, skipped=skipped
+    ) if data.validation else None
+
+
+def _from_dataset(
+    data: tf.data.Dataset, name: str, declared: tf.TensorSpec | None, allocate: Allocate
+) -> Examples:
+    spec = data.element_spec
+    if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(s, tf.TensorSpec) for s in spec)):
+        raise ElasticError(
+            f"{name} must yield (inputs, labels) pairs of tensors. For more, use ElasticModel."
+        )
+    if data.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ElasticError(f"{name} repeats for ever, and finetune reads it once. Remove its repeat().")
+
+    loaders: list[Loader] = []
+    labels = []
+    chunk, used, held = np.empty(0), 0, 0
+    for x, y in data.as_numpy_iterator():
+        # Without a declared input, a single example shows itself by a label that does not line up with it.
+        batched = x.ndim == declared.shape.rank if declared else np.ndim(y) > 0 and len(y) == len(x)
+        labels.append(y if batched else np.asarray(y)[None])
+        for example in x if batched else [x]:
+            if loaders and example.shape != chunk.shape[1:]:
+                raise ElasticError(f"The examples of {name} differ in shape. Resize or pad them to one.")
+            if used == len(chunk):
+                chunk, used = (
+                    allocate((max(1, _CHUNK_BYTES // example.nbytes), *example.shape), example.dtype, held),
+                    0,
+                )
+                held += chunk.nbytes
+            chunk[used] = example
+            loaders.append(partial(chunk.__getitem__, used))
+            used += 1
+    numbers = _class_numbers(np.concatenate(labels) if labels else np.empty(0), name)
+    return Examples([f"example {i}" for i in range(len(loaders))], loaders, numbers)
+
+
+def _class_numbers(labels: np.ndarray, name: str) -> np.ndarray:
+    if not len(labels):
+        raise ElasticError(f"{name} is empty. Give it at least one example.")
+    if labels.dtype.kind in "biuf":
+        if labels.ndim == 2 and labels.shape[1] > 1 and np.allclose(labels.sum(axis=1), 1, atol=1e-3):
+            labels = labels.argmax(axis=1)
+        if labels.size == len(labels) and np.all(np.isfinite(labels) & (labels >= 0) & (labels % 1 == 0)):
+            return labels.ravel().astype(np.int64)
+    raise ElasticError(
+        f"The labels of {name} must be class numbers from 0, or one-hot. For other targets, use ElasticModel."
+    )

@@ -1,0 +1,79 @@
+"""Batches on their way into a model: augmentation, and the bridge to tf.data."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+_MAX_TURN = 0.2  # of a full circle, as in Keras's RandomRotation(0.2)
+_MAX_SHIFT = 1 / 8  # of the image's side
+
+
+def view(images: np.ndarray, number: int, rng: np.random.Generator) -> np.ndarray:
+    """A fixed augmentation, fit for caching: odd views are mirrored, and from the third on they are shifted."""
+    if number % 2:
+        images = images[:, :, ::-1]
+    if number < 2:
+        return images
+    height, width = images.shape[1:3]
+    rows, columns = int(height * _MAX_SHIFT), int(width * _MAX_SHIFT)
+    padded = np.pad(images, [(0, 0), (rows, rows), (columns, columns), (0, 0)], mode="reflect")
+    corners = rng.integers(0, [2 * rows + 1, 2 * columns + 1], size=(len(images), 2))
+    return np.stack(
+        [x[top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
+    )
+
+
+def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+    """The paper's augmentation. It is kept out of the model, where it would get in the way of export."""
+    count, height, width = images.shape[:3]
+    draws = tf.random.stateless_uniform([2, count], seed, -1, 1)
+    mirror, angle = tf.where(draws[0] < 0, -1.0, 1.0), draws[1] * 2 * math.pi * _MAX_TURN
+    a, b, c, d = mirror * tf.cos(angle), -tf.sin(angle), mirror * tf.sin(angle), tf.cos(angle)
+    x, y, zero = (width - 1) / 2, (height - 1) / 2, tf.zeros_like(angle)
+    turned = tf.raw_ops.ImageProjectiveTransformV3(
+        images=images,
+        transforms=tf.stack([a, b, x - a * x - b * y, c, d, y - c * x - d * y, zero, zero], axis=1),
+        output_shape=[height, width],
+        fill_value=0.0,
+        interpolation="BILINEAR",
+        fill_mode="REFLECT",
+    )
+    return tf.ensure_shape(turned, images.shape)
+
+
+@contextmanager
+def as_dataset(
+    batches: Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]], inputs: tf.TensorSpec
+) -> Iterator[tf.data.Dataset]:
+    """A data set of (inputs, labels). An error raised by `batches` reaches the caller as itself."""
+    failures: list[Exception] = []
+
+    def guarded() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        try:
+            for x, y in batches():
+                yield x.astype(inputs.dtype.as_numpy_dtype, copy=False), y
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    try:
+        yield tf.data.Dataset.from_generator(
+            guarded, output_signature=(inputs, tf.TensorSpec(inputs.shape[:1], tf.int64))
+        )
+    except tf.errors.OpError:
+        if failures:
+            raise failures[0] from None
+        raise
+
+
+def run_padded(function: Callable[[tf.Tensor], Any], x: np.ndarray, inputs: tf.TensorSpec) -> Any:
+    """`function` of a batch that may be short. It is filled up to size, so that one trace serves all."""
+    count = len(x)
+    if count < inputs.shape[0]:
+        x = x[np.arange(inputs.shape[0]) % count]
+    outputs = function(tf.constant(x.astype(inputs.dtype.as_numpy_dtype, copy=False)))
+    return tf.nest.map_structure(lambda y: y.numpy()[:count], outputs)

@@ -1,0 +1,72 @@
+"""Everything that defines a run. It is checked here, before TensorFlow loads."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+from elastic_keras.errors import ElasticError
+from elastic_keras.models.records import MIN_INPUT_SIZE, Record, find_record
+from elastic_keras.options import PAPER_BATCH_SIZE, Options
+from elastic_keras.schemes import find_scheme
+from elastic_keras.units import check_positive
+
+
+@dataclass(frozen=True)
+class Settings(Options):
+    """The fields are the flags. `original` selects the habits of main.py over those of `train`."""
+
+    dataset: str = ""
+    data_dir: str | None = None
+    model: str = "resnet50"
+    weights: str | None = None
+    input_size: int = 224
+    num_classes: int | None = None
+    max_per_class: int | None = None
+    recipe: str = "fast"
+    kernels: str = "measured"
+    test_every: int = 0
+    profile_dir: str | None = None
+    device_name: str | None = None
+    out: str | None = None
+    run_name: str | None = None
+    save_model: bool = False
+    save_txt: bool = False
+    original: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.record
+        for name in ("num_classes", "max_per_class"):
+            check_positive(name, getattr(self, name), whole=True)
+        check_positive("test_every", self.test_every or None, whole=True)
+        if self.input_size < MIN_INPUT_SIZE:
+            raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.input_size}.")
+        if find_scheme(self.train_type).trains:
+            object.__setattr__(self, "recipe", "paper")  # the baselines have no other
+        if self.budget is not None and self.recipe != "fast":
+            raise ElasticError(
+                "--budget needs the fast recipe and an elastic --train_type. Use those, or --rho."
+            )
+        if self.run_name and (self.run_name in (".", "..") or set(self.run_name) & set("/\\")):
+            raise ElasticError(
+                f"--run_name must be a plain name; got '{self.run_name}'. For a path, use --out."
+            )
+
+    @classmethod
+    def from_flags(cls, flags: dict[str, Any]) -> "Settings":
+        return cls(**{field.name: flags[field.name] for field in fields(cls) if field.name in flags})
+
+    @property
+    def record(self) -> Record:
+        return find_record(self.model, self.weights, prefer="keras" if self.original else "hub")
+
+    @property
+    def yardstick_batch_size(self) -> int:
+        return self.batch_size or PAPER_BATCH_SIZE
+
+    @property
+    def training_batch_size(self) -> int:
+        return (
+            self.fast_batch_size(3 * self.input_size**2)
+            if self.recipe == "fast"
+            else self.yardstick_batch_size
+        )

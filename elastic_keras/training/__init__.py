@@ -1,0 +1,1 @@
+"""The one training loop, its selection policies, and the two recipes built on it."""

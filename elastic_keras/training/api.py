@@ -1,0 +1,126 @@
+"""`finetune`: the fast recipe for a model and data of the user's own."""
+
+import math
+import os
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from elastic_keras import console
+from elastic_keras.data.given import as_examples
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.graph.anatomy import dissect
+from elastic_keras.options import Clock, Options, Result
+from elastic_keras.profiling.profiler import Profiler, default_xla
+from elastic_keras.training.cache import Storage
+from elastic_keras.training.fast import FastRecipe, obtain_profile
+from elastic_keras.training.head import head_layer, not_a_classifier
+from elastic_keras.units import parse_duration
+
+# For weights of unknown origin. It errs low, since a rate too high destroys what was pretrained.
+_DEFAULT_RATE = 2e-4
+
+
+def finetune(
+    model: keras.Model,
+    train: Any,
+    validation: Any = None,
+    *,
+    budget: str | float | timedelta | None = None,
+    rho: float | None = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    seed: int = 0,
+    profile_dir: str | Path | None = None,
+    device_name: str | None = None,
+    cache_dir: str | Path | None = None,
+    verbose: bool = True,
+) -> Result:
+    """Fine-tune a classifier in place, within a time budget, and leave it at its best on validation data.
+
+    Args:
+        model: A model with one input that ends in a Dense layer with one output per class.
+        train: `(inputs, labels)` arrays, a finite `tf.data.Dataset` of such pairs (batched or not), or a
+            folder with one subfolder of images per class. Labels are class numbers or one-hot. The data is
+            read once, so random augmentation in it is drawn once. Images from a folder reach the model as
+            RGB in 0..255, and its classes are numbered in sorted order.
+        validation: The same. By default about a tenth of `train` is held out.
+        budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
+        rho: A ceiling as a share of the time of full training, for `epochs` (12) epochs. The tighter wins.
+            With neither, rho is 0.25 and training goes past the head only if a cheap trial favours it.
+        epochs: The most epochs to train for behind the cache. By default they are planned.
+        batch_size: By default from 4 to 32, by the size of the input.
+        learning_rate: Adam's peak rate.
+        seed: Seeds the validation split, the views and the order of examples.
+        profile_dir: As for `ElasticModel`.
+        device_name: As for `ElasticModel`.
+        cache_dir: Where a cache goes that is too large for memory. By default the user's cache folder.
+        verbose: Whether to print the plan and the progress.
+
+    Returns:
+        A record with `train_seconds`, `rho_achieved`, `validation_accuracy`, `history` and more.
+    """
+    if not isinstance(model, keras.Model):
+        raise ElasticError(f"model must be a Keras 3 model; got a {type(model).__name__}.")
+    options = Options(
+        rho=rho,
+        budget=None if budget is None else parse_duration(budget),
+        num_epochs=epochs,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        seed=seed,
+        cache_dir=os.fspath(cache_dir) if cache_dir else None,
+    )
+    declared = _declared_input(model)
+    clock = Clock()
+    with console.verbosity(verbose):
+        allocate = Storage(cache_dir).allocate
+        examples, found = as_examples(train, "train", declared, allocate)
+        held_out = (
+            found
+            if validation is None
+            else as_examples(validation, "validation", declared, allocate, like=train)[0]
+        )
+        sample = next(examples.batches(range(len(examples)), 1))[1]
+
+        with clock.paused():
+            start = time.perf_counter()
+            dtype = (
+                declared.dtype
+                if declared
+                else "float32"
+                if sample.ndim == 4 or sample.dtype.kind == "f"
+                else sample.dtype
+            )
+            shape = [options.fast_batch_size(math.prod(sample.shape)), *sample.shape[1:]]
+            anatomy = dissect(model, tf.TensorSpec(shape, dtype))
+            classes = head_layer(anatomy).kernel.shape[-1]
+            if (highest := max(int(part.labels.max()) for part in (examples, held_out) if part)) >= classes:
+                raise ElasticError(
+                    f"The labels go up to {highest}, but the model has {classes} outputs. "
+                    f"Give it a head with {highest + 1}, and number the classes from 0."
+                )
+            profile = obtain_profile(
+                Profiler(profile_dir, device_name, default_xla()), anatomy, options, examples, held_out
+            )
+            recipe = FastRecipe(anatomy, profile, options, _DEFAULT_RATE)
+            profile_seconds = time.perf_counter() - start
+
+        result = recipe.train(examples, held_out, clock)
+    result.profile_seconds = profile_seconds
+    if skipped := examples.skipped.reasons:
+        warn(f"Skipped {len(skipped)} unreadable image(s), such as {next(iter(skipped))}.")
+    return result
+
+
+def _declared_input(model: keras.Model) -> tf.TensorSpec | None:
+    """None for a model that learns its input's shape from the data."""
+    inputs = getattr(model, "inputs", None)
+    if inputs and (len(inputs) > 1 or len(model.outputs) > 1):
+        raise not_a_classifier()
+    return tf.TensorSpec(inputs[0].shape, inputs[0].dtype) if inputs else None

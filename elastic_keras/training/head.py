@@ -1,0 +1,126 @@
+"""Fit a classifier's head exactly, as a logistic regression on its input features."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+from scipy.optimize import minimize
+
+from elastic_keras.errors import ElasticError
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.training.scoring import Score
+
+# L2 penalties on the summed loss, for features scaled to a mean square norm of 1. Strongest first, since
+# each fit starts from the last one's answer.
+PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
+DEFAULT_PENALTY = 1e-2
+_ITERATIONS = 60
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    kernel: np.ndarray
+    bias: np.ndarray
+    penalty: float
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.kernel + self.bias
+
+
+def head_layer(anatomy: Anatomy) -> keras.Layer:
+    """The one layer that maps features to class scores: a Dense, or a 1x1 convolution."""
+    owners = list({id(o): o for o, head in zip(anatomy.owners, anatomy.head, strict=True) if head}.values())
+    if len(owners) == 1 and isinstance(layer := owners[0], keras.layers.Dense | keras.layers.Conv2D):
+        plain = layer.activation in (keras.activations.linear, keras.activations.softmax)
+        if plain and layer.kernel.shape[-1] > 1 and np.prod(layer.kernel.shape[:-2]) == 1:
+            return layer
+    raise not_a_classifier()
+
+
+def not_a_classifier() -> ElasticError:
+    return ElasticError(
+        "finetune needs a classifier with one input, ending in a trainable Dense layer that has one output "
+        "per class (logits or softmax). For any other model, use ElasticModel."
+    )
+
+
+def install(head: Linear, layer: keras.Layer) -> None:
+    layer.kernel.assign(head.kernel.reshape(layer.kernel.shape))
+    if layer.use_bias:
+        layer.bias.assign(head.bias)
+
+
+class Regression:
+    """Multinomial logistic regression by L-BFGS. A fit stops early once `out_of_time()` says so."""
+
+    def __init__(self, classes: int, use_bias: bool, out_of_time: Callable[[], bool]) -> None:
+        self._classes, self._use_bias, self._out_of_time = classes, use_bias, out_of_time
+
+    def fit(self, x: np.ndarray, y: np.ndarray, penalty: float, start: Linear | None = None) -> Linear:
+        centre = x.mean(axis=0) * self._use_bias
+        z = x - centre
+        scale = float(np.sqrt(np.einsum("ij,ij->i", z, z).mean())) or 1.0
+        z /= scale
+        rows, shape = np.arange(len(y)), (x.shape[1] + 1, self._classes)
+        # A bias multiplies a constant as large as a strong feature, which keeps the problem well conditioned.
+        constant = 0.2 * self._use_bias
+
+        def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+            weights = flat.reshape(shape).astype(np.float32)
+            logits = z @ weights[:-1] + constant * weights[-1]
+            logits -= logits.max(axis=1, keepdims=True)
+            errors = np.exp(logits)
+            sums = errors.sum(axis=1)
+            loss = (np.log(sums) - logits[rows, y]).sum(dtype=np.float64) + penalty / 2 * np.square(
+                flat
+            ).sum()
+            errors /= sums[:, None]
+            errors[rows, y] -= 1
+            gradient = np.vstack([z.T @ errors, constant * errors.sum(axis=0)])
+            return loss, gradient.ravel() + penalty * flat
+
+        def check_time(_: Any) -> None:
+            if self._out_of_time():
+                raise StopIteration
+
+        initial = np.zeros(shape)
+        if start is not None:
+            initial[:-1], initial[-1] = start.kernel * scale, start(centre) / (constant or 1)
+        settings = {"maxiter": _ITERATIONS, "maxcor": 6, "ftol": 1e-4}
+        found = minimize(
+            objective, initial.ravel(), jac=True, method="L-BFGS-B", callback=check_time, options=settings
+        )
+        weights = found.x.reshape(shape).astype(np.float32)
+        kernel = weights[:-1] / scale
+        return Linear(kernel, constant * weights[-1] - centre @ kernel, penalty)
+
+    def tune(
+        self, x: np.ndarray, y: np.ndarray, val_x: np.ndarray, val_y: np.ndarray
+    ) -> tuple[Linear, Score]:
+        """Weaken the penalty for as long as the validation loss falls."""
+        best: tuple[Linear, Score] | None = None
+        for penalty in PENALTIES:
+            head = self.fit(x, y, penalty, best[0] if best else None)
+            score = Score.of(head(val_x), val_y)
+            if best and score.calibrated_loss >= best[1].calibrated_loss:
+                break
+            best = head, score
+            if self._out_of_time():
+                break
+        assert best is not None
+        return best
+
+
+def seconds_to_fit(examples: int, features: int, classes: int) -> float:
+    """An estimate of one fit, from the time of its two matrix products on this device."""
+    rows = min(examples, 512)
+    x, w = np.ones((rows, features), np.float32), np.ones((features, classes), np.float32)
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        x.T @ (x @ w)
+        times.append(time.perf_counter() - start)
+    return 0.1 + _ITERATIONS * 1.5 * min(times) * examples / rows

@@ -1,0 +1,105 @@
+"""Selection policies: all that differs between one training scheme and another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from elastic_keras.errors import warn
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.kernels.updates import priced_as
+from elastic_keras.planner import Costs
+from elastic_keras.profiles import Forms, Profile
+from elastic_keras.profiling.profiler import forms_of
+from elastic_keras.schemes import Scheme
+
+# Steps are planned this far under their ceiling, to absorb the profile's error.
+STEP_MARGIN = 0.97
+
+
+@dataclass(eq=False)
+class Policy:
+    """Trains a constant set: `mask` over `tensors`, which are output-most first."""
+
+    tensors: list[keras.Variable]
+    mask: np.ndarray
+    forms: Forms | None = None
+    costs: Costs | None = None
+    l1_penalty: float = 0.0
+
+
+@dataclass(eq=False, kw_only=True)
+class ElasticPolicy(Policy):
+    """Trains the head, and the most important other tensors that fit into `step_seconds`.
+
+    With `importance` given, the first selection needs no probe. With `inference_seconds`, the profile's
+    time for a forward pass, the loop checks real steps against the profile.
+    """
+
+    costs: Costs
+    metric: str
+    step_seconds: float
+    importance: np.ndarray | None = None
+    inference_seconds: float | None = None
+
+    def choose(self) -> None:
+        assert self.importance is not None
+        self.mask = self.costs.choose(self.importance, self.step_seconds)
+        if not self.mask.any():  # a model without a head, and a budget too small for anything else
+            self.mask = np.arange(len(self.mask)) == 0
+
+    def correct(self, measured: float) -> bool:
+        """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
+        predicted = self.costs.step(self.mask)
+        too_slow = measured > 1.04 * self.step_seconds / STEP_MARGIN
+        if not (too_slow or measured < 0.85 * predicted) or np.array_equal(self.mask, self.costs.head):
+            return False
+        factor = (measured - self.costs.forward) / (predicted - self.costs.forward)
+        self.costs = self.costs.with_backward_times(max(factor, 0.5))
+        self.choose()
+        return True
+
+
+def make_policy(
+    scheme: Scheme,
+    anatomy: Anatomy,
+    rho: float,
+    optimizer: keras.Optimizer,
+    profile: Profile | Callable[[], Profile],
+) -> Policy:
+    """A `profile` given as a function is made only if the scheme cannot do without one."""
+    everything = np.ones_like(anatomy.head)
+    masks = {
+        "everything": everything,
+        "head": anatomy.head,
+        "biases_and_norms": anatomy.head | anatomy.biases_and_norms,
+    }
+    constant = masks[scheme.trains] if scheme.trains else everything if rho == 1 else None
+    if not isinstance(profile, Profile):
+        if constant is not None:
+            return Policy(anatomy.tensors, constant, l1_penalty=scheme.l1_penalty)
+        profile = profile()
+
+    forms = forms_of(profile)
+    costs = Costs.of(profile, priced_as(optimizer, fused=forms is not None))
+    if constant is not None:
+        return Policy(anatomy.tensors, constant, forms, costs, scheme.l1_penalty)
+
+    full_step = profile.yardstick(priced_as(optimizer, fused=False))
+    if costs.floor > rho * full_step and anatomy.head.any():
+        warn(
+            f"rho {rho:g} is below this device's floor of {costs.floor / full_step:.2f}, the cost of the "
+            "forward pass and the head. Training the head alone."
+        )
+        return Policy(anatomy.tensors, anatomy.head, forms, costs)
+    assert scheme.metric is not None
+    return ElasticPolicy(
+        anatomy.tensors,
+        anatomy.head,
+        forms,
+        costs=costs,
+        metric=scheme.metric,
+        step_seconds=STEP_MARGIN * rho * full_step,
+        inference_seconds=profile.measured("inference"),
+    )
