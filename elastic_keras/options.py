@@ -49,6 +49,11 @@ class Options:
         if not 0 <= self.seed < 2**31:
             raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
 
+    @property
+    def stated(self) -> bool:
+        """Whether the user named a ceiling on time."""
+        return self.rho is not None or self.budget is not None
+
     def fast_batch_size(self, values_per_example: int) -> int:
         """A power of two from 4 to 32, with about as many pixels as four 224-pixel images."""
         fitting = max(1, 4 * 224 * 224 * 3 // values_per_example)

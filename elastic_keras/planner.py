@@ -96,11 +96,11 @@ class Round:
     value: float
 
 
-# A plan's worth is the share of importance that it trains, discounted for few epochs and for few views.
-# It only has to rank plans; validation data judges the outcome.
-_EPOCHS_TO_MOST_OF_THE_GAIN = 2.0
+# A plan's worth rises, ever more slowly, with the share of importance that it trains, its epochs and its
+# views. The formula only has to rank plans; validation data judges the outcome.
+_SHARE_TO_MOST_OF_THE_GAIN = 0.22
+_EPOCHS_TO_MOST_OF_THE_GAIN = 1.5
 _LOSS_WITH_ONE_VIEW = 0.15
-_NEARLY_AS_GOOD = 0.85
 _MIN_STEPS = 8
 
 
@@ -111,9 +111,11 @@ def plan_round(
     work: Workload,
     seconds: float,
     epochs: list[int],
+    good_enough: float = 1.0,
 ) -> Round | None:
-    """The cut, views, epochs and tensors, chosen together: the cheapest plan nearly as good as the best.
+    """The cut, views, epochs and tensors, chosen together: the cheapest plan that is `good_enough`.
 
+    That is a share of the worth of the best plan that fits.
     Returns None if `seconds` cannot pay for a cache and for training anything but the head behind it.
     """
     importance = np.where(costs.head, 0, np.maximum(importance, 0))
@@ -137,10 +139,11 @@ def plan_round(
             if allowance <= behind.floor:
                 continue
             mask = behind.choose(importance[: cut.tensors], allowance)
-            value = importance[: cut.tensors][mask].sum()
+            share = importance[: cut.tensors][mask].sum() / (importance.sum() or 1)
+            value = 1 - math.exp(-share / _SHARE_TO_MOST_OF_THE_GAIN)
             value *= (1 - math.exp(-count / _EPOCHS_TO_MOST_OF_THE_GAIN)) * (1 - _LOSS_WITH_ONE_VIEW / views)
             if value > 0:
                 total = fixed + steps * behind.step(mask)
                 plans.append(Round(index, views, count, behind, mask, allowance, total, closing, value))
     best = max((plan.value for plan in plans), default=0)
-    return min((p for p in plans if p.value >= _NEARLY_AS_GOOD * best), key=lambda p: p.seconds, default=None)
+    return min((p for p in plans if p.value >= good_enough * best), key=lambda p: p.seconds, default=None)

@@ -1,5 +1,6 @@
 """What `train` and `profile` do with their flags."""
 
+from pathlib import Path
 from typing import Any
 
 from elastic_keras import runtime
@@ -9,22 +10,23 @@ from elastic_keras.units import format_duration
 
 
 def train(flags: dict[str, Any]) -> None:
-    settings = Settings.from_flags(flags)
-    outputs = plan_outputs(settings)
+    train_and_summarise(Settings.from_flags(flags), Path())
+
+
+def train_and_summarise(settings: Settings, root: Path) -> None:
+    outputs = plan_outputs(settings, root)
     runtime.start_quietly()
     from elastic_keras.runs.run import run
 
     result = run(settings, outputs)
-    accuracy = result["test_accuracy"]
+    accuracy, took = result["test_accuracy"], format_duration(result["train_seconds"])
     tested = (
         "not measured: no test images"
         if accuracy is None
         else f"{accuracy:.1%} on {result['test_examples']} images"
     )
     print(f"Test accuracy  {tested}")
-    print(
-        f"Training time  {format_duration(result['train_seconds'])}, {result['rho_achieved']:.3f} of full training's"
-    )
+    print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
     print(f"Stopped        because {result['stop_reason']}")
     print(f"Saved          {', '.join(map(str, [*outputs.models, outputs.folder / 'result.json']))}")

@@ -14,7 +14,7 @@ from elastic_keras.units import parse_duration
 class Parser(argparse.ArgumentParser):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # An abbreviation that works today would break when a later release adds a flag.
-        super().__init__(*args, allow_abbrev=False, **kwargs)
+        super().__init__(*args, **{**kwargs, "allow_abbrev": False})
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message}. See '{self.prog} --help'.\n")
@@ -82,7 +82,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         "--recipe",
         choices=("fast", "paper"),
         default="paper" if original else "fast",
-        help="fast fits the head and caches the frozen layers; paper is ElasticTrainer's (default: %(default)s)",
+        help="fast caches the frozen layers; paper is ElasticTrainer's (default: %(default)s)",
     )
 
     add = parser.add_argument_group("profile").add_argument

@@ -57,7 +57,7 @@ class Examples:
         return Examples([*self.names, *other.names], [*self.loaders, *other.loaders], labels, self.skipped)
 
     def subset(self, indices: np.ndarray) -> "Examples":
-        names, loaders = ([column[i] for i in indices] for column in (self.names, self.loaders))
+        names, loaders = [self.names[i] for i in indices], [self.loaders[i] for i in indices]
         return Examples(names, loaders, self.labels[indices], self.skipped)
 
     @property

@@ -13,7 +13,7 @@ _MAX_SHIFT = 1 / 8  # of the image's side
 
 
 def view(images: np.ndarray, number: int, rng: np.random.Generator) -> np.ndarray:
-    """A fixed augmentation, fit for caching: odd views are mirrored, and from the third on they are shifted."""
+    """A fixed augmentation: odd views are mirrored, and from the third on they are shifted."""
     if number % 2:
         images = images[:, :, ::-1]
     if number < 2:
@@ -60,10 +60,12 @@ def as_dataset(
             failures.append(error)
             raise
 
+    # Discarding an iterator waits for its autotuning thread, which may sleep for most of a minute.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    signature = inputs, tf.TensorSpec(inputs.shape[:1], tf.int64)
     try:
-        yield tf.data.Dataset.from_generator(
-            guarded, output_signature=(inputs, tf.TensorSpec(inputs.shape[:1], tf.int64))
-        )
+        yield tf.data.Dataset.from_generator(guarded, output_signature=signature).with_options(options)
     except tf.errors.OpError:
         if failures:
             raise failures[0] from None

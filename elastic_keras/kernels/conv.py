@@ -29,31 +29,27 @@ class Conv:
     channels: int
     filters: int
     strides: Pair
-    dilation: Pair
     padding: str
 
     @classmethod
     def of(cls, layer: keras.Layer, shape: tuple[Any, ...]) -> "Conv | None":
         """None for a layer that must stay stock."""
-        plain = type(layer) is keras.layers.Conv2D and layer.groups == 1 and layer.compute_dtype == "float32"
+        plain = type(layer) is keras.layers.Conv2D and (layer.groups, *layer.dilation_rate) == (1, 1, 1)
+        plain = plain and layer.compute_dtype == "float32"
         if not plain or layer.data_format != "channels_last" or len(shape) != 4 or None in shape[1:]:
             return None
-        geometry = (layer.strides, layer.dilation_rate, layer.padding.upper())
+        geometry = (layer.strides, layer.padding.upper())
         return cls((shape[1], shape[2]), layer.kernel_size, shape[3], layer.filters, *geometry)
 
     @property
     def signature(self) -> str:
-        size, kernel, strides, dilation = (
-            f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides, self.dilation)
-        )
-        return (
-            f"{size} {self.channels}>{self.filters} k{kernel} s{strides} d{dilation} {self.padding.lower()}"
-        )
+        size, kernel, strides = (f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides))
+        return f"{size} {self.channels}>{self.filters} k{kernel} s{strides} {self.padding.lower()}"
 
     def _sources(self, axis: int) -> np.ndarray:
         """[output position, tap] -> input position along one axis; outside the map where it meets padding."""
         size, stride = self.size[axis], self.strides[axis]
-        taps = np.arange(self.kernel[axis]) * self.dilation[axis]
+        taps = np.arange(self.kernel[axis])
         outputs = -(-size // stride) if self.padding == "SAME" else (size - taps[-1] - 1) // stride + 1
         before = max((outputs - 1) * stride + taps[-1] + 1 - size, 0) // 2
         return np.arange(outputs)[:, None] * stride + taps - before
@@ -75,12 +71,12 @@ class Conv:
 
     def offers(self, form: str) -> bool:
         if form == "conv":
-            return self.strides == self.dilation == (1, 1) and self.kernel != (1, 1)
+            return self.strides == (1, 1) and self.kernel != (1, 1)
         return form == "stock" or len(self._table[0]) > 0
 
     def forward(self, form: str, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if form == "stock":
-            return tf.nn.conv2d(x, kernel, self.strides, self.padding, dilations=self.dilation)
+            return tf.nn.conv2d(x, kernel, self.strides, self.padding)
         return tf.reshape(self._patches(x) @ self._matrix(kernel), [-1, *self.output_size, self.filters])
 
     def input_gradient(self, form: str, dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -123,11 +119,7 @@ class Conv:
 
     @property
     def _attributes(self) -> dict[str, Any]:
-        return {
-            "strides": [1, *self.strides, 1],
-            "dilations": [1, *self.dilation, 1],
-            "padding": self.padding,
-        }
+        return {"strides": [1, *self.strides, 1], "padding": self.padding}
 
     def _patches(self, x: tf.Tensor) -> tf.Tensor:
         """One row per output pixel, holding the input under each live tap."""
@@ -144,14 +136,18 @@ class Conv:
         return tf.reshape(kernel, [-1, self.filters])
 
     def differentiable(self, choice: dict[str, str], x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        # Filed like TensorFlow's own gradient ops, so that the profiler can tell whose they are.
+        scope = f"gradient_tape/{tf.get_current_name_scope()}/".replace("//", "/")
+
         @tf.custom_gradient
         def convolve(x: tf.Tensor, kernel: tf.Tensor) -> tuple[tf.Tensor, Any]:
             def backward(dy: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                dy = tf.convert_to_tensor(dy)
-                return (
-                    self.input_gradient(choice["input_gradient"], dy, kernel),
-                    self.kernel_gradient(choice["kernel_gradient"], x, dy),
-                )
+                with tf.name_scope(scope):
+                    dy = tf.convert_to_tensor(dy)
+                    return (
+                        self.input_gradient(choice["input_gradient"], dy, kernel),
+                        self.kernel_gradient(choice["kernel_gradient"], x, dy),
+                    )
 
             return self.forward(choice["forward"], x, kernel), backward
 

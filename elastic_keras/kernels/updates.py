@@ -11,12 +11,12 @@ from elastic_keras.graph.modes import replaced
 from elastic_keras.profiles import Updates
 
 
-def can_fuse(optimizer: keras.Optimizer | None) -> bool:
+def can_fuse(optimizer: Any) -> bool:
     """Subclasses may update differently, so only the exact stock types qualify."""
     if type(optimizer) is keras.optimizers.SGD:
         return optimizer.momentum != 0
     if type(optimizer) in (keras.optimizers.Adam, keras.optimizers.AdamW):
-        return optimizer is not None and not optimizer.amsgrad
+        return not optimizer.amsgrad
     return False
 
 

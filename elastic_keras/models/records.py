@@ -45,7 +45,7 @@ MIN_INPUT_SIZE = 32
 
 
 def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
-    """The record that `weights` means for `model`: a source, 'none', a local file, or None for the default."""
+    """The record for `model` and `weights`: a source, 'none', a local file, or None for the default."""
     records = {record.source: record for record in RECORDS if record.model == model}
     if not records:
         raise ElasticError(

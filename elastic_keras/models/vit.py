@@ -61,4 +61,6 @@ def _regrid(table: np.ndarray, side: int) -> np.ndarray:
     if old == side:
         return table
     planes = (Image.fromarray(plane.reshape(old, old)) for plane in np.ascontiguousarray(table.T))
-    return np.stack([np.ravel(p.resize((side, side), Image.Resampling.BICUBIC)) for p in planes], axis=1)
+    return np.stack(
+        [np.asarray(p.resize((side, side), Image.Resampling.BICUBIC)).ravel() for p in planes], axis=1
+    )

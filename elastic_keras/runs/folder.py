@@ -25,21 +25,21 @@ class Outputs:
     text: Path | None
 
 
-def plan_outputs(settings: Settings) -> Outputs:
+def plan_outputs(settings: Settings, root: Path) -> Outputs:
     """Check now, and not after hours of training, that the files can be written and replace nothing."""
     name = settings.run_name if settings.run_name not in (None, "auto") else _fresh_name(settings)
     assert name is not None
-    logs = Path("logs") / name
+    logs = root / "logs" / name
     folder = (
         Path(settings.out).expanduser()
         if settings.out
         else logs
         if settings.original
-        else Path("runs") / name
+        else root / "runs" / name
     )
     models = [folder / "model.keras"] if settings.out or not settings.original else []
-    models += [Path("saved_models") / f"{name}.keras"] if settings.save_model else []
-    text = Path("logs") / f"{name}.txt" if settings.save_txt else None
+    models += [root / "saved_models" / f"{name}.keras"] if settings.save_model else []
+    text = root / "logs" / f"{name}.txt" if settings.save_txt else None
     for path in [folder / RESULT, *models, *([text] if text else [])]:
         if path.exists():
             flag = "--out" if settings.out and path.parent == folder else "--run_name"

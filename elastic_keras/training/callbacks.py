@@ -33,9 +33,6 @@ class Progress(keras.callbacks.Callback):
         self._bar.update(self.steps - self._bar.n)
         self.steps += 1
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        self._rate = float(self.model.optimizer.learning_rate)
-
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._bar.set_postfix(epoch=epoch + 1, loss=f"{logs['loss']:.3f}", refresh=False)
         self._bar.update(self.steps - self._bar.n)
@@ -45,7 +42,7 @@ class Progress(keras.callbacks.Callback):
                 "seconds": self._clock(),
                 "train_loss": float(logs["loss"]),
                 "train_accuracy": float(logs["accuracy"]),
-                "learning_rate": self._rate,
+                "learning_rate": float(self.model.optimizer.learning_rate),
             }
         )
 

@@ -74,9 +74,7 @@ class ElasticModel(keras.Model):
             )
         for method in ("train_step", "compute_loss"):
             if getattr(type(model), method) is not getattr(keras.Model, method):
-                warn(
-                    f"ElasticModel uses its own step and the loss given to compile(), not the model's {method}."
-                )
+                warn(f"ElasticModel uses its own step and the compiled loss, not the model's {method}.")
         check_positive("interval", interval)
         check_positive("interval_steps", interval_steps, whole=True)
         find_scheme(scheme)

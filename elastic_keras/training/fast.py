@@ -21,7 +21,7 @@ from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import interleaved, made_up_batch
 from elastic_keras.training import head as heads
 from elastic_keras.training.features import Features, Passes
-from elastic_keras.training.rounds import Rounds, Split
+from elastic_keras.training.rounds import LABEL_SMOOTHING, Rounds, Split
 from elastic_keras.training.scoring import Score
 from elastic_keras.units import format_duration
 
@@ -54,8 +54,8 @@ class _Least:
         if budget is not None and budget < self.seconds:
             shortest = math.ceil(1.2 * self.seconds + 1)  # a little more, as the estimate varies between runs
             raise ElasticError(
-                f"A budget of {format_duration(budget)} is too short for one pass over {self.examples} images on "
-                f"this device. The shortest that works is {shortest}s. Or use fewer or smaller images."
+                f"A budget of {format_duration(budget)} is too short for one pass over {self.examples} "
+                f"images on this device. The shortest that works is {shortest}s. Or use fewer or smaller images."
             )
 
 
@@ -81,10 +81,9 @@ class FastRecipe:
     def __init__(self, anatomy: Anatomy, profile: Profile, options: Options, default_rate: float) -> None:
         self._anatomy, self._profile, self._options = anatomy, profile, options
         self._rate = options.learning_rate or default_rate * math.sqrt(anatomy.batch_size / 32)
-        self._stated = options.rho is not None or options.budget is not None
         self._layer = heads.head_layer(anatomy)
         self._sections = Sections(anatomy)
-        self._result = Result(rho_requested=options.rho if self._stated else FAST_RHO)
+        self._result = Result(rho_requested=options.rho if self._options.stated else FAST_RHO)
 
     def train(self, train: Examples, validation: Examples | None, clock: Clock | None = None) -> Result:
         """Train the model in place. Pass a `clock` if reading the data has already begun."""
@@ -111,8 +110,10 @@ class FastRecipe:
         split = self._split(features.seen)
         head, score = self._fit_head(features, split)
         if score is not None and not result.stop_reason:
-            if self._stated or self._deeper_may_pay(features, split, head, score):
-                result.stop_reason = self._train_deeper(rounds, split, score)
+            if self._options.stated or self._deeper_may_pay(features, split, head, score):
+                labels = self._examples.labels[split.train]
+                start = heads.softened(head, features.final[split.train], labels, LABEL_SMOOTHING)
+                result.stop_reason = self._train_deeper(rounds, split, start, score)
             else:
                 result.stop_reason = "a trial showed that the pretrained features already suit the data"
 
@@ -193,9 +194,9 @@ class FastRecipe:
             guess = rounds.plan(
                 everything, left, self._epoch_choices(_FIRST_ROUND_EPOCHS), first_view_free=True
             )
-            if guess and (self._stated or rounds.fits_in_memory(guess)):
+            if guess and (self._options.stated or rounds.fits_in_memory(guess)):
                 rounds.open_cache(guess)
-            if not self._stated:
+            if not self._options.stated:
                 inner = self._sections.cuts[1:]
                 earlier = min(
                     inner, key=lambda cut: abs(rounds.share_ahead(cut) - _TRIAL_DEPTH), default=None
@@ -262,7 +263,7 @@ class FastRecipe:
 
         return errors(features.earlier) <= 1.5 * errors(features.final) + 0.03
 
-    def _train_deeper(self, rounds: Rounds, split: Split, best: Score) -> str:
+    def _train_deeper(self, rounds: Rounds, split: Split, start: heads.Linear, best: Score) -> str:
         """Run rounds for as long as they improve validation, and leave the best weights in the model."""
         options, result = self._options, self._result
         epochs, rate, retried = _FIRST_ROUND_EPOCHS, self._rate, False
@@ -274,6 +275,8 @@ class FastRecipe:
         while plan := rounds.plan(split, self._deadline - self._clock(), self._epoch_choices(epochs)):
             weights, score = snapshot(self._anatomy.tensors), None
             try:
+                if not kept:
+                    heads.install(start, self._layer)
                 score = rounds.run(plan, split, rate, result)
             finally:
                 better = score is not None and score.beats(best)
@@ -282,16 +285,15 @@ class FastRecipe:
             if score is None:
                 break
             result.rounds[-1]["kept"] = better
-            console.say(
-                f"Round {len(result.rounds)}: {score.accuracy:.1%} on validation; {'kept' if better else 'undone'}."
-            )
+            verdict = "kept" if better else "undone"
+            console.say(f"Round {len(result.rounds)}: {score.accuracy:.1%} on validation; {verdict}.")
             if better:
                 best, result.validation_accuracy = score, score.accuracy
                 kept.update(
                     p for s in result.selections if s["round"] == len(result.rounds) for p in s["positions"]
                 )
                 result.backbone_tensors_trained = len(kept - set(np.flatnonzero(self._anatomy.head)))
-                if options.num_epochs or not self._stated or score.accuracy == 1:
+                if options.num_epochs or not self._options.stated or score.accuracy == 1:
                     return "the planned training is done"
                 epochs *= 2
             elif (

@@ -48,14 +48,14 @@ class Passes:
         cached: tuple[Cut, Cache] | None,
         out_of_time: Callable[[], bool],
     ) -> Features:
-        """One pass that yields the head's inputs, the pooled features at `earlier`, and a cache's first view."""
+        """One pass for the head's inputs, the pooled features at `earlier`, and a cache's first view."""
         taps = [cut for cut in (earlier, cached and cached[0]) if cut and cut.tensor is not None]
         model = self.sections.tapped(taps) or self.anatomy.model
         width, classes = head.kernel.shape[-2:]
 
         @tf.autograph.experimental.do_not_convert
         def forward(x: tf.Tensor) -> dict[str, tf.Tensor]:
-            found = {}
+            found: dict[str, tf.Tensor] = {}
 
             def listen(_: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
                 return lambda inputs, *args, **kwargs: call(

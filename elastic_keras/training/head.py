@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import log_softmax
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import Anatomy
@@ -51,6 +52,22 @@ def install(head: Linear, layer: keras.Layer) -> None:
     layer.kernel.assign(head.kernel.reshape(layer.kernel.shape))
     if layer.use_bias:
         layer.bias.assign(head.bias)
+
+
+def softened(head: Linear, x: np.ndarray, y: np.ndarray, smoothing: float) -> Linear:
+    """The head scaled to suit smoothed labels. Its predictions are the same.
+
+    A fitted head is all but certain of its training images. Trained on as it is, the first updates would
+    bend the backbone only to take that certainty back.
+    """
+    logits = head(x)
+
+    def loss(scale: float) -> float:
+        logs = log_softmax(scale * logits, axis=1)
+        return -(1 - smoothing) * logs[np.arange(len(y)), y].mean() - smoothing * logs.mean()
+
+    scale = np.float32(min(np.geomspace(0.05, 1, 14), key=loss))
+    return Linear(head.kernel * scale, head.bias * scale, head.penalty)
 
 
 class Regression:

@@ -28,7 +28,7 @@ class Probe:
     def __init__(
         self,
         model: keras.Model,
-        tensors: Sequence[keras.Variable],
+        tensors: list[keras.Variable],
         loss_of: Callable[[Any], tf.Tensor],
         optimizer: keras.Optimizer | None,
         forms: Forms | None,

@@ -55,14 +55,15 @@ def train(
     stock_updates = priced_as(optimizer, fused=False)
     step_seconds = planned_step_seconds(policy)
     console.say(
-        f"Plan: {scheme.label.lower()}, {epochs} epoch(s) of {steps} steps at batch size {batch_size}. A step "
-        f"should take {step_seconds / profile.yardstick(stock_updates):.2f} of a stock full step, "
+        f"Plan: {scheme.label.lower()}, {epochs} epoch(s) of {steps} steps at batch size {batch_size}. "
+        f"A step should take {step_seconds / profile.yardstick(stock_updates):.2f} of a stock full step, "
         f"so about {format_duration(epochs * steps * step_seconds)} in all."
     )
 
     result = Result(rho_requested=rho if scheme.metric else None, stop_reason="the last epoch ended")
     result.chosen = {
         "num_epochs": epochs,
+        "steps_per_epoch": steps,
         "batch_size": batch_size,
         "optimizer": options.optimizer or "sgd",
         "learning_rate": rate,

@@ -30,6 +30,8 @@ from elastic_keras.units import format_duration
 
 LABEL_SMOOTHING = 0.1
 _PROBE_EXAMPLES = 16
+# Someone who states a budget is willing to spend it. Otherwise the last of the gain is not worth its time.
+_GOOD_ENOUGH = {True: 0.93, False: 0.85}
 # Tracing a full step takes about this many times as long as tracing the model's forward pass alone.
 STEP_TRACE_FACTOR = 7
 
@@ -59,9 +61,9 @@ class Rounds:
         self._storage = Storage(options.cache_dir)
         self._costs = Costs.of(profile, priced_as(self._optimizer(1.0), fused=passes.forms is not None))
         self._images = len(shape := self._anatomy.inputs.shape) == 4 and shape[-1] <= 4
-        # With Adam's first step being the gradient's sign, the first-order drop in loss is sum(abs(gradient)).
+        # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
         self._metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
-        self.importance = np.array([math.prod(t.shape) for t in self._anatomy.tensors]) ** 0.5  # until probed
+        self.importance = np.ones(len(self._anatomy.tensors))  # until probed
         self.cached: tuple[Cut, Cache] | None = None
         self.softmax_output = False
         self.slowdown = 1.0
@@ -77,7 +79,9 @@ class Rounds:
         self, split: Split, seconds: float, epochs: list[int], *, first_view_free: bool = False
     ) -> Round | None:
         costs, cuts, work = self._prices(split, first_view_free)
-        return plan_round(costs, cuts, self.importance, work, seconds, epochs)
+        return plan_round(
+            costs, cuts, self.importance, work, seconds, epochs, _GOOD_ENOUGH[self._options.stated]
+        )
 
     def affordable_depth(self, split: Split, epochs: int) -> int | None:
         """How many tensors are worth probing: those behind the deepest cut that leaves time to train."""
@@ -155,9 +159,9 @@ class Rounds:
         cut, cache = self.open_cache(plan)
         number, started = len(result.rounds) + 1, self._clock()
         console.say(
-            f"Plan, round {number}: cache {plan.views} view(s) after {cut.name}, then train {plan.mask.sum()} of "
-            f"the {cut.behind} tensors behind it for {plan.epochs} epoch(s) at rate {rate:.1e}; "
-            f"about {format_duration(plan.seconds)}."
+            f"Plan, round {number}: cache {plan.views} view(s) after {cut.name}, then train "
+            f"{plan.mask.sum()} of the {cut.behind} tensors behind it for {plan.epochs} epoch(s) "
+            f"at rate {rate:.1e}; about {format_duration(plan.seconds)}."
         )
         last_step = self._deadline - plan.closing_seconds
         last_fill = last_step - 2 * plan.closing_seconds - (last_step - started) / 5
@@ -222,7 +226,7 @@ class Rounds:
                 step_seconds=plan.step_seconds,
                 importance=self.importance[: cut.behind],
             )
-        # Reselecting costs two traces, so unless told otherwise it waits until that is a twentieth of the time.
+        # Reselecting costs two traces, so by default it waits until they are a twentieth of the time.
         worthwhile = 20 * 6 * plan.closing_seconds / plan.costs.step(plan.mask)
         interval = options.interval_steps or math.ceil(max(options.interval * steps, worthwhile))
         elastic = with_policy(suffix, policy, interval_steps=interval, seed=options.seed)

@@ -18,7 +18,7 @@ _CLEAR_GAIN = 0.02
 
 @dataclass(frozen=True)
 class Score:
-    """`calibrated_loss` is the loss at the best temperature, so that mere confidence neither wins nor loses."""
+    """`calibrated_loss` is the loss at the best temperature, so that mere confidence does not count."""
 
     accuracy: float
     loss: float
@@ -32,7 +32,7 @@ class Score:
         return cls(float((logits.argmax(axis=1) == labels).mean()), loss(1.0), min(map(loss, _TEMPERATURES)))
 
     def beats(self, other: "Score") -> bool:
-        """Never with a lower accuracy. A small gain in accuracy may be luck, so the loss must agree with it."""
+        """Never with a lower accuracy. A small gain may be luck, so the loss must agree with it."""
         gain = self.accuracy - other.accuracy
         return gain >= _CLEAR_GAIN or (gain >= 0 and self.calibrated_loss < other.calibrated_loss)
 

@@ -1,0 +1,86 @@
+"""The fast recipe against full fine-tuning in stock Keras, on the same images, with a plot."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from elastic_keras import runtime
+from elastic_keras.cli import flags
+from elastic_keras.cli.guard import guarded
+from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.settings import Settings
+from elastic_keras.units import format_duration
+
+
+def compare(given: dict[str, Any]) -> None:
+    settings = Settings.from_flags(given)
+    runtime.start_quietly()
+    import keras
+
+    from benchmarks import stock
+    from elastic_keras.data import sources
+    from elastic_keras.data.splits import VALIDATION_SHARE, hold_out
+    from elastic_keras.models.build import build_classifier
+    from elastic_keras.reports import figures
+    from elastic_keras.runs.run import run
+
+    print("elastic_keras, with its defaults", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = run(settings, Outputs(Path(scratch), [], None, None))
+
+    print("\nFull fine-tuning in stock Keras", flush=True)
+    data = sources.load(settings.dataset, settings.data_dir, settings.input_size, settings.max_per_class)
+    assert data.test is not None
+    train, validation = (
+        (data.train, data.validation)
+        if data.validation
+        else hold_out(data.train, VALIDATION_SHARE, settings.seed)
+    )
+    keras.utils.set_random_seed(settings.seed)
+    model = build_classifier(settings.record, settings.weights, settings.input_size, len(data.class_names))
+    history = stock.fine_tune(model, train, validation, given["stock_epochs"], given["stock_rate"])
+    accuracy = model.evaluate(*stock.arrays(data.test), verbose=0)[1]
+    full = {"history": history, "train_seconds": history[-1]["seconds"], "test_accuracy": accuracy}
+
+    print()
+    figure, [axes] = figures.new_figure()
+    for name, result, colour, marker in (("elastic_keras", ours, 0, "o"), ("Full fine-tuning", full, 3, "s")):
+        took = format_duration(result["train_seconds"])
+        label = f"{name}: {result['test_accuracy']:.1%} on test images after {took}"
+        print(label)
+        rows = [row for row in result["history"] if "validation_accuracy" in row]
+        x, y = [row["seconds"] for row in rows], [100 * row["validation_accuracy"] for row in rows]
+        axes.plot(x, y, color=figures.COLOURS[colour], marker=marker, label=label)
+    axes.set(xlabel="Training time (seconds)", ylabel="Validation accuracy (%)", xlim=(0, None))
+    axes.legend(frameon=False, loc="lower right")
+    figure.suptitle(
+        f"{Path(settings.dataset).name}, {settings.model}, {settings.input_size} px", parse_math=False
+    )
+    stem = Path(given["out"]) / "demo"
+    print(f"Drew {figures.save(figure, stem).with_suffix('.png')}")
+    stem.with_suffix(".json").write_text(json.dumps({"format_version": 1, "ours": ours, "stock": full}))
+
+
+def main() -> None:
+    parser = flags.Parser("run_demo.sh", description=__doc__)
+    for name, default in (
+        ("dataset", "digits"),
+        ("data_dir", None),
+        ("model", "resnet18"),
+        ("weights", None),
+        ("input_size", 32),
+        ("seed", 0),
+        ("stock_epochs", 4),
+        ("stock_rate", 1e-3),
+        ("out", "figures"),
+    ):
+        kind = str if default is None else type(default)
+        parser.add_argument(f"--{name}", type=kind, default=default, help="default: %(default)s")
+    parser.add_argument("--max_per_class", type=int)
+    given = vars(parser.parse_args())
+    guarded(lambda: compare(given))
+
+
+if __name__ == "__main__":
+    main()

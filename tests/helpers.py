@@ -1,0 +1,101 @@
+"""Small models, made-up profiles and image folders that several test files use."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from PIL import Image
+
+from elastic_keras.graph.anatomy import dissect
+from elastic_keras.profiles import UPDATE_KINDS, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.profiling.profiler import Profiler
+from elastic_keras.training.elastic_model import with_policy
+from elastic_keras.training.policies import Policy
+
+LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+
+
+def convnet(classes=3, dropout=0.0, size=8):
+    """A nested base with a residual branch, under a new head."""
+    inputs = keras.Input((size, size, 3))
+    x = layers.Conv2D(8, 3, padding="same", name="first")(inputs)
+    x = layers.ReLU(name="stem")(layers.BatchNormalization(name="norm")(x))
+    x = layers.Add(name="block")(
+        [x, layers.Conv2D(8, 3, padding="same", activation="relu", name="branch")(x)]
+    )
+    x = layers.Conv2D(16, 3, 2, activation="relu", name="last")(x)
+    base = keras.Model(inputs, x, name="base")
+    outer = keras.Input((size, size, 3))
+    x = layers.Dropout(dropout)(layers.GlobalAveragePooling2D(name="pool")(base(outer)))
+    return keras.Model(outer, layers.Dense(classes, name="head")(x), name="convnet")
+
+
+def twin(model):
+    copy = keras.Model.from_config(model.get_config())
+    copy.set_weights(model.get_weights())
+    return copy
+
+
+def stripes(count, seed=0, size=8):
+    """Three classes that differ in pattern but not in colour, so a head on random features does poorly."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % 3
+    rows, columns = np.mgrid[:size, :size]
+    patterns = np.stack([rows % 2, columns % 2, (rows + columns) % 2]) - 0.5
+    x = patterns[y][..., None] * rng.choice([-1, 1], (count, 1, 1, 1)) * 0.7
+    return (x + rng.normal(size=(count, size, size, 3))).astype("float32"), y
+
+
+def anatomy_of(model, batch_size=4):
+    specs = [tf.TensorSpec([batch_size, *x.shape[1:]], x.dtype) for x in model.inputs]
+    return dissect(model, specs[0] if len(specs) == 1 else specs)
+
+
+def constant_selection(model, positions, forms=None):
+    anatomy = anatomy_of(model)
+    mask = np.isin(np.arange(len(anatomy.tensors)), positions)
+    return with_policy(model, Policy(anatomy.tensors, mask, forms))
+
+
+def made_up_profile(anatomy, unit=1.0, yardstick_batch_size=None):
+    """Forward, reach and gradients each take a third of a step of `unit` seconds, spread evenly.
+
+    Tests of what gets selected use this, so that they do not depend on the machine's timing.
+    """
+    third, count = unit / 3, len(anatomy.tensors)
+    return Profile(
+        model=anatomy.model.name,
+        conditions=Profiler().conditions(anatomy, yardstick_batch_size),
+        profile_seconds=0,
+        steps=[StepSamples("stock", [], [unit]), StepSamples("inference", [], [third])],
+        forms={},
+        layers=[LayerCost(x.name, third / len(anatomy.layers), 0) for x in anatomy.layers],
+        tensors=[
+            TensorCost(
+                t.path,
+                list(t.shape),
+                bool(head),
+                third * i / count,
+                third / count,
+                dict.fromkeys(UPDATE_KINDS, 1e-9),
+            )
+            for i, (t, head) in enumerate(zip(anatomy.tensors, anatomy.head, strict=True))
+        ],
+    )
+
+
+def changed(before, model):
+    return {
+        w.path for w, old in zip(model.weights, before, strict=True) if not np.array_equal(w.numpy(), old)
+    }
+
+
+def write_images(folder, per_class, classes=("blue", "red"), size=32):
+    rng = np.random.default_rng(len(folder.name))
+    for index, name in enumerate(classes):
+        (folder / name).mkdir(parents=True)
+        for i in range(per_class):
+            pixels = rng.integers(0, 90, (size, size, 3), dtype=np.uint8)
+            pixels[..., (2 - 2 * index) % 3] += 150
+            Image.fromarray(pixels).save(folder / name / f"{i}.png")
+    return folder
