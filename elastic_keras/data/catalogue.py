@@ -23,9 +23,15 @@ from elastic_keras.files import scratch_folder
 def _tfds() -> Any:
     # Left on, its look-ups in Google's storage retry for minutes on a machine that is offline.
     os.environ.setdefault("NO_GCE_CHECK", "true")
-    import tensorflow_datasets as tfds
+    try:
+        import tensorflow_datasets as tfds
 
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+        tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    except (AttributeError, ImportError) as error:
+        raise ElasticError(
+            f"tensorflow-datasets does not load: {brief(error)}\n"
+            "With TensorFlow 2.16, run: pip install tensorflow-metadata==1.16.1. Or give a folder of images."
+        ) from error
     return tfds
 
 

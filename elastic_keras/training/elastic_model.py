@@ -1,6 +1,6 @@
 """`ElasticModel`: Keras's `fit`, with a step that trains only what the time budget allows."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.trace import specs_of
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.schemes import DEFAULT_SCHEME, find_scheme
-from elastic_keras.training.loop import Loop, Schedule
+from elastic_keras.training.loop import Journal, Loop, Schedule
 from elastic_keras.training.policies import Policy, make_policy
 from elastic_keras.units import check_positive, check_rho
 
@@ -24,13 +24,12 @@ class _State:
     """Kept apart from the model, because Keras would save and wrap whatever containers it finds there."""
 
     schedule: Schedule
+    journal: Journal
     policy: Policy | None = None
     loop: Loop | None = None
     built_for: Any = None
     starting: bool = True
     stop_on_nan: bool = True
-    steps: int = 0
-    selections: list[dict[str, Any]] = field(default_factory=list)
 
 
 class ElasticModel(keras.Model):
@@ -82,15 +81,16 @@ class ElasticModel(keras.Model):
         self.rho = check_rho(rho)
         self._scheme, self._seed = scheme, seed
         self._profile_dir, self._device_name = profile_dir, device_name
-        self._state = _State(Schedule(interval, interval_steps))
+        schedule = Schedule(interval, interval_steps)
+        self._state = _State(schedule, Journal(schedule))
         if hasattr(model, "output_names"):  # `compile` matches losses and metrics to outputs by these
             self.output_names = model.output_names
         self.built = model.built
 
     @property
     def selections(self) -> list[dict[str, Any]]:
-        """Each selection so far: its `step`, `epoch`, `reason`, `tensors` and `predicted_seconds`."""
-        return list(self._state.selections)
+        """Each selection so far: its `step`, `epoch`, `tensors`, predicted and measured seconds, and more."""
+        return self._state.journal.selections()
 
     def build(self, input_shape: Any) -> None:
         """The wrapped model builds itself on its first call."""
@@ -142,8 +142,7 @@ class ElasticModel(keras.Model):
             if state.starting or state.loop is None:
                 self._start(data, getattr(iterator, "element_spec", None))
             assert state.loop is not None
-            logs = state.loop.step(data, state.schedule.tick(), self._record)
-            state.steps += 1
+            logs = state.loop.step(data, state.schedule.tick(), state.journal)
         return logs
 
     def _start(self, data: Any, element_spec: Any) -> None:
@@ -169,22 +168,6 @@ class ElasticModel(keras.Model):
             state.loop, state.built_for = Loop(self, policy, specs, self._seed), needs
         state.loop.stop_on_nan = state.stop_on_nan
         state.starting = False
-
-    def _record(self, reason: str) -> None:
-        state = self._state
-        assert state.loop is not None
-        policy = state.loop.policy
-        positions = np.flatnonzero(policy.mask).tolist()
-        state.selections.append(
-            {
-                "step": state.steps,
-                "epoch": state.schedule.epoch,
-                "reason": reason,
-                "positions": positions,
-                "tensors": [policy.tensors[i].path for i in positions],
-                "predicted_seconds": policy.costs.step(policy.mask) if policy.costs else None,
-            }
-        )
 
     # Files hold the user's own model, so that they load without this package.
 

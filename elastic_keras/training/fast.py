@@ -55,7 +55,7 @@ class _Least:
             shortest = math.ceil(1.2 * self.seconds + 1)  # a little more, as the estimate varies between runs
             raise ElasticError(
                 f"A budget of {format_duration(budget)} is too short for one pass over {self.examples} "
-                f"images on this device. The shortest that works is {shortest}s. Or use fewer or smaller images."
+                f"images on this device. The shortest that works is {shortest}s; or use fewer images."
             )
 
 

@@ -1,8 +1,9 @@
 """What happens at each iteration, for every scheme: reselect if it is due, step, and check the step."""
 
 import math
+import statistics
 import time
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -52,6 +53,39 @@ class Schedule(keras.callbacks.Callback):
         return due
 
 
+class Journal:
+    """The selections made so far, each with the real times of the steps that it ran."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule = schedule
+        self._steps = 0
+        self._entries: list[tuple[dict[str, Any], deque[float]]] = []
+
+    def note_selection(self, policy: Policy, reason: str) -> None:
+        positions = np.flatnonzero(policy.mask).tolist()
+        entry = {
+            "step": self._steps,
+            "epoch": self._schedule.epoch,
+            "reason": reason,
+            "positions": positions,
+            "tensors": [policy.tensors[i].path for i in positions],
+            "predicted_seconds": policy.costs.step(policy.mask) if policy.costs else None,
+        }
+        self._entries.append((entry, deque(maxlen=1000)))
+
+    def note_step(self, seconds: float | None) -> None:
+        """None for a step that included a trace."""
+        self._steps += 1
+        if seconds is not None:
+            self._entries[-1][1].append(seconds)
+
+    def selections(self) -> list[dict[str, Any]]:
+        return [
+            {**entry, "measured_seconds": statistics.median(times) if times else None}
+            for entry, times in self._entries
+        ]
+
+
 class Loop:
     """The state of training one compiled model under one policy. `specs` describes a batch."""
 
@@ -80,15 +114,15 @@ class Loop:
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_weights)
 
-    def step(self, data: Any, reselect: bool, record: Callable[[str], None]) -> dict[str, Any]:
-        """Train on one batch. `record` is told the reason each time a selection has been made."""
+    def step(self, data: Any, reselect: bool, journal: Journal) -> dict[str, Any]:
+        """Train on one batch."""
         policy = self.policy
         if reselect or self._mask is None:
             if isinstance(policy, ElasticPolicy):
                 self._select(policy, data)
-                record("importance")
+                journal.note_selection(policy, "importance")
             elif self._mask is None:
-                record("constant")
+                journal.note_selection(policy, "constant")
         self._remember(data)
 
         fresh = policy.mask.tobytes() not in self._steps
@@ -96,6 +130,7 @@ class Loop:
         start = time.perf_counter()
         logs = wait(function(data))
         seconds = time.perf_counter() - start
+        journal.note_step(None if fresh else seconds)
 
         if self.stop_on_nan and not math.isfinite(float(logs.get("loss", 0))):
             raise ElasticError(
@@ -107,7 +142,7 @@ class Loop:
             timer = partial(seconds_of, partial(self._inference, x))
             measured = self._watch.observe(seconds, policy.costs.step(policy.mask), timer)
             if measured is not None and policy.correct(measured):
-                record("correction")
+                journal.note_selection(policy, "correction")
         return logs
 
     def _select(self, policy: ElasticPolicy, data: Any) -> None:
