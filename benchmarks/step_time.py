@@ -33,7 +33,7 @@ from elastic_keras.training.elastic_model import with_policy
 from elastic_keras.training.paper import make_optimizer
 from elastic_keras.training.policies import ElasticPolicy, Policy, make_policy
 
-BATCH, CLASSES, SELECTIONS, AT_ONCE = 4, 37, 20, 5
+BATCH, CLASSES, AT_ONCE = 4, 37, 5
 RHOS = (0.4, 0.5, 0.7)
 
 
@@ -59,7 +59,7 @@ def optimizer() -> keras.Optimizer:
     return make_optimizer(Options(), 1e-9, 10**6)
 
 
-def measure(make: Callable[[], keras.Model], profile_dir: str) -> dict[str, Any]:
+def measure(make: Callable[[], keras.Model], profile_dir: str, selections: int) -> dict[str, Any]:
     model, stock = make(), make()
     batch = noise([BATCH, *model.input_shape[1:]], 60), tf.range(BATCH)
     anatomy = dissect(model, tf.TensorSpec(batch[0].shape))
@@ -82,7 +82,7 @@ def measure(make: Callable[[], keras.Model], profile_dir: str) -> dict[str, Any]
 
     rng, count = np.random.default_rng(0), len(anatomy.tensors)
     errors, raw_errors = [], []
-    for _ in range(SELECTIONS // AT_ONCE):
+    for _ in range(selections // AT_ONCE):
         depths, densities = rng.integers(3, count + 1, AT_ONCE), rng.uniform(0.1, 1, AT_ONCE)
         masks = [
             anatomy.head | ((np.arange(count) < d) & (rng.random(count) < p))
@@ -97,6 +97,7 @@ def measure(make: Callable[[], keras.Model], profile_dir: str) -> dict[str, Any]
     for policy in policies:
         if isinstance(policy, ElasticPolicy):
             policy.importance = rng.uniform(0.1, 1, count)
+            policy.inference_seconds = None  # no corrections: the first selection has to keep to rho
     everything = Policy(anatomy.tensors, np.ones(count, dtype=bool), forms_of(profile))
     share = shares([*policies, everything], 14)[0]
     full_step = statistics.median(stock_seconds)
@@ -107,9 +108,9 @@ def measure(make: Callable[[], keras.Model], profile_dir: str) -> dict[str, Any]
         "profiling_in_full_steps": (profile.profile_seconds + anatomy.trace_seconds) / full_step,
         "solving_214_in_full_steps": statistics.median(interleaved([partial(solver.select, *problem)], 9)[0])
         / full_step,
-        "median_error": np.median(np.abs(errors)),
-        "worst_error": np.abs(errors).max(),
-        "median_error_in_seconds": np.median(np.abs(raw_errors)),
+        "median_error": np.median(np.abs(errors)) if errors else None,
+        "worst_error": max(map(abs, errors), default=None),
+        "median_error_in_seconds": np.median(np.abs(raw_errors)) if errors else None,
         "errors": np.round(errors, 3).tolist(),
         "rho": {
             str(rho): {
@@ -126,13 +127,14 @@ def measure(make: Callable[[], keras.Model], profile_dir: str) -> dict[str, Any]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=list(MODELS), default=list(MODELS))
+    parser.add_argument("--selections", type=int, default=20, help="random ones; 0 checks only rho")
     parser.add_argument("--out", type=Path, default=Path("runs/step_time.json"))
     arguments = parser.parse_args()
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     results: dict[str, Any] = {"format_version": 1}
     with tempfile.TemporaryDirectory() as profile_dir:
         for name in arguments.models:
-            results[name] = measure(MODELS[name], profile_dir)
+            results[name] = measure(MODELS[name], profile_dir, arguments.selections)
             print(name, json.dumps(results[name]), flush=True)
             arguments.out.write_text(json.dumps(results, indent=1) + "\n")
 

@@ -1,7 +1,9 @@
 """Starting TensorFlow, and waiting for it."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 import tempfile
 from contextlib import suppress
@@ -47,6 +49,20 @@ def grow_gpu_memory() -> None:
         # Refused when the program has already used or configured the GPU; its choice stands.
         with suppress(RuntimeError, ValueError):
             tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc to keep freed memory for reuse, unless the environment has tuned it.
+
+    Left alone, it may hand a step's activations back to the kernel and fault them in again at the next step.
+    Whether it does depends on the heap's history, and it can add half to a step's time, so that no profile
+    would hold.
+    """
+    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
+    if not tuned and platform.libc_ver()[0] == "glibc":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
+        for parameter, size in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def wait(result: Any) -> Any:

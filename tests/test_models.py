@@ -4,9 +4,12 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from helpers import LOSS
 from safetensors.numpy import load_file, save_file
 
 from elastic_keras import ElasticError
+from elastic_keras.data.decode import decode
+from elastic_keras.graph.modes import gradients
 from elastic_keras.models.build import build_classifier
 from elastic_keras.models.records import find_record
 
@@ -72,3 +75,13 @@ def test_a_failed_keras_download_never_falls_back_to_random_weights(monkeypatch)
     monkeypatch.setattr("keras.src.utils.file_utils.get_file", refuse)
     with pytest.raises(ElasticError, match=r"(?s)no route to host.*--weights FILE.*--weights hub"):
         build("vgg16", None)
+
+
+def test_no_early_kernel_of_a_hub_resnet_has_a_gradient_that_swamps_the_heads(hub, shared_data):
+    hub("resnet50")
+    files = sorted((shared_data / "oxford_iiit_pet/images").iterdir())[::1000]
+    x = np.stack([decode(file, 96) for file in files]).astype("float32")
+    model = build("resnet50", "hub", 96, len(files))
+    found = gradients(lambda: LOSS(np.arange(len(files)), model(x, training=False)), model.trainable_weights)
+    norms = [np.linalg.norm(g) for g in found if len(g.shape) > 1]
+    assert max(norms[:-1]) < 0.6 * norms[-1]

@@ -11,6 +11,8 @@ import numpy as np
 from keras import layers
 
 _STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+_EPSILON = 1e-5
+_MAX_EARLY_GAIN = 0.05
 
 
 def features(depth: int, x: keras.KerasTensor) -> keras.KerasTensor:
@@ -48,15 +50,31 @@ def _conv_bn(
     if stride > 1 and size > 1:  # at stride 2, Keras's "same" is off by a pixel
         x = layers.ZeroPadding2D(size // 2, name=f"{conv}-pad")(x)
     x = layers.Conv2D(filters, size, stride, "valid" if stride > 1 else "same", use_bias=False, name=conv)(x)
-    return layers.BatchNormalization(epsilon=1e-5, name=bn)(x)
+    return layers.BatchNormalization(epsilon=_EPSILON, name=bn)(x)
 
 
 def convert(
     backbone: keras.Model, checkpoint: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[keras.Layer, list[np.ndarray]]]:
-    for layer in backbone.layers:
-        if isinstance(layer, layers.Conv2D):
-            yield layer, [checkpoint[f"{layer.name}.weight"].transpose(2, 3, 1, 0)]
-        elif isinstance(layer, layers.BatchNormalization):
-            keys = ("weight", "bias", "running_mean", "running_var")
-            yield layer, [checkpoint[f"{layer.name}.{key}"] for key in keys]
+    for conv in (layer for layer in backbone.layers if isinstance(layer, layers.Conv2D)):
+        norm = backbone.get_layer(conv.name.replace("conv", "bn").replace("downsample.0", "downsample.1"))
+        kernel = checkpoint[f"{conv.name}.weight"].transpose(2, 3, 1, 0)
+        keys = ("weight", "bias", "running_mean", "running_var")
+        arrays = [kernel, *(checkpoint[f"{norm.name}.{key}"] for key in keys)]
+        if conv.name.startswith(("conv1", "layer1.")):
+            arrays = _with_limited_gain(*(array.astype(np.float64) for array in arrays))
+        yield conv, arrays[:1]
+        yield norm, arrays[1:]
+
+
+def _with_limited_gain(
+    kernel: np.ndarray, gamma: np.ndarray, beta: np.ndarray, mean: np.ndarray, variance: np.ndarray
+) -> list[np.ndarray]:
+    """The same function, with the normalisation's excess gain moved into the kernel.
+
+    In these checkpoints the stem and the first stage have large activations, and normalisations that amplify
+    by up to several hundred. With statistics frozen, their kernels' gradients swamp all the others, and full
+    training with SGD collapses at rates that the rest of the network needs.
+    """
+    excess = np.maximum(np.abs(gamma) / np.sqrt(variance + _EPSILON) / _MAX_EARLY_GAIN, 1)
+    return [kernel * excess, gamma, beta, mean * excess, variance + (variance + _EPSILON) * (excess**2 - 1)]

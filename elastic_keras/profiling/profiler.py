@@ -19,6 +19,7 @@ from elastic_keras.profiling.steps import WholeSteps
 from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
 from elastic_keras.profiling.updates import time_updates
+from elastic_keras.runtime import keep_freed_memory
 from elastic_keras.units import format_duration
 
 _ROUNDS = 6
@@ -98,6 +99,7 @@ def forms_of(profile: Profile) -> profiles.Forms | None:
 def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
     """Time the parts of a step, then scale them so that they add up to whole steps."""
     start = time.perf_counter()
+    keep_freed_memory()
     model, faster = anatomy.model, conditions.kernels == "measured"
     console.say(f"Profiling {model.name} on {conditions.device}, once, with made-up inputs and weights.")
     with made_up_weights(model), console.progress("Profiling", 4, "stage") as bar:

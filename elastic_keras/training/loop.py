@@ -16,7 +16,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.graph.trace import compiled
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import seconds_of
-from elastic_keras.runtime import wait
+from elastic_keras.runtime import keep_freed_memory, wait
 from elastic_keras.training.importance import Probe
 from elastic_keras.training.policies import ElasticPolicy, Policy
 from elastic_keras.training.step import admit, forward, train_step
@@ -90,6 +90,7 @@ class Loop:
     """The state of training one compiled model under one policy. `specs` describes a batch."""
 
     def __init__(self, model: keras.Model, policy: Policy, specs: Any, seed: int) -> None:
+        keep_freed_memory()
         self.policy = policy
         self.stop_on_nan = True
         self._model, self._specs = model, specs

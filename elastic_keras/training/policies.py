@@ -14,8 +14,8 @@ from elastic_keras.profiles import Forms, Profile
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.schemes import Scheme
 
-# Steps are planned this far under their ceiling, to absorb the profile's error.
-STEP_MARGIN = 0.97
+# Steps are planned on this share of what rho leaves for the backward pass. The rest absorbs errors.
+_BACKWARD_SHARE = 0.86
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class ElasticPolicy(Policy):
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
         predicted = self.costs.step(self.mask)
-        too_slow = measured > 1.04 * self.step_seconds / STEP_MARGIN
+        too_slow = measured > self.costs.forward + (self.step_seconds - self.costs.forward) / _BACKWARD_SHARE
         if not (too_slow or measured < 0.85 * predicted) or np.array_equal(self.mask, self.costs.head):
             return False
         factor = (measured - self.costs.forward) / (predicted - self.costs.forward)
@@ -100,6 +100,6 @@ def make_policy(
         forms,
         costs=costs,
         metric=scheme.metric,
-        step_seconds=STEP_MARGIN * rho * full_step,
+        step_seconds=costs.forward + _BACKWARD_SHARE * (rho * full_step - costs.forward),
         inference_seconds=profile.measured("inference"),
     )

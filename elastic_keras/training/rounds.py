@@ -31,7 +31,7 @@ from elastic_keras.units import format_duration
 LABEL_SMOOTHING = 0.1
 _PROBE_EXAMPLES = 16
 # Someone who states a budget is willing to spend it. Otherwise the last of the gain is not worth its time.
-_GOOD_ENOUGH = {True: 0.93, False: 0.85}
+_GOOD_ENOUGH = {True: 0.93, False: 0.9}
 # Tracing a full step takes about this many times as long as tracing the model's forward pass alone.
 STEP_TRACE_FACTOR = 7
 
