@@ -114,12 +114,22 @@ class Subclassed(keras.Model):
 @pytest.mark.parametrize(
     "make", [Subclassed, lambda: keras.Sequential([*Subclassed().hidden, layers.Dense(1)])]
 )
-@pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
-def test_unbuilt_models_learn_a_regression_with_a_real_profile(make):
+def test_unbuilt_models_learn_a_regression(unwatched, make):
     x = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
     y = x @ [1, -1, 0.5, 0]
     elastic = fitted(make(), (x, y), 0.95, keras.optimizers.Adam(0.02), "mse", epochs=10)
     assert elastic.evaluate(x, y, verbose=0) < 0.2 * y.var()
+
+
+@pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")  # the floor depends on the machine
+def test_the_first_fit_profiles_the_device_and_the_next_reuses_the_profile(tmp_path, capsys):
+    for announcements in (1, 0):
+        model = convnet()
+        before = model.get_weights()
+        fitted(model, rho=0.9, profile_dir=tmp_path)
+        assert capsys.readouterr().err.count("Profiling convnet") == announcements
+        assert "head/kernel" in changed(before, model)
+    assert len(list(tmp_path.glob("*/*.json"))) == 1
 
 
 @pytest.mark.parametrize(
