@@ -210,7 +210,7 @@ def tensor_timings(profile: Profile) -> Figure:
     kind = "fused_sgd" if profile.conditions.kernels == "measured" else "sgd"
     own = np.array([tensor.gradient + tensor.update[kind] for tensor in profile.tensors])
     carry = np.diff([tensor.reach for tensor in profile.tensors], prepend=0)
-    titles = ("Its own gradient and update", "Carrying the error signal to it from the tensor before")
+    titles = ("Its own gradient and update", "Carrying the error signal to it from its output-side neighbour")
     for axes, seconds, title, colour in zip(
         panels, (own, carry), titles, (COLOURS[0], COLOURS[3]), strict=True
     ):
