@@ -27,10 +27,10 @@ def compare(given: dict[str, Any]) -> None:
 
     print("elastic_keras, with its defaults", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        ours = run(settings, Outputs(Path(scratch), [], None, None))
+        ours = run(settings, Outputs(Path(scratch), []))
 
     print("\nFull fine-tuning in stock Keras", flush=True)
-    data = sources.load(settings.dataset, settings.data_dir, settings.input_size, settings.max_per_class)
+    data = sources.load(settings.dataset, settings.data_dir, settings.side, settings.max_per_class)
     assert data.test is not None
     train, validation = (
         (data.train, data.validation)
@@ -38,7 +38,7 @@ def compare(given: dict[str, Any]) -> None:
         else hold_out(data.train, VALIDATION_SHARE, settings.seed)
     )
     keras.utils.set_random_seed(settings.seed)
-    model = build_classifier(settings.record, settings.weights, settings.input_size, len(data.class_names))
+    model = build_classifier(settings.record, settings.weights, settings.side, len(data.class_names))
     history = stock.fine_tune(model, train, validation, given["stock_epochs"], given["stock_rate"])
     accuracy = model.evaluate(*stock.arrays(data.test), verbose=0)[1]
     full = {"history": history, "train_seconds": history[-1]["seconds"], "test_accuracy": accuracy}
@@ -54,9 +54,7 @@ def compare(given: dict[str, Any]) -> None:
         axes.plot(x, y, color=figures.COLOURS[colour], marker=marker, label=label)
     axes.set(xlabel="Training time (seconds)", ylabel="Validation accuracy (%)", xlim=(0, None))
     axes.legend(frameon=False, loc="lower right")
-    figure.suptitle(
-        f"{Path(settings.dataset).name}, {settings.model}, {settings.input_size} px", parse_math=False
-    )
+    figure.suptitle(f"{Path(settings.dataset).name}, {settings.model}, {settings.side} px", parse_math=False)
     stem = Path(given["out"]) / "demo"
     print(f"Drew {figures.save(figure, stem).with_suffix('.png')}")
     stem.with_suffix(".json").write_text(json.dumps({"format_version": 1, "ours": ours, "stock": full}))

@@ -3,8 +3,10 @@
 import os
 import platform
 import re
+import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -14,23 +16,102 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text.lower()).strip("-.") or "unnamed"
 
 
-def _read(path: Path) -> str:
+def read(path: Path) -> str:
+    """A small system file, or '' if it cannot be read."""
     try:
         # Device-tree files end in a NUL, which strip() would keep.
         return path.read_text(errors="replace").replace("\0", " ").strip()
-    except OSError:
+    except (OSError, TypeError):  # an idle sensor's EAGAIN comes out of read_text() as a TypeError
         return ""
+
+
+def command_output(*command: str) -> str:
+    """What it prints, or '' if it is missing or hangs."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=5).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+
+
+def _device_tree(root: Path, name: str) -> str:
+    return read(root / "proc/device-tree" / name) or read(root / "sys/firmware/devicetree/base" / name)
 
 
 def hardware(root: Path = Path("/")) -> str:
     """The board's model where a device tree names one, else the processor's."""
-    cpu = re.search(r"^model name\s*:\s*(.+)$", _read(root / "proc/cpuinfo"), re.MULTILINE)
-    return _read(root / "proc/device-tree/model") or (cpu.group(1) if cpu else platform.machine())
+    cpu = re.search(r"^model name\s*:\s*(.+)$", read(root / "proc/cpuinfo"), re.MULTILINE)
+    return _device_tree(root, "model") or (cpu.group(1) if cpu else platform.machine())
 
 
 def default_device_name(root: Path = Path("/")) -> str:
     """Boards of one model differ in speed, so the end of the serial number is part of the name."""
-    return slug(f"{hardware(root)} {_read(root / 'proc/device-tree/serial-number')[-6:]}")
+    return slug(f"{hardware(root)} {_device_tree(root, 'serial-number')[-6:]}")
+
+
+def kind(root: Path = Path("/")) -> str:
+    """'jetson', 'pi' or 'other'. Not by the model's name, in which a carrier board may leave that out."""
+    compatible = _device_tree(root, "compatible")
+    return "jetson" if "nvidia,tegra" in compatible else "pi" if "raspberrypi," in compatible else "other"
+
+
+def power_mode(root: Path = Path("/")) -> str | None:
+    """A Jetson's, by number: the name is not always to be had, and must not make a profile stale."""
+    if kind(root) != "jetson":
+        return None
+    found = re.search(r"pmode:(\d+)", read(root / "var/lib/nvpmodel/status")) or re.search(
+        r"NV Power Mode:.*\n\s*(\d+)", command_output("nvpmodel", "-q")
+    )
+    return str(int(found[1])) if found else None
+
+
+def cpu_folders(root: Path) -> list[Path]:
+    """The cpufreq folders of the cores that are online."""
+    folders = sorted((root / "sys/devices/system/cpu").glob("cpu[0-9]*/cpufreq"))
+    return [folder for folder in folders if read(folder.parent / "online") != "0"]
+
+
+def gpu_folders(root: Path) -> list[Path]:
+    engines = sorted((root / "sys/class/devfreq").glob("*"))
+    return [folder for folder in engines if re.search("gpu|gp10b|gv11b|ga10b", folder.name)]
+
+
+def clocks(root: Path = Path("/")) -> str | None:
+    """The limits that the clocks are set to. A range with equal ends is pinned, whatever its governor."""
+    settings = []
+    for name, folders, prefix, per_mhz in (
+        ("cpu", cpu_folders, "scaling_", 1e3),
+        ("gpu", gpu_folders, "", 1e6),
+    ):
+        for folder in folders(root):
+            low, high, governor = (
+                read(folder / f"{prefix}{x}") for x in ("min_freq", "max_freq", "governor")
+            )
+            if low.isdigit() and high.isdigit():
+                top = f"{int(high) / per_mhz:.0f} MHz"
+                span = f"{top} pinned" if low == high else f"{int(low) / per_mhz:.0f}-{top} {governor}"
+                settings.append(f"{name} {span}".strip())
+    return ", ".join(dict.fromkeys(settings)) or None
+
+
+def identity(root: Path = Path("/")) -> dict[str, Any]:
+    chip = re.search(r"\b(?:bcm\d+|tegra\d+x?)\b", _device_tree(root, "compatible"))
+    release = re.match(r"# R(\d+) .*?REVISION: ([\d.]+)", read(root / "etc/nv_tegra_release"))
+    mode = (
+        re.search(r"NV Power Mode: *(\S+)", command_output("nvpmodel", "-q"))
+        if kind(root) == "jetson"
+        else None
+    )
+    return {
+        "hardware": hardware(root),
+        "kind": kind(root),
+        "chip": chip[0] if chip else None,
+        "l4t": f"{release[1]}.{release[2]}" if release else None,
+        "cores": usable_cores(),
+        "memory_mb": round(psutil.virtual_memory().total / 2**20),
+        "power_mode": power_mode(root),
+        "power_mode_name": mode[1] if mode else None,
+        "clocks": clocks(root),
+    }
 
 
 def usable_cores() -> int:
@@ -41,7 +122,7 @@ def available_memory(root: Path = Path("/")) -> int:
     """Bytes that can still be allocated, within the container's limit if there is one."""
     available = int(psutil.virtual_memory().available)
     for name in ("sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        if (limit := _read(root / name)).isdigit():
+        if (limit := read(root / name)).isdigit():
             available = min(available, int(limit) - psutil.Process().memory_info().rss)
     return max(available, 0)
 

@@ -1,9 +1,11 @@
-"""Progress and notices, on standard error so that results can be piped."""
+"""Progress and notices go to standard error, so that results can be piped."""
 
+import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import zip_longest
 
 from tqdm import tqdm
 
@@ -24,12 +26,13 @@ def say(message: str) -> None:
         tqdm.write(message, file=sys.stderr)
 
 
-def progress(label: str, total: int, unit: str) -> tqdm:
+def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     """A bar with the time left. It redraws rarely when it goes to a log file."""
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         desc=label,
         total=total,
+        initial=done,
         unit=unit,
         disable=not _verbose.get(),
         mininterval=interval,
@@ -37,3 +40,20 @@ def progress(label: str, total: int, unit: str) -> tqdm:
         smoothing=0.05,
         dynamic_ncols=True,
     )
+
+
+def printable(text: object) -> str:
+    """With control characters and undecodable bytes spelled out, so that a name stays text."""
+    return re.sub(
+        "[\\x00-\\x1f\\x7f-\\x9f\\u2028-\\u202e\\ud800-\\udfff\\ufffe\\uffff]",
+        lambda found: found[0].encode("unicode_escape").decode(),
+        str(text),
+    )
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """To standard output, in aligned columns."""
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    for row in cells:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip())

@@ -1,12 +1,20 @@
-"""The one error and the one warning that this package raises on purpose."""
+"""The errors and the one warning that this package raises on purpose."""
 
 import difflib
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class ElasticError(ValueError):
     """Bad input or a failed run. The message names the cause and the fix."""
+
+
+class Stopped(Exception):  # not an ElasticError: nothing went wrong
+    """A signal ended the run, after a checkpoint."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
 
 
 class ElasticWarning(UserWarning):
@@ -27,3 +35,8 @@ def brief(error: BaseException) -> str:
     """The first line of somebody else's error, to quote inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
+
+
+def some(names: Sequence[str], shown: int = 3) -> str:
+    """The first few of `names`, for a message."""
+    return ", ".join(names[:shown]) + (f" and {len(names) - shown} more" if len(names) > shown else "")

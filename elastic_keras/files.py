@@ -1,14 +1,18 @@
-"""Versioned JSON documents, written atomically."""
+"""Files that are written atomically, and versioned JSON documents."""
 
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from elastic_keras.errors import ElasticError, brief
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
+MAX_NESTING = 16
+_PARTIAL = ".partial-"
 
 
 def user_cache() -> Path:
@@ -30,18 +34,53 @@ def scratch_folder(chosen: str | Path | None = None) -> Path:
     return folder
 
 
-def write_text(path: Path, text: str) -> None:
-    """After a crash, `path` holds either its old content or all of `text`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
+
+
+def check_writable(folder: Path) -> None:
+    """Before the work, and without making the folder."""
+    nearest = nearest_existing(folder)
     try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise ElasticError(f"Cannot write to {nearest}: {error.strerror}. Choose another --out.") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a file to write. After a power cut, `path` holds either its old content or all of the new."""
+    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+        _sync_folder(path.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    with suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What a killed writer left behind. The caller must know that no writer is alive."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
 
 
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
@@ -56,20 +95,46 @@ def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
     write_text(path, "{\n" + ",\n".join(f' "{key}": {render(v)}' for key, v in fields.items()) + "\n}\n")
 
 
+class NewerFormatError(ElasticError):
+    pass
+
+
+def _check_nesting(value: Any, levels: int) -> None:
+    if isinstance(value, dict | list):
+        if not levels:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, levels - 1)
+
+
+def parse_document(data: bytes, version: int, label: str) -> dict[str, Any]:
+    """Raises ValueError for a damaged document. The result keeps its `format_version`."""
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MB")
+    try:
+        content = json.loads(data)
+        _check_nesting(content, MAX_NESTING)
+    except RecursionError:
+        raise ValueError(f"it is nested more than {MAX_NESTING} deep") from None
+    found = content.get("format_version") if isinstance(content, dict) else None
+    if type(found) is not int or found < 1:
+        raise ValueError("it has no format_version")
+    if found > version:
+        raise NewerFormatError(
+            f"The {label} has format version {found}, and this release reads up to {version}. "
+            "Upgrade elastic-keras."
+        )
+    return content
+
+
 def read_document(path: Path, version: int, kind: str, fix: str) -> dict[str, Any]:
     """The fields of a document, less its version. `fix` tells the user what to do about a damaged one."""
     try:
-        if path.stat().st_size > MAX_DOCUMENT_BYTES:
-            raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MB")
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-        found = content.pop("format_version", None) if isinstance(content, dict) else None
-        if type(found) is not int or found < 1:
-            raise ValueError("it has no format_version")
-    except (OSError, ValueError, RecursionError) as error:
+        with path.open("rb") as file:
+            content = parse_document(file.read(MAX_DOCUMENT_BYTES + 1), version, f"{kind} {path}")
+    except NewerFormatError:
+        raise
+    except (OSError, ValueError) as error:
         raise ElasticError(f"The {kind} {path} is damaged or unreadable: {brief(error)}. {fix}") from error
-    if found > version:
-        raise ElasticError(
-            f"The {kind} {path} has format version {found}, and this release reads up to {version}. "
-            "Upgrade elastic-keras."
-        )
+    del content["format_version"]
     return content

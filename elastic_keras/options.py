@@ -1,8 +1,5 @@
 """What a user may ask of a recipe, and what comes back."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,17 +11,19 @@ PAPER_EPOCHS = 12
 PAPER_BATCH_SIZE = 4
 PAPER_RHO = 0.533
 PAPER_WEIGHT_DECAY = 5e-4
+DEFAULT_INPUT_SIZE = 224
 FAST_RHO = 0.25
 OPTIMIZERS = ("sgd", "adam")
 
 
 @dataclass(frozen=True)
 class Options:
-    """None leaves a choice to the recipe. `budget` is in seconds."""
+    """None leaves a choice to the recipe. `budget` is in seconds, and `energy_budget` in watt-hours."""
 
     train_type: str = DEFAULT_SCHEME
     rho: float | None = None
     budget: float | None = None
+    energy_budget: float | None = None
     num_epochs: int | None = None
     batch_size: int | None = None
     optimizer: str | None = None
@@ -39,7 +38,7 @@ class Options:
         find_scheme(self.train_type)
         if self.rho is not None:
             check_rho(self.rho)
-        for name in ("budget", "learning_rate", "interval"):
+        for name in ("budget", "energy_budget", "learning_rate", "interval"):
             check_positive(name, getattr(self, name))
         for name in ("num_epochs", "batch_size", "interval_steps"):
             check_positive(name, getattr(self, name), whole=True)
@@ -51,8 +50,8 @@ class Options:
 
     @property
     def stated(self) -> bool:
-        """Whether the user named a ceiling on time."""
-        return self.rho is not None or self.budget is not None
+        """Whether the user named a ceiling on time or energy."""
+        return any(ceiling is not None for ceiling in (self.rho, self.budget, self.energy_budget))
 
     def fast_batch_size(self, values_per_example: int) -> int:
         """A power of two from 4 to 32, with about as many pixels as four 224-pixel images."""
@@ -78,21 +77,6 @@ class Result:
     rounds: list[dict[str, Any]] = field(default_factory=list)
     selections: list[dict[str, Any]] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)
-
-
-class Clock:
-    """Counts `train_seconds`."""
-
-    def __init__(self) -> None:
-        self._start = time.perf_counter()
-
-    def __call__(self) -> float:
-        return time.perf_counter() - self._start
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        before = self()
-        try:
-            yield
-        finally:
-            self._start += self() - before
+    phases: dict[str, float] = field(default_factory=dict)
+    planned_phases: dict[str, float] = field(default_factory=dict)
+    telemetry: dict[str, Any] | None = None

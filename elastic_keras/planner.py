@@ -83,7 +83,10 @@ class Workload:
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """One spell of elastic training behind `cuts[cut]`. `closing_seconds` is kept back for validation."""
+    """One spell of elastic training behind `cuts[cut]`.
+
+    Its `seconds` include `filling_seconds` for the cache and `closing_seconds` for validation.
+    """
 
     cut: int
     views: int
@@ -92,6 +95,7 @@ class Round:
     mask: np.ndarray
     step_seconds: float
     seconds: float
+    filling_seconds: float
     closing_seconds: float
     value: float
 
@@ -144,6 +148,8 @@ def plan_round(
             value *= (1 - math.exp(-count / _EPOCHS_TO_MOST_OF_THE_GAIN)) * (1 - _LOSS_WITH_ONE_VIEW / views)
             if value > 0:
                 total = fixed + steps * behind.step(mask)
-                plans.append(Round(index, views, count, behind, mask, allowance, total, closing, value))
+                plans.append(
+                    Round(index, views, count, behind, mask, allowance, total, filling, closing, value)
+                )
     best = max((plan.value for plan in plans), default=0)
     return min((p for p in plans if p.value >= good_enough * best), key=lambda p: p.seconds, default=None)

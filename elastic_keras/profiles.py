@@ -3,7 +3,8 @@
 import hashlib
 import json
 import math
-from dataclasses import asdict, dataclass, fields
+import re
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ from elastic_keras.boards import slug
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.files import read_document, user_cache, write_document
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+POOLED = "pooled"
+TIMING_PHASE = "whole steps"
 UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam", "decay")
 PASSES = ("forward", "input_gradient", "kernel_gradient")
 CONV_FORMS = {
@@ -48,6 +51,12 @@ class Conditions:
     input_shapes: list[list[int]]
     batch_size: int
     yardstick_batch_size: int
+    power_mode: str | None = None
+    clocks: str | None = None
+
+    def of_any_sibling(self) -> "Conditions":
+        """Without what tells two boards of one model apart."""
+        return replace(self, device="", hardware=re.sub(r" Rev [\d.]+$", "", self.hardware))
 
     def differences(self, now: "Conditions") -> list[str]:
         pairs = ((f.name, getattr(self, f.name), getattr(now, f.name)) for f in fields(self))
@@ -84,6 +93,17 @@ class StepSamples:
 
 
 @dataclass(frozen=True)
+class Pool:
+    """Where a pooled profile comes from. Its times are `slow_factor` times those of the mean board."""
+
+    members: list[Conditions]
+    quantile: float
+    slow_factor: float
+    step_seconds: dict[str, float]
+    rmse: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Profile:
     """Times are in seconds per batch. Layers are in call order; tensors are output-most first."""
 
@@ -94,6 +114,8 @@ class Profile:
     forms: Forms
     layers: list[LayerCost]
     tensors: list[TensorCost]
+    telemetry: dict[str, Any] | None = None
+    pool: Pool | None = None
 
     def measured(self, kind: str) -> float:
         return float(typical([step.seconds for step in self.steps])[[s.kind for s in self.steps].index(kind)])
@@ -103,7 +125,9 @@ class Profile:
         return self.measured("stock") + sum(t.updating(updates) - t.update["sgd"] for t in self.tensors)
 
     def full_training_seconds(self, examples: int, epochs: int, updates: Updates = ("sgd",)) -> float:
-        return epochs * math.ceil(examples / self.conditions.yardstick_batch_size) * self.yardstick(updates)
+        """For a pool, on its mean board: planning for a slow one must not raise the ceiling that rho sets."""
+        steps = epochs * math.ceil(examples / self.conditions.yardstick_batch_size)
+        return steps * self.yardstick(updates) / (self.pool.slow_factor if self.pool else 1)
 
 
 def typical(samples: list[list[float]]) -> np.ndarray:
@@ -116,6 +140,7 @@ def typical(samples: list[list[float]]) -> np.ndarray:
 def load(path: Path) -> Profile:
     content = read_document(path, FORMAT_VERSION, "profile", _FIX)
     try:
+        pool = content.get("pool")  # version 1 has no pool, telemetry, power mode or clocks
         profile = Profile(
             model=content["model"],
             conditions=Conditions(**content["conditions"]),
@@ -124,6 +149,8 @@ def load(path: Path) -> Profile:
             forms=content["forms"],
             layers=[LayerCost(**layer) for layer in content["layers"]],
             tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
+            telemetry=content.get("telemetry"),
+            pool=Pool(**{**pool, "members": [Conditions(**c) for c in pool["members"]]}) if pool else None,
         )
         _validate(profile)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -140,10 +167,13 @@ def _validate(profile: Profile) -> None:
     positive: list[Any] = [seconds for step in profile.steps for seconds in step.seconds]
     positive += [tensor.update[kind] for tensor in profile.tensors for kind in UPDATE_KINDS]
     positive.append(sum(layer.forward for layer in profile.layers))
+    positive += [profile.pool.slow_factor] if profile.pool else []
     others = [seconds for tensor in profile.tensors for seconds in (tensor.reach, tensor.gradient)]
     others += [seconds for layer in profile.layers for seconds in (layer.forward, layer.input_gradient)]
     if not all(0 < s < math.inf for s in positive) or not all(0 <= s < math.inf for s in others):
         raise ValueError("a time is negative, zero or not a number")
+    if profile.pool and not profile.pool.members:
+        raise ValueError("its pool has no members")
     if not profile.tensors or not {"stock", "inference"} <= {s.kind for s in profile.steps if s.seconds}:
         raise ValueError("its tensors or whole-step samples are missing")
     if len({len(step.seconds) for step in profile.steps}) > 1:
@@ -161,7 +191,11 @@ def default_directory() -> Path:
 
 
 def _digest(conditions: Conditions) -> str:
-    return hashlib.sha256(json.dumps(asdict(conditions), sort_keys=True).encode()).hexdigest()[:10]
+    # Conditions that version 1 lacks count only where they are known, so that its files keep their names.
+    known = {
+        k: v for k, v in asdict(conditions).items() if v is not None or k not in ("power_mode", "clocks")
+    }
+    return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:10]
 
 
 def path_for(directory: Path, model: str, conditions: Conditions) -> Path:
@@ -170,26 +204,28 @@ def path_for(directory: Path, model: str, conditions: Conditions) -> Path:
     return directory / slug(conditions.device) / name
 
 
-def find(directory: Path, model: str, conditions: Conditions) -> Path | None:
-    """The stored profile that fits `conditions`. If there is none, say why the nearest does not."""
+def find(directory: Path, model: str, conditions: Conditions) -> tuple[Path, Profile] | None:
+    """The device's own profile for `conditions`, or else a pooled one. Says why a near one is stale."""
     wanted = path_for(directory, model, conditions)
     # Keras numbers unnamed models as they are made, so one model can have several names.
-    candidates = {
-        *wanted.parent.glob(f"*-{_digest(conditions)}.json"),
-        *wanted.parent.glob(f"{slug(model)}-*"),
-    }
+    own = {*wanted.parent.glob(f"*-{_digest(conditions)}.json"), *wanted.parent.glob(f"{slug(model)}-*")}
     stale = []
-    for path in sorted(candidates):
+    for path in [*sorted(own), *sorted((directory / POOLED).glob("*.json"))]:
         try:
-            differences = load(path).conditions.differences(conditions)
+            profile = load(path)
         except ElasticError as error:
             if path.stem.endswith(_digest(conditions)):
                 raise
             console.say(f"Passed over: {error}")
             continue
+        differences = profile.conditions.differences(conditions)
+        if profile.pool:
+            siblings = [member.of_any_sibling() for member in profile.pool.members]
+            differences = min((s.differences(conditions.of_any_sibling()) for s in siblings), key=len)
         if not differences:
-            return path
-        stale.append((len(differences), path, "; ".join(differences)))
+            return path, profile
+        if path in own or profile.model == model:
+            stale.append((len(differences), path, "; ".join(differences)))
     if stale:
         _, path, reasons = min(stale)
         console.say(f"Passed over the profile {path}: {reasons}.")

@@ -5,11 +5,29 @@ import logging
 import os
 import platform
 import sys
-import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from elastic_keras.errors import ElasticError, brief
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Discard standard output and error at their descriptors, which is all that C++ libraries heed."""
+    kept = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    sys.stdout.flush()
+    sys.stderr.flush()
+    with open(os.devnull, "w") as sink:
+        try:
+            for descriptor in kept:
+                os.dup2(sink.fileno(), descriptor)
+            with redirect_stdout(sink):
+                yield
+        finally:
+            for descriptor, original in kept.items():
+                os.dup2(original, descriptor)
+                os.close(original)
 
 
 def start_quietly() -> None:
@@ -19,16 +37,8 @@ def start_quietly() -> None:
         grow_gpu_memory()
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    # Some lines are written by C++ before its logging is set up, so only the descriptor can hide them.
-    sys.stderr.flush()
-    stderr = os.dup(2)
-    with tempfile.TemporaryFile() as sink:
-        os.dup2(sink.fileno(), 2)
-        try:
-            grow_gpu_memory()
-        finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
+    with silenced():  # some lines are written before TensorFlow's logging is set up
+        grow_gpu_memory()
     for name in ("tensorflow", "absl", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)
 

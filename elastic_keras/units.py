@@ -1,4 +1,4 @@
-"""Quantities that users type: durations, rho and counts."""
+"""Quantities that users type: durations, energy, rho and counts."""
 
 import math
 import numbers
@@ -8,6 +8,7 @@ from datetime import timedelta
 from elastic_keras.errors import ElasticError
 
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_WATT_HOURS = {"mwh": 1e-3, "wh": 1, "kwh": 1e3, "j": 1 / 3600, "kj": 1 / 3.6}
 _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(sec|min|[smhd])\s*"
 
 
@@ -25,6 +26,14 @@ def parse_duration(value: str | float | timedelta, name: str = "budget") -> floa
     if not 0 < seconds < math.inf:
         raise ElasticError(f"{name} must be a positive duration such as 90s, 10m or 1h30m; got {value!r}.")
     return seconds
+
+
+def parse_energy(text: str, name: str = "energy_budget") -> float:
+    """Watt-hours in `5Wh`, `500mWh`, `0.1kWh`, `900J` or `18kJ`."""
+    found = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)", text.strip().lower())
+    if not found or found[2] not in _WATT_HOURS or not float(found[1]):
+        raise ElasticError(f"{name} must be a positive energy such as 5Wh, 500mWh or 18kJ; got {text!r}.")
+    return float(found[1]) * _WATT_HOURS[found[2]]
 
 
 def format_duration(seconds: float) -> str:

@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,28 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def instant_profile(monkeypatch):
+    """Profiling gives a made-up slow device, so that plans do not depend on this machine's timing."""
+    from helpers import made_up_profile
+
+    from elastic_keras.profiling import profiler
+
+    def measure(anatomy, conditions, *_):
+        return replace(made_up_profile(anatomy), conditions=conditions)
+
+    monkeypatch.setattr(profiler, "measure", measure)
+
+
+@pytest.fixture
+def small(instant_profile, tmp_path):
+    """The flags of a run that takes a few seconds."""
+    from helpers import write_model, write_stripes
+
+    data, model = write_stripes(tmp_path / "stripes"), write_model(tmp_path / "own.keras")
+    return ["--dataset", data, "--model", model, "--batch_size", 8, "--learning_rate", 0.02]
 
 
 def unavailable(reason):

@@ -1,13 +1,18 @@
 """Small models, made-up profiles and image folders that several test files use."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from keras import layers
 from PIL import Image
 
+from elastic_keras import cli
 from elastic_keras.graph.anatomy import dissect
-from elastic_keras.profiles import UPDATE_KINDS, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.kernels.layers import geometry
+from elastic_keras.profiles import PASSES, UPDATE_KINDS, LayerCost, Profile, StepSamples, TensorCost
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.training.elastic_model import with_policy
 from elastic_keras.training.policies import Policy
@@ -28,6 +33,15 @@ def convnet(classes=3, dropout=0.0, size=8):
     outer = keras.Input((size, size, 3))
     x = layers.Dropout(dropout)(layers.GlobalAveragePooling2D(name="pool")(base(outer)))
     return keras.Model(outer, layers.Dense(classes, name="head")(x), name="convnet")
+
+
+def text_model():
+    """An embedding, attention, a shared layer and a recurrent one."""
+    tokens = keras.Input((6,), dtype="int32")
+    x = layers.Embedding(20, 8)(tokens)
+    shared = layers.Dense(8)
+    x = shared(layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(shared(x), x)))
+    return keras.Model(tokens, layers.Dense(2)(layers.GRU(4)(x)), name="text")
 
 
 def twin(model):
@@ -55,6 +69,11 @@ def constant_selection(model, positions, forms=None):
     anatomy = anatomy_of(model)
     mask = np.isin(np.arange(len(anatomy.tensors)), positions)
     return with_policy(model, Policy(anatomy.tensors, mask, forms))
+
+
+def every_layer_as(form, anatomy):
+    found = filter(None, (geometry(*pair) for pair in anatomy.layer_inputs))
+    return {conv.signature: dict.fromkeys(PASSES, form) for conv in found}
 
 
 def made_up_profile(anatomy, unit=1.0, yardstick_batch_size=None):
@@ -99,3 +118,41 @@ def write_images(folder, per_class, classes=("blue", "red"), size=32):
             pixels[..., (2 - 2 * index) % 3] += 150
             Image.fromarray(pixels).save(folder / name / f"{i}.png")
     return folder
+
+
+def write_stripes(folder, count=120, size=8):
+    x, y = stripes(count, size=size)
+    for number, (pixels, label) in enumerate(
+        zip((128 + 40 * x).clip(0, 255).astype("uint8"), y, strict=True)
+    ):
+        (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / "abc"[label] / f"{number}.png")
+    return folder
+
+
+def write_model(path, classes=3, size=8):
+    """A small classifier of pixels in 0..255, with dropout, as a user would bring one."""
+    scaling = layers.Rescaling(1 / 40, -3.2)
+    keras.Sequential([keras.Input((size, size, 3)), scaling, convnet(classes, 0.2, size)], name="own").save(
+        path
+    )
+    return path
+
+
+def train(*flags):
+    cli.main(["train", "--profile_dir", "profiles", *map(str, flags)])
+
+
+def weights_of(run):
+    return [w.tobytes() for w in keras.models.load_model(Path(run, "model.keras")).get_weights()]
+
+
+def fails(capsys, command, *argv):
+    """The one error message that the command ends with."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        command(list(map(str, argv)))
+    assert stop.value.code not in (0, None)
+    error = capsys.readouterr().err
+    assert error.count("error: ") == 1 and "Traceback" not in error
+    return error

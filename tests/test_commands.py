@@ -4,40 +4,26 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
-from helpers import made_up_profile, write_images
+from helpers import fails, write_images
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from elastic_keras import cli, profiles
 from elastic_keras.cli import flags
-from elastic_keras.profiling import profiler
-from elastic_keras.runs.folder import read_result
+from elastic_keras.runs.results import read_result
 from elastic_keras.runs.settings import Settings
 
 TINY = ["--model", "resnet18", "--weights", "none", "--input-size", "32", "--profile_dir", "profiles"]
 
 
 @pytest.fixture
-def photos(tmp_path, monkeypatch):
-    monkeypatch.setattr(
-        profiler, "measure", lambda a, conditions: replace(made_up_profile(a), conditions=conditions)
-    )
+def photos(tmp_path, instant_profile):
     return str(write_images(tmp_path / "photos", 12))
-
-
-def fails(capsys, command, *argv):
-    with pytest.raises(SystemExit) as stop:
-        command(list(argv))
-    assert stop.value.code not in (0, None)
-    error = capsys.readouterr().err
-    assert error.count("error: ") == 1 and "Traceback" not in error
-    return error
 
 
 def test_train_writes_a_model_that_loads_without_us_and_a_result(photos, capsys):
@@ -51,7 +37,7 @@ def test_train_writes_a_model_that_loads_without_us_and_a_result(photos, capsys)
     assert result["class_names"] == ["blue", "red"] and result["settings"]["resize"] == "bilinear"
     assert result["train_examples"] + result["validation_examples"] + result["test_examples"] == 24
     assert [Path(name).name for name in result["skipped_files"]] == ["broken.jpg"]
-    assert result["rho_achieved"] == pytest.approx(result["train_seconds"] / (12 * 6), rel=1e-3)
+    assert result["rho_achieved"] == pytest.approx(result["train_seconds"] / (12 * 5), rel=1e-3)
 
     model = keras.models.load_model("run/model.keras")
     assert all(type(op).__module__.startswith("keras.") for op in model.operations)

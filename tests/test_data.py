@@ -11,7 +11,7 @@ from scipy.io import savemat
 from elastic_keras import ElasticError
 from elastic_keras.data import catalogue, sources
 from elastic_keras.data.decode import decode
-from elastic_keras.data.pipeline import as_dataset, flip_and_rotate
+from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import balanced_order, hold_out
 
 
@@ -76,10 +76,10 @@ def test_unreadable_images_are_skipped_up_to_a_tenth(tmp_path):
     (root / "red" / "2.png").write_bytes((root / "red" / "2.png").read_bytes()[:200])
     data = load(tmp_path)
     assert len(read_all(data.train + data.test)) == 18
-    assert sorted(Path(name).name for name in data.train.skipped.reasons) == ["1.png", "2.png"]
+    assert sorted(Path(name).name for name in data.train.ledger.skipped) == ["1.png", "2.png"]
     (root / "red" / "3.png").unlink()
     (root / "red" / "3.png").write_text("<html>")
-    data = load(tmp_path)
+    data = load(tmp_path)  # the truncated file shows only when it is decoded
     with pytest.raises(ElasticError, match="More than 10%"):
         read_all(data.train + data.test)
 
@@ -180,7 +180,7 @@ def test_bad_sources(tmp_path):
     with pytest.raises(ElasticError, match="no images"):
         load(tmp_path)
     shutil.rmtree(write_images(tmp_path / "photos", 2) / "red")
-    with pytest.raises(ElasticError, match="second class"):
+    with pytest.raises(ElasticError, match="a second class"):
         load(tmp_path / "photos")
 
 
@@ -191,17 +191,3 @@ def test_the_papers_augmentation_turns_about_the_centre_by_up_to_72_degrees():
     rows, columns = np.unravel_index(turned.reshape(200, -1).argmax(axis=1), (33, 33))
     np.testing.assert_allclose(np.hypot(rows - 16, columns - 16), 10, atol=0.8)
     assert 65 < np.degrees(np.abs(np.arctan2(columns - 16, 16 - rows))).max() < 76
-
-
-def test_the_pipeline_starts_no_autotuning_thread():
-    with as_dataset(lambda: iter(()), tf.TensorSpec([2, 3])) as data:
-        assert data.enumerate().prefetch(1).options().autotune.enabled is False
-
-
-def test_an_error_while_reading_reaches_the_caller_as_itself():
-    def batches():
-        raise ElasticError("too many")
-        yield
-
-    with pytest.raises(ElasticError, match=r"^too many$"), as_dataset(batches, tf.TensorSpec([2, 3])) as data:
-        list(data)

@@ -1,5 +1,3 @@
-import itertools
-
 import keras
 import numpy as np
 import pytest
@@ -11,7 +9,8 @@ from elastic_keras import ElasticError, ElasticModel, ElasticWarning
 from elastic_keras.planner import Costs
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.schemes import SCHEMES
-from elastic_keras.training import loop
+from elastic_keras.training import loop, step
+from elastic_keras.training.importance import Probe, Scores
 from elastic_keras.training.policies import ElasticPolicy, make_policy
 from elastic_keras.training.watch import StepWatch
 
@@ -52,15 +51,40 @@ def test_intervals_in_fractions_of_an_epoch_and_for_data_of_unknown_length(unwat
     assert [s["step"] for s in fitted(convnet(), unknown, epochs=5, interval=2).selections] == [0, 6, 12]
 
 
-def test_the_set_can_change_at_every_step_and_a_recent_set_costs_no_trace(unwatched, monkeypatch):
-    masks = itertools.cycle([np.arange(10) < n for n in (2, 4, 6)])
-    monkeypatch.setattr(ElasticPolicy, "choose", lambda self: setattr(self, "mask", next(masks)))
-    traces, step = [], loop.train_step
-    monkeypatch.setattr(loop, "train_step", lambda *args: (traces.append(len(args[1])), step(*args))[1])
-    elastic = fitted(convnet(), stripes(18), epochs=2, interval_steps=1)  # the last batch is short
-    elastic.fit(*stripes(18), batch_size=4, verbose=0)
-    assert [len(s["positions"]) for s in elastic.selections] == [2, 4, 6] * 5
-    assert traces == [2, 4, 6]
+@pytest.mark.parametrize("make", [keras.optimizers.Adam, keras.optimizers.RMSprop])
+def test_a_set_that_changes_at_every_step_needs_one_trace_and_trains_the_same(unwatched, monkeypatch, make):
+    def train(model):
+        rng = np.random.default_rng(0)
+        monkeypatch.setattr(ElasticPolicy, "choose", lambda self: setattr(self, "mask", rng.random(10) < 0.6))
+        monkeypatch.setattr(Probe, "score", lambda *_: Scores(np.ones(10), np.zeros(10)))
+        monkeypatch.setattr(loop, "_NEW_GRADIENTS_WEIGHT", 0)
+        elastic = ElasticModel(model, 0.99, interval_steps=1)
+        elastic.compile(make(0.01), LOSS, run_eagerly=model is reference)
+        elastic.fit(*stripes(18), batch_size=4, epochs=4, shuffle=False, verbose=0)  # the last batch is short
+        return elastic
+
+    model, traces, gated = convnet(), [], step.gated
+    reference = twin(model)
+    monkeypatch.setattr(step, "gated", lambda *args: (traces.append(1), gated(*args))[1])
+    assert len({tuple(s["positions"]) for s in train(model).selections}) > 15 and traces == [1]
+    train(reference)
+    for ours, theirs in zip(model.get_weights(), reference.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("interval_steps", [1, 16])
+def test_the_optimizer_has_slots_only_for_the_tensors_in_training(unwatched, interval_steps):
+    model, optimizer = convnet(), keras.optimizers.Adam()
+    elastic = fitted(model, optimizer=optimizer, epochs=9, interval_steps=interval_steps)
+    shapes = {w.path: tuple(w.shape) for w in model.weights}
+    expected = [shapes[name] for name in elastic.selections[-1]["tensors"]]
+    assert sorted(tuple(v.shape) for v in optimizer.variables if v.ndim) == sorted(2 * expected)
+    assert len(expected) < len(model.trainable_weights)
+
+    before = model.get_weights()
+    model.compile(optimizer, LOSS)  # stock Keras can carry on with it
+    model.fit(*stripes(8), verbose=0)
+    assert changed(before, model) == set(shapes)
 
 
 def test_frozen_layers_stay_frozen_and_rho_1_trains_all_the_rest():

@@ -8,7 +8,7 @@ from helpers import anatomy_of, convnet, made_up_profile
 
 from elastic_keras.cli import experiment
 from elastic_keras.reports import figures
-from elastic_keras.runs.folder import read_result, write_result
+from elastic_keras.runs.results import read_result, write_result
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SCRIPTS = Path(__file__).parents[1] / "run_scripts"

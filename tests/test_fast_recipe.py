@@ -9,14 +9,16 @@ from keras import layers
 from sklearn.linear_model import LogisticRegression
 
 from elastic_keras import ElasticError, ElasticModel, ElasticWarning, finetune
+from elastic_keras.clock import Clock
 from elastic_keras.data.examples import Examples
 from elastic_keras.graph.cuts import Sections
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.training import fast
 from elastic_keras.training.cache import Cache, Storage
-from elastic_keras.training.callbacks import RateUntilDeadline
 from elastic_keras.training.features import Passes
 from elastic_keras.training.head import Regression
+from elastic_keras.training.pace import Pace
+from elastic_keras.training.session import Session
 
 
 @pytest.fixture(autouse=True)
@@ -37,14 +39,14 @@ def test_training_behind_a_float32_cache_equals_training_without_one():
     anatomy = anatomy_of(model)
     sections = Sections(anatomy)
     cut = next(cut for cut in sections.cuts if cut.name == "stem")
-    cache = Cache(Storage(None), cut.shape, np.float32)
-    Passes(anatomy, sections, Examples.from_arrays(x, y), {}, False).fill(
-        cut, cache, [np.arange(14)], 0, lambda: False
-    )
+    storage = Storage(None)
+    cache = Cache(storage, "test", (14, *cut.shape), np.float32)
+    passes = Passes(anatomy, sections, Examples.from_arrays(x, y), {}, False, storage, Session(Clock()))
+    passes.fill(cut, cache, [np.arange(14)], 0, lambda: False)
     for name in ("first", "norm"):
         whole.get_layer("base").get_layer(name).trainable = False
     for trainer, inputs in (
-        (ElasticModel(sections.suffix(cut), 1), cache.read(0, np.arange(14))),
+        (ElasticModel(sections.suffix(cut), 1), cache.view(0).read(np.arange(14))),
         (whole, x),
     ):
         trainer.compile(keras.optimizers.SGD(0.1, 0.9), LOSS)
@@ -56,16 +58,13 @@ def test_training_behind_a_float32_cache_equals_training_without_one():
 def test_a_large_cache_goes_to_disk_leaves_no_file_and_survives_large_values(tmp_path):
     storage = Storage(tmp_path / "cache")
     storage.memory = 100
-    cache, values = Cache(storage, (10,)), np.geomspace(1, 1e7, 40, dtype="float32").reshape(4, 10)
-    for _ in range(2):
-        cache.add_view(4)
+    cache = Cache(storage, "test", (4, 10), np.float16)
+    values = np.geomspace(1, 1e7, 40, dtype="float32").reshape(4, 10)
+    for view in range(2):
         for i in range(4):
-            cache.write(np.array([i]), values[i : i + 1])
-    assert [(isinstance(v, np.memmap), v.dtype) for v in cache.views] == [
-        (False, "float16"),
-        (True, "float16"),
-    ]
-    np.testing.assert_allclose(cache.read(1, np.arange(4)), values, rtol=2e-3)
+            cache.view(view).write(np.array([i]), values[i : i + 1])
+    assert [(v.mapped, v.values.dtype) for v in cache.views] == [(False, "float16"), (True, "float16")]
+    np.testing.assert_allclose(cache.view(1).read(np.arange(4)), values, rtol=2e-3)
     assert not list((tmp_path / "cache").iterdir())
 
 
@@ -150,18 +149,14 @@ def test_a_first_pass_that_runs_out_of_time_fits_the_head_on_what_it_has(monkeyp
 
 
 def test_the_rate_reaches_zero_at_the_deadline_when_the_device_slows_down():
-    now, rates = [0.0], []
-    model = convnet()
-    model.compile(keras.optimizers.SGD())
-    model.stop_training = False
-    callback = RateUntilDeadline(1.0, lambda: now[0], deadline=100)
-    callback.set_model(model)
-    callback.set_params({"epochs": 1, "steps": 100})
-    while not model.stop_training:
-        callback.on_train_batch_begin(0)
-        rates.append(float(model.optimizer.learning_rate))
-        now[0] += 1 if now[0] < 50 else 3
-    assert 95 < now[0] <= 101 and max(rates) > 0.9 and rates[-1] < 0.02
+    now, rates, ends = 0, [], []
+    pace = Pace(1.0, 100, ends, lambda: 100.5 - now)
+    while (rate := pace.rate(len(rates))) is not None:
+        rates.append(rate)
+        now += 1 if now < 50 else 3
+    assert 95 < now <= 100.5 and max(rates) > 0.9 and rates[-1] < 0.02
+    repeated = Pace(1.0, 100, ends, None)
+    assert [repeated.rate(step) for step in range(len(rates) + 1)] == [*rates, None]
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,41 @@
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from helpers import anatomy_of, every_layer_as
+from keras import layers
 
-from elastic_keras.kernels.conv import Conv, conv_forms
+from elastic_keras.graph.trace import ancestors
+from elastic_keras.kernels.conv import Conv
+from elastic_keras.kernels.layers import geometry, layer_forms
 from elastic_keras.kernels.updates import can_fuse, fused_updates
 from elastic_keras.profiles import CONV_FORMS, PASSES
 
 
-def random_convs(count):
+def random_layers(count):
+    """Each with an input. Strides and dilation cannot both exceed 1."""
     rng = np.random.default_rng(0)
     while count:
         size, kernel, step = (tuple(map(int, rng.integers(1, high, 2))) for high in (9, 5, 4))
-        strides = step if count % 2 else (1, 1)
-        padding = str(rng.choice(["SAME", "VALID"]))
-        if padding == "SAME" or all(k <= s for k, s in zip(kernel, size, strict=True)):
+        depthwise, padding = count % 3 == 0, str(rng.choice(["same", "valid"]))
+        step = step[:1] * 2 if depthwise else step
+        option = [{}, {"strides": step}, {"dilation_rate": step}][rng.integers(3)]
+        reach = (np.array(kernel) - 1) * option.get("dilation_rate", 1)
+        if padding == "same" or (reach < size).all():
             count -= 1
-            yield Conv(size, kernel, 3, 5, strides, padding)
+            make = layers.DepthwiseConv2D if depthwise else partial(layers.Conv2D, 5)
+            yield make(kernel, padding=padding, use_bias=False, **option), tf.random.normal([2, *size, 3])
 
 
-def test_every_form_equals_the_stock_convolution_and_its_gradients():
+def test_every_form_equals_the_stock_layer_and_its_gradients():
     tested = set()
-    for conv in random_convs(150):
-        x, kernel = tf.random.normal([2, *conv.size, 3]), tf.random.normal([*conv.kernel, 3, 5])
+    for layer, x in random_layers(200):
         with tf.GradientTape() as tape:
-            tape.watch([x, kernel])
-            y = keras.ops.conv(x, kernel, conv.strides, conv.padding.lower())
-        dy = tf.random.normal(y.shape)
+            tape.watch(x)
+            y = layer(x)
+        conv, kernel, dy = geometry(layer, tuple(x.shape)), layer.kernel.value, tf.random.normal(y.shape)
         expected = [y, *tape.gradient(y, [x, kernel], dy)]
         for name, operands, answer in zip(
             PASSES, [(x, kernel), (dy, kernel), (x, dy)], expected, strict=True
@@ -36,24 +45,42 @@ def test_every_form_equals_the_stock_convolution_and_its_gradients():
                 np.testing.assert_allclose(
                     found, answer, atol=1e-4, err_msg=f"{conv.signature} {name} {form}"
                 )
-                tested.add((name, form))
-    assert len(tested) == 7
+                tested.add((type(conv), name, form))
+    assert len(tested) == 2 * 7
 
 
-def test_forms_are_swapped_in_only_for_plain_convolutions_and_only_for_a_while():
-    plain, grouped = keras.layers.Conv2D(4, 3), keras.layers.Conv2D(4, 3, groups=2)
-    model = keras.Sequential([keras.Input((7, 7, 4)), plain, grouped])
-    assert Conv.of(grouped, (1, 5, 5, 4)) is None
-    assert Conv.of(keras.layers.Conv2D(4, 3, dilation_rate=2), (1, 5, 5, 4)) is None
-    forms = {Conv.of(plain, (1, 7, 7, 4)).signature: dict.fromkeys(PASSES, "matmul")}
+def test_forms_are_swapped_in_only_where_they_apply_and_only_for_a_while():
+    common = {"padding": "same", "activation": "tanh", "bias_initializer": "random_normal"}
+    swapped = [
+        layers.Conv2D(4, 3, dilation_rate=2, **common),
+        layers.DepthwiseConv2D(3, **common),
+    ]
+    stock = [layers.Conv2D(4, 3, groups=2), layers.DepthwiseConv2D(3, depth_multiplier=2)]
+    model, x = keras.Sequential([keras.Input((7, 7, 4)), *swapped, *stock]), tf.random.normal([4, 7, 7, 4])
+    forms = every_layer_as("matmul", anatomy_of(model))
+    assert len(forms) == 2
 
-    def op_types():
-        graph = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, 7, 7, 4])).graph
-        return {op.type for op in graph.get_operations()}
+    def run():
+        function = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, 7, 7, 4]))
+        return function(x), sum(op.type == "MatMul" for op in function.graph.get_operations())
 
-    with conv_forms(model, forms):
-        assert "MatMul" in op_types()
-    assert "MatMul" not in op_types()
+    with layer_forms(model, forms):
+        found, products = run()
+    expected, stock_products = run()
+    assert (products, stock_products) == (1, 0)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["input_gradient", "kernel_gradient"])
+def test_a_stock_gradient_does_not_need_the_forward_op(name):
+    conv = Conv((5, 5), (3, 3), 2, 2, (1, 1), "SAME")
+    shapes = [[4, 5, 5, 2], conv.kernel_shape if name == "input_gradient" else [4, 5, 5, 2]]
+    graph = (
+        tf.function(partial(getattr(conv, name), "stock"))
+        .get_concrete_function(*map(tf.TensorSpec, shapes))
+        .graph
+    )
+    assert "Conv2D" not in {op.type for op in ancestors(graph, graph.outputs)}
 
 
 @pytest.mark.parametrize(

@@ -6,23 +6,13 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import anatomy_of, convnet, made_up_profile
+from helpers import anatomy_of, convnet, every_layer_as, made_up_profile, text_model
 from keras import layers
 
 from elastic_keras import ElasticError, boards, profiles
-from elastic_keras.kernels.conv import Conv
 from elastic_keras.profiling import profiler as profiling
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.profiling.stopwatch import Parts, time_parts
-
-
-def text_model():
-    """An embedding, attention, a shared layer and a recurrent one."""
-    tokens = keras.Input((6,), dtype="int32")
-    x = layers.Embedding(20, 8)(tokens)
-    shared = layers.Dense(8)
-    x = shared(layers.LayerNormalization()(x + layers.MultiHeadAttention(2, 4)(shared(x), x)))
-    return keras.Model(tokens, layers.Dense(2)(layers.GRU(4)(x)), name="text")
 
 
 @pytest.mark.parametrize("make", [convnet, text_model])
@@ -70,7 +60,7 @@ def test_time_is_charged_to_the_tensors_beyond_the_layer_that_spends_it(fence):
 @pytest.mark.parametrize("form", ["stock", "matmul"])
 def test_input_gradients_are_charged_to_their_own_layers(form):
     anatomy = anatomy_of(convnet())
-    forms = {Conv.of(*pair).signature: dict.fromkeys(profiles.PASSES, form) for pair in anatomy.conv_inputs}
+    forms = every_layer_as(form, anatomy)
     parts = time_parts(anatomy, forms, rounds=1, fence=False)
     charged = {x.name for x, seconds in zip(anatomy.layers, parts.input_gradient, strict=True) if seconds}
     assert charged >= {"head", "pool", "last", "branch", "stem", "norm"}
@@ -139,11 +129,11 @@ def test_a_truncated_deeply_nested_or_newer_profile_gives_our_error(stored):
     _, path, _ = stored
     text = path.read_text()
     cuts = np.random.default_rng(0).integers(0, len(text) - 2, 30)
-    for broken in [*(text[:n] for n in cuts), "[" * 100_000, "[]"]:
+    for broken in [*(text[:n] for n in cuts), "[" * 100_000, "[]", text.replace("null", "[" * 20 + "]" * 20)]:
         path.write_text(broken)
         with pytest.raises(ElasticError, match="damaged"):
             profiles.load(path)
-    path.write_text(text.replace('"format_version": 1', '"format_version": 99'))
+    path.write_text(text.replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(ElasticError, match="Upgrade"):
         profiles.load(path)
 

@@ -4,16 +4,25 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import LOSS, anatomy_of, changed, constant_selection, convnet, stripes, twin
+from helpers import (
+    LOSS,
+    anatomy_of,
+    changed,
+    constant_selection,
+    convnet,
+    every_layer_as,
+    stripes,
+    text_model,
+    twin,
+)
 from keras import layers
 
 from elastic_keras import ElasticError, ElasticModel
 from elastic_keras.graph.modes import frozen_statistics
-from elastic_keras.graph.trace import compiled
-from elastic_keras.kernels.conv import Conv
-from elastic_keras.profiles import PASSES
+from elastic_keras.graph.trace import compiled, specs_of
 from elastic_keras.training.importance import Probe
-from elastic_keras.training.step import admit
+from elastic_keras.training.slots import admit
+from elastic_keras.training.step import GatedStep, train_step
 
 OPTIMIZERS = [
     lambda: keras.optimizers.SGD(0.05, momentum=0.9, weight_decay=0.01),
@@ -37,7 +46,7 @@ def stock_twin(model, positions):
 def test_a_selection_changes_as_in_stock_keras_and_nothing_else_does(make, faster):
     model, positions = convnet(), [0, 1, 3, 4, 7]
     stock, before, anatomy = stock_twin(model, positions), model.get_weights(), anatomy_of(model)
-    forms = {Conv.of(*pair).signature: dict.fromkeys(PASSES, "matmul") for pair in anatomy.conv_inputs}
+    forms = every_layer_as("matmul", anatomy)
     elastic = constant_selection(model, positions, forms if faster else None)
     x, y = stripes(22)
     histories = []
@@ -54,7 +63,8 @@ def test_a_selection_changes_as_in_stock_keras_and_nothing_else_does(make, faste
     assert histories[0] == {key: pytest.approx(values, rel=1e-4) for key, values in histories[1].items()}
 
 
-def test_the_gradient_ops_of_the_rest_do_not_execute():
+@pytest.mark.parametrize("gated", [False, True])
+def test_the_gradient_ops_of_the_rest_do_not_execute(gated):
     ran = []
 
     def counted(name, value):
@@ -79,8 +89,30 @@ def test_the_gradient_ops_of_the_rest_do_not_execute():
     model = keras.Sequential([keras.Input((3,)), *(Counting(name=name) for name in "abcd")])
     elastic = constant_selection(model, [0, 2])
     elastic.compile("sgd", "mse")
-    elastic.fit(np.ones((4, 3)), np.ones((4, 3)), verbose=0)
+    data = tf.ones((4, 3)), tf.ones((4, 3))
+    if gated:
+        step = GatedStep(elastic, anatomy_of(model).tensors, np.ones(4, bool), None, specs_of(data))
+        step(data, np.array([True, False, True, False]))
+    else:
+        elastic.fit(*data, verbose=0)
     assert sorted(ran) == ["b kernel", "c input", "d input", "d kernel"]
+
+
+def test_a_gated_step_serves_loops_embeddings_and_shared_layers():
+    model = text_model()
+    other, rng = twin(model), np.random.default_rng(0)
+    data = tf.constant(rng.integers(20, size=(4, 6)), tf.int32), tf.constant([0, 1, 1, 0])
+    ours, theirs = (ElasticModel(m) for m in (model, other))
+    for trainer in (ours, theirs):
+        trainer.compile(keras.optimizers.SGD(0.1), LOSS)
+        trainer.optimizer.build(trainer.trainable_weights)
+    tensors, twins = anatomy_of(model).tensors, anatomy_of(other).tensors
+    step = GatedStep(ours, tensors, np.ones(len(tensors), bool), None, specs_of(data))
+    for mask in [np.arange(len(tensors)) < 2, *(rng.random((3, len(tensors))) < 0.4)]:
+        step(data, mask)
+        train_step(theirs, [t for t, chosen in zip(twins, mask, strict=True) if chosen], None, 0, data)
+    for a, b in zip(tensors, twins, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)
 
 
 def test_statistics_stay_put_while_the_dropout_of_the_head_stays_on():

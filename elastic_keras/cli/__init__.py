@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import commands, flags
+from elastic_keras.cli import bench, commands, deploy, flags, fleet
 from elastic_keras.cli.guard import guarded
 
 
@@ -15,6 +15,16 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, summary, add_flags, command in (
         ("train", "Fine-tune a pretrained model on a set of images.", flags.add_training, commands.train),
         ("profile", "Measure a model's training step on this device.", flags.add_profiling, commands.profile),
+        ("predict", "Classify images with a finished run's model.", deploy.add_predicting, deploy.predict),
+        (
+            "export",
+            "Convert a run's model for deployment, and check it.",
+            deploy.add_exporting,
+            deploy.export,
+        ),
+        ("report", "Write one HTML page about one or more runs.", deploy.add_reporting, deploy.report),
+        ("fleet", "Compare or pool the profiles of several boards.", fleet.add_flags, fleet.command),
+        ("bench", "Benchmark this device from loading to serving.", bench.add_flags, bench.command),
     ):
         subparser = subcommands.add_parser(name, help=summary, description=summary)
         add_flags(subparser)

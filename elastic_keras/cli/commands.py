@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import runtime
-from elastic_keras.runs.folder import plan_outputs
+from elastic_keras import console, runtime
+from elastic_keras.runs import identity
+from elastic_keras.runs.results import REPORT, RESULT, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
-from elastic_keras.units import format_duration
+from elastic_keras.units import check_positive, format_duration
 
 
 def train(flags: dict[str, Any]) -> None:
@@ -14,11 +15,29 @@ def train(flags: dict[str, Any]) -> None:
 
 
 def train_and_summarise(settings: Settings, root: Path) -> None:
-    outputs = plan_outputs(settings, root)
-    runtime.start_quietly()
-    from elastic_keras.runs.run import run
+    from elastic_keras.runs.folder import claimed, plan_outputs
 
-    result = run(settings, outputs)
+    outputs = plan_outputs(settings, root)
+    with claimed(outputs, settings):
+        if (outputs.folder / RESULT).exists():
+            result = read_result(outputs.folder)
+            differences = identity.setting_differences(result["settings"], settings)
+            identity.refuse(differences, outputs.folder, "settings")
+            console.say(f"{outputs.folder} has already finished.")
+            if (outputs.folder / REPORT).exists():
+                return _summarise(result, [outputs.folder])
+        else:
+            runtime.start_quietly()
+            from elastic_keras.runs.run import run
+
+            result = run(settings, outputs)
+        from elastic_keras.reports.run_page import write_run_page
+
+        write_run_page([FinishedRun.open(outputs.folder)], outputs.folder / REPORT)
+    _summarise(result, [*outputs.models, outputs.folder / RESULT, outputs.folder / REPORT])
+
+
+def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
     accuracy, took = result["test_accuracy"], format_duration(result["train_seconds"])
     tested = (
         "not measured: no test images"
@@ -29,18 +48,22 @@ def train_and_summarise(settings: Settings, root: Path) -> None:
     print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
     print(f"Stopped        because {result['stop_reason']}")
-    print(f"Saved          {', '.join(map(str, [*outputs.models, outputs.folder / 'result.json']))}")
+    if (telemetry := result["telemetry"]) and telemetry["train_watt_hours"] is not None:
+        print(f"Energy         {telemetry['train_watt_hours']:.3g} Wh ({telemetry['power_source']})")
+    print(f"Saved          {', '.join(map(str, saved))}")
 
 
 def profile(flags: dict[str, Any]) -> None:
     settings = Settings.from_flags(flags)
+    check_positive("samples", flags["samples"], whole=True)
     runtime.start_quietly()
     from elastic_keras.planner import Costs
     from elastic_keras.profiling.profiler import forms_of, measure
-    from elastic_keras.runs.run import build, profiler_for
+    from elastic_keras.runs.subject import build_alone, profiler_for
 
-    anatomy, profiler = build(settings, settings.num_classes or 200, "none"), profiler_for(settings)
-    found = measure(anatomy, profiler.conditions(anatomy, settings.yardstick_batch_size))
+    anatomy, profiler = build_alone(settings, settings.num_classes or 200, "none"), profiler_for(settings)
+    conditions = profiler.conditions(anatomy, settings.yardstick_batch_size)
+    found = measure(anatomy, conditions, flags["samples"], settings.watts)
     path = profiler.save(found)
     costs = Costs.of(found, ("sgd",) if forms_of(found) is None else ("fused_sgd",))
     for label, seconds, batch_size in (

@@ -2,7 +2,6 @@
 
 import hashlib
 import multiprocessing
-import shutil
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,13 +16,21 @@ from elastic_keras.cli.guard import guarded
 from elastic_keras.errors import ElasticError
 from elastic_keras.options import PAPER_EPOCHS, PAPER_RHO
 from elastic_keras.runs.experiments import EXPERIMENTS, Run, figures_of
-from elastic_keras.runs.folder import RESULT, read_result
+from elastic_keras.runs.results import RESULT, read_result
 from elastic_keras.runs.settings import Settings
 from elastic_keras.schemes import find_scheme
 from elastic_keras.units import format_duration
 
 _CHECKOUT = Path(__file__).parents[2]
-_NOT_PART_OF_A_RUNS_IDENTITY = ("profile_dir", "cache_dir", "num_classes", "save_model")
+_NOT_PART_OF_A_RUNS_IDENTITY = (
+    "profile_dir",
+    "cache_dir",
+    "num_classes",
+    "save_model",
+    "checkpoint_every",
+    "resume",
+    "watts",
+)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -39,10 +46,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     given = vars(parser.parse_args(argv))
     if (
         given["run_name"]
+        or given["plan"]
         or given["recipe"] != "paper"
         or given["train_type"] != parser.get_default("train_type")
     ):
-        parser.error("the experiment sets --run_name, --recipe and --train_type itself")
+        parser.error("the experiment sets --run_name, --plan, --recipe and --train_type itself")
     guarded(lambda: _conduct(given))
 
 
@@ -70,14 +78,7 @@ def _conduct(given: dict[str, Any]) -> None:
 
     for number, settings in enumerate(pending, 1):
         print(f"\nRun {number} of {len(pending)}: {settings.run_name}", flush=True)
-        # What an interrupted attempt left would be mixed into this one's TensorBoard curves.
-        shutil.rmtree(folder[settings], ignore_errors=True)
-        for leftover in (
-            root / "logs" / f"{settings.run_name}.txt",
-            root / "saved_models" / f"{settings.run_name}.keras",
-        ):
-            leftover.unlink(missing_ok=True)
-        _isolated(commands.train_and_summarise, settings, root)
+        _isolated(commands.train_and_summarise, replace(settings, resume=True), root)
 
     for figure, members in wanted:
         results = [read_result(folder[settings]) for settings in members]
@@ -111,7 +112,8 @@ def settings_of(run: Run, given: dict[str, Any]) -> Settings:
     digest = hashlib.sha256(repr(sorted(identity.items())).encode()).hexdigest()[:6]
     rho = f"_rho{settings.rho:g}" if settings.rho else ""
     return replace(
-        settings, run_name=f"{Path(settings.dataset).name}_{settings.model}_{run.train_type}{rho}_{digest}"
+        settings,
+        run_name=f"{Path(settings.dataset).name}_{Path(settings.model).stem}_{run.train_type}{rho}_{digest}",
     )
 
 

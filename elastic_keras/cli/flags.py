@@ -2,13 +2,14 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.models.records import MODELS
 from elastic_keras.options import OPTIMIZERS, PAPER_RHO
 from elastic_keras.schemes import DEFAULT_SCHEME, SCHEMES
-from elastic_keras.units import parse_duration
+from elastic_keras.units import parse_duration, parse_energy
 
 
 class Parser(argparse.ArgumentParser):
@@ -37,11 +38,25 @@ def _truth(word: str) -> bool:
     return word.lower()[0] in "ty1"
 
 
-def _duration(text: str) -> float:
-    try:
-        return parse_duration(text, "it")
-    except ElasticError as error:
-        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from error
+def _parsed_by(parse: Callable[[str, str], float]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            return parse(text, "it")
+        except ElasticError as error:
+            raise argparse.ArgumentTypeError(str(error).rstrip(".")) from error
+
+    return convert
+
+
+def add_device(parser: argparse.ArgumentParser) -> Callable[..., Any]:
+    """Returns the group's add_argument."""
+    add = parser.add_argument_group("device").add_argument
+    add("--profile_dir", metavar="DIR", help="default: ./profiles if it exists, else the user's cache folder")
+    add("--device_name", metavar="NAME", help="this device's folder there (default: after the hardware)")
+    add(
+        "--watts", type=float, metavar="W", help="the power under load, read off a meter; replaces any sensor"
+    )
+    return add
 
 
 def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
@@ -51,7 +66,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         "--model_name",
         default="resnet50",
         metavar="NAME",
-        help=f"{', '.join(MODELS)} (default: resnet50)",
+        help=f"{', '.join(MODELS)}, a .keras file, or an earlier run's folder (default: resnet50)",
     )
     first = "keras" if original else "hub"
     add(
@@ -62,9 +77,8 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
     add(
         "--input_size",
         type=int,
-        default=224,
         metavar="N",
-        help="the side of the images in pixels (default: 224)",
+        help="the side of the images in pixels (default: 224, or a model file's own)",
     )
     add(
         "--batch_size",
@@ -85,9 +99,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         help="fast caches the frozen layers; paper is ElasticTrainer's (default: %(default)s)",
     )
 
-    add = parser.add_argument_group("profile").add_argument
-    add("--profile_dir", metavar="DIR", help="default: ./profiles if it exists, else the user's cache folder")
-    add("--device_name", metavar="NAME", help="this device's folder there (default: after the hardware)")
+    add = add_device(parser)
     add(
         "--kernels",
         choices=("measured", "stock"),
@@ -99,6 +111,9 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
 
 def add_profiling(parser: argparse.ArgumentParser, original: bool = False) -> None:
     _add_model(parser, original)
+    parser.add_argument(
+        "--samples", type=int, metavar="N", help="timings of each whole step; use 100 to compare boards"
+    )
 
 
 def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
@@ -108,13 +123,29 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
         "--dataset_name",
         required=not original,
         default="caltech_birds2011",
-        help="a folder, digits, or a tensorflow-datasets name" + " (default: %(default)s)" * original,
+        help="a folder, a CSV file, digits, or a tensorflow-datasets name"
+        + " (default: %(default)s)" * original,
     )
-    add("--data_dir", metavar="DIR", help="a tensorflow-datasets directory, or the set's extracted archive")
+    add(
+        "--data_dir",
+        metavar="DIR",
+        help="a tensorflow-datasets directory, an extracted archive, or a CSV's images",
+    )
     add("--max_per_class", type=int, metavar="N", help="thin every split, for a quick run")
 
     add = parser.add_argument_group("time").add_argument
-    add("--budget", type=_duration, metavar="TIME", help="a ceiling on training time, such as 90s, 10m or 2h")
+    add(
+        "--budget",
+        type=_parsed_by(parse_duration),
+        metavar="TIME",
+        help="a ceiling on training time, such as 90s, 10m or 2h",
+    )
+    add(
+        "--energy_budget",
+        type=_parsed_by(parse_energy),
+        metavar="ENERGY",
+        help="a ceiling on training's energy, such as 5Wh; needs a power sensor or --watts",
+    )
     add(
         "--rho",
         type=float,
@@ -145,14 +176,25 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
     add(
         "--cache_dir",
         metavar="DIR",
-        help="for a cache too large for memory (default: the user's cache folder)",
+        help="for cached features (default: the run's folder)",
     )
+
+    add = parser.add_argument_group("stopping and repeating").add_argument
+    add(
+        "--checkpoint_every",
+        type=_parsed_by(parse_duration),
+        default=300.0,
+        metavar="TIME",
+        help="training time between checkpoints (default: 5m)",
+    )
+    add("--resume", action="store_true", help="carry on from the last checkpoint, if there is one")
+    add("--plan", metavar="RUN", help="repeat that run's plan and selections, whatever the clock says")
 
     add = parser.add_argument_group("output").add_argument
     add(
         "--out",
         metavar="DIR",
-        help="for model.keras and result.json" + " (default: runs/<run_name>)" * (not original),
+        help="for the model, the result and the report" + " (default: runs/<run_name>)" * (not original),
     )
     add(
         "--run_name",

@@ -1,16 +1,19 @@
 """Turn a failure into one message and an exit status."""
 
+import io
 import os
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from elastic_keras.errors import ElasticError, ElasticWarning
+from elastic_keras.errors import ElasticError, ElasticWarning, Stopped
 
 
 def guarded(command: Callable[[], None]) -> None:
     """Run `command`. Set ELASTIC_KERAS_DEBUG=1 for tracebacks and other libraries' warnings."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may hold anything
+        sys.stdout.reconfigure(errors="backslashreplace")
     if os.environ.get("ELASTIC_KERAS_DEBUG"):
         return command()
     with warnings.catch_warnings():
@@ -19,6 +22,11 @@ def guarded(command: Callable[[], None]) -> None:
             command()
         except ElasticError as error:
             _fail(str(error))
+        except Stopped as stop:
+            print(stop, file=sys.stderr)
+            sys.exit(128 + stop.signal_number)
+        except BrokenPipeError:  # the reader, such as head, has seen enough
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except KeyboardInterrupt:
             _fail("Interrupted.", 130)
         except OSError as error:

@@ -3,9 +3,6 @@
 import io
 import os
 import sys
-import tempfile
-import threading
-import weakref
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -16,8 +13,8 @@ import numpy as np
 from elastic_keras.data.decode import decode
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.layouts import ARCHIVES
+from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
-from elastic_keras.files import scratch_folder
 
 
 def _tfds() -> Any:
@@ -50,7 +47,7 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
         ):
             raise ElasticError(f"'{name}' is not a set of images with one class each. Choose one that is.")
 
-    spool = _Spool()
+    spool = Spool()  # record files can only be read in sequence
     splits = {}
     try:
         if not builder.is_prepared():
@@ -69,7 +66,7 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
             if rows:
                 splits[split] = Examples(
                     [f"{name}/{split}/{i}" for i in range(len(rows))],
-                    [partial(spool.read, *place, size) for place, _ in rows],
+                    [partial(_read, spool, place, size) for place, _ in rows],
                     np.array([y for _, y in rows]),
                 )
     except Exception as error:  # each data set's own download code can raise anything
@@ -104,19 +101,5 @@ def _builder(name: str, data_dir: Path | None) -> Any:
         ) from error
 
 
-class _Spool:
-    """The encoded images in one temporary file, because record files can only be read in sequence."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(dir=scratch_folder())  # noqa: SIM115 - open for the whole run
-        self._lock = threading.Lock()
-        weakref.finalize(self, self._file.close)
-
-    def add(self, data: bytes) -> tuple[int, int]:
-        return self._file.seek(0, os.SEEK_END), self._file.write(data)
-
-    def read(self, offset: int, length: int, size: int) -> np.ndarray:
-        with self._lock:
-            self._file.seek(offset)
-            data = self._file.read(length)
-        return decode(io.BytesIO(data), size)
+def _read(spool: Spool, place: Place, size: int) -> np.ndarray:
+    return decode(io.BytesIO(spool.read(place)), size)

@@ -1,38 +1,56 @@
 """Labelled examples that can be read in any order, and are decoded only when asked for."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from elastic_keras.boards import usable_cores
 from elastic_keras.data.decode import UnreadableImageError
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import ElasticError, warn
 
 MAX_SKIPPED_SHARE = 0.1
 Loader = Callable[[], np.ndarray]
 
 
+class ReadingSeconds(NamedTuple):
+    """Per example. A large photo is decoded only the first time."""
+
+    first: float
+    again: float
+
+
 @dataclass
-class Skipped:
-    """The unreadable files of a data set, shared by its splits."""
+class Ledger:
+    """What reading a data set has shown, shared by its splits. The dictionaries are by name."""
 
     total: int = 0
-    reasons: dict[str, str] = field(default_factory=dict)
+    survey_seconds: float = 0.0
+    skipped: dict[str, str] = field(default_factory=dict)
+    marks: dict[str, str] = field(default_factory=dict)
+    reading_seconds: ReadingSeconds | None = None
 
-    def add(self, name: str, reason: str) -> None:
-        self.reasons[name] = reason
-        if len(self.reasons) > MAX_SKIPPED_SHARE * self.total:
+    def check(self) -> None:
+        if len(self.skipped) > MAX_SKIPPED_SHARE * self.total:
             raise ElasticError(
-                f"More than {MAX_SKIPPED_SHARE:.0%} of the {self.total} images are unreadable, "
-                f"such as {name} ({reason}). Repair or remove them."
+                f"More than {MAX_SKIPPED_SHARE:.0%} of the images are unreadable: {len(self.skipped)} of "
+                f"{self.total}, such as {self._instances()}. Repair or remove them."
             )
+
+    def warn_of_skipped(self) -> None:
+        if self.skipped:
+            warn(f"Skipped {len(self.skipped)} unreadable image(s), such as {self._instances()}.")
+
+    def _instances(self) -> str:
+        """One file for each of the commonest reasons."""
+        named = {reason: name for name, reason in reversed(self.skipped.items())}
+        return "; ".join(f"{named[why]} ({why})" for why, _ in Counter(self.skipped.values()).most_common(4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +58,7 @@ class Examples:
     names: Sequence[str]
     loaders: Sequence[Loader]
     labels: np.ndarray
-    skipped: Skipped = field(default_factory=Skipped)
+    ledger: Ledger = field(default_factory=Ledger)
 
     @classmethod
     def from_arrays(cls, inputs: Any, labels: np.ndarray) -> "Examples":
@@ -54,16 +72,22 @@ class Examples:
 
     def __add__(self, other: "Examples") -> "Examples":
         labels = np.concatenate([self.labels, other.labels])
-        return Examples([*self.names, *other.names], [*self.loaders, *other.loaders], labels, self.skipped)
+        return Examples([*self.names, *other.names], [*self.loaders, *other.loaders], labels, self.ledger)
 
     def subset(self, indices: np.ndarray) -> "Examples":
         names, loaders = [self.names[i] for i in indices], [self.loaders[i] for i in indices]
-        return Examples(names, loaders, self.labels[indices], self.skipped)
+        return Examples(names, loaders, self.labels[indices], self.ledger)
 
     @property
     def readable(self) -> int:
         """How many have not been found unreadable so far."""
-        return sum(name not in self.skipped.reasons for name in self.names)
+        return sum(name not in self.ledger.skipped for name in self.names)
+
+    def is_skipped(self, index: int) -> bool:
+        return self.names[index] in self.ledger.skipped
+
+    def without_skipped(self, indices: np.ndarray) -> np.ndarray:
+        return np.array([index for index in indices if not self.is_skipped(index)], dtype=int)
 
     def batches(self, order: Iterable[int], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(indices, inputs) in the given order, decoded ahead in parallel. Unreadable ones are left out."""
@@ -85,19 +109,26 @@ class Examples:
                 try:
                     yield index, future.result()
                 except UnreadableImageError as error:
-                    self.skipped.add(self.names[index], str(error))
+                    self.ledger.skipped[self.names[index]] = str(error)
+                    self.ledger.check()
                     if not self.readable:
                         raise ElasticError(
-                            f"A whole split is unreadable, {self.names[index]} included."
+                            f"No image of a split or list is readable; {self.names[index]} is not ({error})."
                         ) from None
 
-    def seconds_to_read_one(self) -> float:
-        """Timed on a sample of these very files."""
+    @property
+    def reading_seconds(self) -> ReadingSeconds:
+        """Timed once for the data set, on a sample of these very files."""
         sample = np.linspace(0, len(self) - 1, min(len(self), 12)).astype(int)
-        start = time.perf_counter()
-        for _ in self.batches(sample, 4):
-            pass
-        return (time.perf_counter() - start) / len(sample)
+
+        def timed() -> float:
+            start = time.perf_counter()
+            for _ in self.batches(sample, 4):
+                pass
+            return (time.perf_counter() - start) / len(sample)
+
+        self.ledger.reading_seconds = self.ledger.reading_seconds or ReadingSeconds(timed(), timed())
+        return self.ledger.reading_seconds
 
 
 @dataclass(frozen=True)
@@ -106,3 +137,13 @@ class Dataset:
     train: Examples
     validation: Examples | None
     test: Examples | None
+
+    @property
+    def splits(self) -> dict[str, Examples]:
+        """Those that hold examples."""
+        named = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: part for name, part in named.items() if part}
+
+    def map(self, change: Callable[[Examples], Examples]) -> "Dataset":
+        validation, test = (change(part) or None if part else None for part in (self.validation, self.test))
+        return Dataset(self.class_names, change(self.train), validation, test)

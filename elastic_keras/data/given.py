@@ -1,8 +1,7 @@
-"""Data that a program hands to `finetune`: arrays, a tf.data.Dataset, or a folder."""
+"""Data that a program hands to `finetune`: arrays, a tf.data.Dataset, a folder or a CSV file."""
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,23 +9,38 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras.data.examples import Examples, Loader, Skipped
+from elastic_keras.data.examples import Dataset, Examples, Loader
 from elastic_keras.data.sources import open_source
+from elastic_keras.data.survey import warn_of_duplicates
 from elastic_keras.errors import ElasticError
 
-Allocate = Callable[[tuple[int, ...], np.dtype, int], np.ndarray]
+Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 _CHUNK_BYTES = 2**26
 
 
-def as_examples(
-    data: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate, like: Any = None
+def as_splits(
+    train: Any, validation: Any, declared: tf.TensorSpec | None, allocate: Allocate
 ) -> tuple[Examples, Examples | None]:
-    """The examples, and the validation split if a folder has one.
+    """`declared` is the input of the model. Without `validation`, a folder's own validation split is used."""
+    first, second = (
+        _from_files(Path(data), declared) if isinstance(data, str | os.PathLike) else None
+        for data in (train, validation)
+    )
+    if first and second and (odd := set(first.class_names) ^ set(second.class_names)):
+        raise ElasticError(
+            f"{validation} and {train} must have the same classes, but differ in {sorted(odd)}."
+        )
+    examples = first.train if first else _in_memory(train, "train", declared, allocate)
+    if validation is None:
+        held_out = first.validation if first else None
+    else:
+        held_out = second.train if second else _in_memory(validation, "validation", declared, allocate)
+        examples.ledger.total += held_out.ledger.total
+        examples.ledger.skipped.update(held_out.ledger.skipped)
+    return examples, held_out
 
-    `declared` is the input of the model. A folder must have the same classes as the folder `like`.
-    """
-    if isinstance(data, str | os.PathLike):
-        return _from_folder(Path(data), declared, like)
+
+def _in_memory(data: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate) -> Examples:
     if isinstance(data, tf.data.Dataset):
         examples = _from_dataset(data, name, declared, allocate)
     elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], dict):
@@ -44,25 +58,18 @@ def as_examples(
     shape = examples.loaders[0]().shape
     if declared and not declared.shape[1:].is_compatible_with(shape):
         raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
-    return examples, None
+    return examples
 
 
-def _from_folder(folder: Path, declared: tf.TensorSpec | None, like: Any) -> tuple[Examples, Examples | None]:
+def _from_files(path: Path, declared: tf.TensorSpec | None) -> Dataset:
     shape = declared.shape[1:].as_list() if declared else []
     if len(shape) != 3 or shape[0] is None or shape != [shape[0], shape[0], 3]:
         raise ElasticError(
             "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
         )
-    data = open_source(os.fspath(folder.expanduser().absolute()), None, shape[0])
-    if isinstance(like, str | os.PathLike):
-        names = open_source(os.fspath(Path(like).expanduser().absolute()), None, shape[0]).class_names
-        if names != data.class_names:
-            odd = sorted(set(names) ^ set(data.class_names))
-            raise ElasticError(f"{folder} and {like} must have the same class folders, but differ in {odd}.")
-    skipped = Skipped(total=len(data.train) + len(data.validation or ()))
-    return replace(data.train, skipped=skipped), replace(
-        data.validation, skipped=skipped
-    ) if data.validation else None
+    data = open_source(os.fspath(path.expanduser().absolute()), None, shape[0])
+    warn_of_duplicates(data)
+    return data
 
 
 def _from_dataset(
@@ -78,7 +85,7 @@ def _from_dataset(
 
     loaders: list[Loader] = []
     labels = []
-    chunk, used, held = np.empty(0), 0, 0
+    chunk, used = np.empty(0), 0
     for x, y in data.as_numpy_iterator():
         # Without a declared input, a single example shows itself by a label that does not line up with it.
         batched = x.ndim == declared.shape.rank if declared else np.ndim(y) > 0 and len(y) == len(x)
@@ -87,11 +94,8 @@ def _from_dataset(
             if loaders and example.shape != chunk.shape[1:]:
                 raise ElasticError(f"The examples of {name} differ in shape. Resize or pad them to one.")
             if used == len(chunk):
-                chunk, used = (
-                    allocate((max(1, _CHUNK_BYTES // example.nbytes), *example.shape), example.dtype, held),
-                    0,
-                )
-                held += chunk.nbytes
+                rows = max(1, _CHUNK_BYTES // example.nbytes)
+                chunk, used = allocate((rows, *example.shape), example.dtype), 0
             chunk[used] = example
             loaders.append(partial(chunk.__getitem__, used))
             used += 1

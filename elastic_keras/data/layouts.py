@@ -1,20 +1,30 @@
 """How labelled images lie on disk: class folders, and the extracted archives of the paper's data sets."""
 
+import unicodedata
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from elastic_keras.data.decode import is_image
-from elastic_keras.errors import ElasticError, brief
+from elastic_keras.data.decode import SUFFIXES, is_image
+from elastic_keras.errors import ElasticError, brief, some, warn
 
-_SPLIT_NAMES = {
+SPLIT_NAMES = {
     "train": "train",
     "val": "validation",
     "valid": "validation",
     "validation": "validation",
     "test": "test",
 }
-_SYSTEM_NAMES = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "lost+found", "thumbs.db"}
+_SYSTEM_NAMES = {
+    "$recycle.bin",
+    "@eadir",
+    "__macosx",
+    "__pycache__",
+    "desktop.ini",
+    "lost+found",
+    "system volume information",
+    "thumbs.db",
+}
 
 Files = list[tuple[Path, str]]
 """Each file with the name of its class."""
@@ -24,6 +34,12 @@ Files = list[tuple[Path, str]]
 class Listing:
     class_names: list[str]
     splits: dict[str, Files]
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def class_name(text: str) -> str:
+    """macOS spells accented letters in two code points, and other systems in one."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -36,27 +52,34 @@ def _folders(folder: Path) -> list[Path]:
     return [path for path in _visible(folder) if path.is_dir()]
 
 
-def _images_under(folder: Path) -> list[Path]:
+def images_under(folder: Path) -> list[Path]:
     found = []
     for path in _visible(folder):
         if not path.is_dir():
             found += [path] if is_image(path) else []
         elif not folder.resolve().is_relative_to(path.resolve()):  # not a link back up the tree
-            found += _images_under(path)
+            found += images_under(path)
     return found
 
 
 def class_folders(root: Path) -> Listing:
     """`<class>/`, or `{train,validation,test}/<class>/`."""
-    split_folders = [path for path in _folders(root) if path.name.lower() in _SPLIT_NAMES]
+    split_folders = [path for path in _folders(root) if path.name.lower() in SPLIT_NAMES]
     if not any(path.name.lower() == "train" and _folders(path) for path in split_folders):
         split_folders = []
     splits: dict[str, Files] = {}
     for folder in split_folders or [root]:
-        files = [(file, label.name) for label in _folders(folder) for file in _images_under(label)]
-        splits.setdefault(_SPLIT_NAMES[folder.name.lower()] if split_folders else "train", []).extend(files)
+        files = [(file, class_name(label.name)) for label in _folders(folder) for file in images_under(label)]
+        splits.setdefault(SPLIT_NAMES[folder.name.lower()] if split_folders else "train", []).extend(files)
+    if len({label for _, label in splits["train"]}) < 2 and (table := next(root.glob("*.csv"), None)):
+        raise ElasticError(f"{root} has no class folders. If {table.name} lists the labels, give that file.")
     if not splits["train"]:
         raise ElasticError(f"Found no images in {root}. Lay them out as <class>/ or {{train,test}}/<class>/.")
+
+    loose = [p for folder in {root, *split_folders} for p in _visible(folder) if p.suffix.lower() in SUFFIXES]
+    strays = [p for p in _folders(root) if split_folders and p not in split_folders]
+    if ignored := sorted(str(path) for path in [*filter(Path.is_file, loose), *strays]):
+        warn(f"Ignored what lies outside the class folders: {some(ignored)}.")
     return Listing(sorted({label for files in splits.values() for _, label in files}), splits)
 
 

@@ -1,8 +1,7 @@
-"""Batches on their way into a model: augmentation, and the bridge to tf.data."""
+"""Batches on their way into a model: augmentation and padding."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,11 @@ _MAX_TURN = 0.2  # of a full circle, as in Keras's RandomRotation(0.2)
 _MAX_SHIFT = 1 / 8  # of the image's side
 
 
-def view(images: np.ndarray, number: int, rng: np.random.Generator) -> np.ndarray:
-    """A fixed augmentation: odd views are mirrored, and from the third on they are shifted."""
+def view(images: np.ndarray, number: int, draws: np.ndarray) -> np.ndarray:
+    """A fixed augmentation: odd views are mirrored, and from the third on they are shifted.
+
+    `draws` holds two uniform random numbers per image.
+    """
     if number % 2:
         images = images[:, :, ::-1]
     if number < 2:
@@ -21,7 +23,7 @@ def view(images: np.ndarray, number: int, rng: np.random.Generator) -> np.ndarra
     height, width = images.shape[1:3]
     rows, columns = int(height * _MAX_SHIFT), int(width * _MAX_SHIFT)
     padded = np.pad(images, [(0, 0), (rows, rows), (columns, columns), (0, 0)], mode="reflect")
-    corners = rng.integers(0, [2 * rows + 1, 2 * columns + 1], size=(len(images), 2))
+    corners = (draws * [2 * rows + 1, 2 * columns + 1]).astype(int)
     return np.stack(
         [x[top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
     )
@@ -43,33 +45,6 @@ def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         fill_mode="REFLECT",
     )
     return tf.ensure_shape(turned, images.shape)
-
-
-@contextmanager
-def as_dataset(
-    batches: Callable[[], Iterator[tuple[np.ndarray, np.ndarray]]], inputs: tf.TensorSpec
-) -> Iterator[tf.data.Dataset]:
-    """A data set of (inputs, labels). An error raised by `batches` reaches the caller as itself."""
-    failures: list[Exception] = []
-
-    def guarded() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        try:
-            for x, y in batches():
-                yield x.astype(inputs.dtype.as_numpy_dtype, copy=False), y
-        except Exception as error:
-            failures.append(error)
-            raise
-
-    # Discarding an iterator waits for its autotuning thread, which may sleep for most of a minute.
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    signature = inputs, tf.TensorSpec(inputs.shape[:1], tf.int64)
-    try:
-        yield tf.data.Dataset.from_generator(guarded, output_signature=signature).with_options(options)
-    except tf.errors.OpError:
-        if failures:
-            raise failures[0] from None
-        raise
 
 
 def run_padded(function: Callable[[tf.Tensor], Any], x: np.ndarray, inputs: tf.TensorSpec) -> Any:

@@ -8,11 +8,13 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from elastic_keras.data import catalogue, layouts
-from elastic_keras.data.decode import decode, resize
-from elastic_keras.data.examples import Dataset, Examples, Skipped
+from elastic_keras.data import catalogue, layouts, survey
+from elastic_keras.data.decode import ImageFile, resize
+from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.data.splits import TEST_SHARE, hold_out, thin
-from elastic_keras.errors import ElasticError, warn
+from elastic_keras.data.spool import Spool
+from elastic_keras.data.table import read_table
+from elastic_keras.errors import ElasticError
 
 # Runs with different seeds must be tested on the same images, and never train on each other's test images.
 _SPLIT_SEED = 0
@@ -20,31 +22,24 @@ _SPLIT_SEED = 0
 
 def load(name: str, data_dir: str | None, size: int, max_per_class: int | None = None) -> Dataset:
     """The data set at `size` pixels. One without a test split gives up a part of its training images."""
-    data = open_source(name, data_dir, size)
-    train, validation, test = data.train, data.validation, data.test
-    if not test:
-        train, test = hold_out(train, TEST_SHARE, _SPLIT_SEED)
-    parts = [
-        thin(p, max_per_class, _SPLIT_SEED) if p and max_per_class else p for p in (train, validation, test)
-    ]
-    skipped = Skipped(total=sum(len(part) for part in parts if part))
-    kept, validation, test = (replace(part, skipped=skipped) if part else None for part in parts)
-    assert kept is not None
-    return Dataset(data.class_names, kept, validation, test)
+    data = open_source(name, data_dir, size, surveyed=not max_per_class)
+    if not data.test:
+        train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
+        data = replace(data, train=train, test=test or None)
+    if max_per_class:  # a quick run does not open the files that it leaves out
+        data = survey.without_unreadable(data.map(partial(thin, per_class=max_per_class, seed=_SPLIT_SEED)))
+    survey.warn_of_duplicates(data)
+    return data
 
 
-def open_source(name: str, data_dir: str | None, size: int) -> Dataset:
+def open_source(name: str, data_dir: str | None, size: int, surveyed: bool = True) -> Dataset:
     """The splits as the source has them."""
     data = _open(name, Path(data_dir).expanduser() if data_dir else None, size)
-    trained = np.unique(data.train.labels)
-    if len(trained) < 2:
-        raise ElasticError(
-            f"'{name}' has training images of {len(trained)} class. Add a second class folder."
-        )
-    if absent := [data.class_names[i] for i in np.setdiff1d(np.arange(len(data.class_names)), trained)]:
-        warn(
-            f"{len(absent)} class(es) have no training images and cannot be learnt: {', '.join(absent[:5])}."
-        )
+    if surveyed:
+        data = survey.without_unreadable(data)
+    if (trained := len(np.unique(data.train.labels))) < 2:
+        raise ElasticError(f"'{name}' has training images of {trained} class. Add a second class.")
+    survey.warn_of_classes(data)
     return data
 
 
@@ -56,11 +51,15 @@ def _open(name: str, data_dir: Path | None, size: int) -> Dataset:
         return _from_listing(archive.listing(root), size)
     if name == "digits":  # a folder of that name is reached as ./digits
         return _digits(size)
-    for folder in ([data_dir / name] if data_dir else []) + [Path(name).expanduser()]:
-        if folder.is_dir() and not _is_catalogue(folder):
-            return _from_listing(_listing(folder), size)
+    for path in ([data_dir / name] if data_dir else []) + [Path(name).expanduser()]:
+        if path.is_file():
+            return _from_listing(read_table(path, data_dir), size)
+        if path.is_dir() and not _is_catalogue(path):
+            return _from_listing(_listing(path), size)
     if not re.fullmatch(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?", name):
-        raise ElasticError(f"Unknown data set: there is no folder '{name}'. Check the path.")
+        raise ElasticError(
+            f"Unknown data set: there is no folder '{name}', and no such file. Check the path."
+        )
     if data_dir and not _is_catalogue(data_dir) and (data_dir / "train").is_dir():
         return _from_listing(layouts.class_folders(data_dir), size)
     return catalogue.load(name, data_dir, size)
@@ -79,11 +78,13 @@ def _listing(folder: Path) -> layouts.Listing:
 
 def _from_listing(listing: layouts.Listing, size: int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
+    spool, ledger = Spool(), Ledger(skipped=dict(listing.skipped))
     splits = {
         split: Examples(
             [str(path) for path, _ in files],
-            [partial(decode, path, size) for path, _ in files],
+            [ImageFile(path, size, spool) for path, _ in files],
             np.array([label_of[name] for _, name in files], dtype=np.int64),
+            ledger,
         )
         for split, files in listing.splits.items()
     }

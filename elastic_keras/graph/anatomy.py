@@ -34,7 +34,7 @@ class Anatomy:
     tensors: list[keras.Variable]
     owners: list[keras.Layer]
     head: np.ndarray
-    conv_inputs: list[tuple[keras.layers.Conv2D, tuple[int, ...]]]
+    layer_inputs: list[tuple[keras.Layer, tuple[int, ...]]]
     fingerprint: str
     trace_seconds: float
 
@@ -59,7 +59,6 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     log = CallLog()
     start = time.perf_counter()
 
-    @tf.autograph.experimental.do_not_convert
     def forward(x: Any) -> Any:
         with frozen_statistics(model), log.recording(model):
             outputs = model(x, training=True)
@@ -101,14 +100,9 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
         for op in ops
         if not (narrow and upstream[op.name] & head)
     ]
-    conv_inputs = [
-        (layer, tuple(op.inputs[0].shape))
-        for op in ops
-        if op.type == "Conv2D" and type(layer := log.layers[log.layer_of[op.name]]) is keras.layers.Conv2D
-    ]
     fingerprint = hashlib.sha256(repr((outline, len(tensors), len(log.layers))).encode()).hexdigest()[:16]
     seconds = time.perf_counter() - start
-    return Anatomy(model, inputs, log.layers, tensors, owners, head_mask, conv_inputs, fingerprint, seconds)
+    return Anatomy(model, inputs, log.layers, tensors, owners, head_mask, log.inputs, fingerprint, seconds)
 
 
 def _lineage(

@@ -2,13 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
 
 import keras
 
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import all_layers
+from elastic_keras.graph.replay import Call, graph_of, replay, symbolic
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,10 +31,10 @@ class Sections:
         self._anatomy = anatomy
         spec = anatomy.inputs
         self._input = keras.Input(spec.shape[1:], dtype=spec.dtype.name)
-        self._calls: list[tuple[Any, list[keras.KerasTensor], list[keras.KerasTensor]]] = []
+        self._calls: list[Call] = []
         self.cuts = [Cut("the input", None, tuple(spec.shape[1:]), len(anatomy.tensors), frozenset())]
-        if _graph_of(anatomy.model) is not None:
-            self._output = self._replay(anatomy.model, self._input)
+        if graph_of(anatomy.model) is not None:
+            self._output = replay(self._calls, anatomy.model, self._input)
             self.cuts += self._inner_cuts()
 
     def prefix(self, cut: Cut) -> keras.Model | None:
@@ -48,18 +47,9 @@ class Sections:
         """A model that returns what crosses each of the inner `cuts`, and then the output."""
         return keras.Model(self._input, [*(cut.tensor for cut in cuts), self._output]) if cuts else None
 
-    def _replay(self, operation: Any, *args: Any, **kwargs: Any) -> Any:
-        """Call `operation` on symbolic tensors, opening nested models so that cuts can pass through them."""
-        graph = _graph_of(operation)
-        if graph is not None and len(args) == 1 and kwargs.get("mask") is None:
-            return graph._run_through_graph(args[0], operation_fn=lambda inner: partial(self._replay, inner))
-        outputs = operation(*args, **kwargs)
-        self._calls.append((operation, _symbolic((args, kwargs)), _symbolic(outputs)))
-        return outputs
-
     def _inner_cuts(self) -> list[Cut]:
         last_use = {id(t): position for position, (_, inputs, _) in enumerate(self._calls) for t in inputs}
-        last_use.update({id(t): len(self._calls) for t in _symbolic(self._output)})
+        last_use.update({id(t): len(self._calls) for t in symbolic(self._output)})
         position_of = {id(tensor): i for i, tensor in enumerate(self._anatomy.tensors)}
         behind = len(self._anatomy.tensors)
         ahead: set[int] = set()
@@ -79,18 +69,6 @@ class Sections:
             if behind not in by_depth or math.prod(cut.shape) <= math.prod(by_depth[behind].shape):
                 by_depth[behind] = cut
         return list(by_depth.values())
-
-
-def _graph_of(operation: Any) -> Any:
-    if isinstance(operation, keras.Sequential):
-        return operation._functional
-    is_graph = isinstance(operation, keras.Model) and isinstance(operation, keras.Function)
-    # A subclass that builds a graph but overrides `call` does more than its graph says.
-    return operation if is_graph and type(operation).call.__module__.startswith("keras.") else None
-
-
-def _symbolic(structure: Any) -> list[keras.KerasTensor]:
-    return [x for x in keras.tree.flatten(structure) if isinstance(x, keras.KerasTensor)]
 
 
 def _cacheable(tensor: keras.KerasTensor) -> bool:

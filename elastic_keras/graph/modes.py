@@ -71,6 +71,12 @@ def preserved(variables: Iterable[keras.Variable]) -> Iterator[None]:
         restore(values)
 
 
+def random_state(model: keras.Layer) -> list[keras.Variable]:
+    """The seeds of dropout and its like."""
+    weights = {id(weight) for weight in model.weights}
+    return [variable for variable in model.variables if id(variable) not in weights]
+
+
 def gradients(loss_of: Callable[[], tf.Tensor], variables: Sequence[keras.Variable]) -> list[Any]:
     """Gradients for `variables` alone; None for one that the loss does not depend on.
 

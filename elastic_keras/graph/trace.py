@@ -19,8 +19,9 @@ def with_batch_size(specs: Any, size: int | None) -> Any:
 
 
 def compiled(function: Callable[..., Any], xla: bool = False) -> Any:
-    """A tf.function as Keras makes them: AutoGraph is on, because users' layers may rely on it."""
-    return tf.function(function, jit_compile=xla, reduce_retracing=True)
+    """A tf.function as Keras makes them. AutoGraph leaves `function` alone, but not the user's layers."""
+    plain = tf.autograph.experimental.do_not_convert(function)
+    return tf.function(plain, jit_compile=xla, reduce_retracing=True)
 
 
 def parents(op: tf.Operation) -> list[tf.Operation]:
@@ -50,11 +51,12 @@ def ancestors(graph: tf.Graph, tensors: Sequence[tf.Tensor]) -> list[tf.Operatio
 
 
 class CallLog:
-    """Which layer made each op of a trace. A bare op counts toward the layer entered last."""
+    """Which layer made each op of a trace, and its input shapes. A bare op counts toward the last layer."""
 
     def __init__(self) -> None:
         self.layers: list[keras.Layer] = []
         self.layer_of: dict[str, int] = {}
+        self.inputs: list[tuple[keras.Layer, tuple[int, ...]]] = []
 
     @contextmanager
     def recording(self, model: keras.Model) -> Iterator[None]:
@@ -74,6 +76,8 @@ class CallLog:
                     current = positions.setdefault(id(layer), len(self.layers))
                     if current == len(self.layers):
                         self.layers.append(layer)
+                    if args and isinstance(args[0], tf.Tensor) and args[0].shape.is_fully_defined():
+                        self.inputs.append((layer, tuple(args[0].shape)))
                 return call(*args, **kwargs)
 
             return enter

@@ -1,21 +1,16 @@
-"""Equivalent forms of a 2-D convolution and its two gradients.
+"""Equivalent forms of a plain or depthwise 2-D convolution, and of its two gradients.
 
 TensorFlow's CPU gradients are slowest on small maps with many channels, which is what fine-tuning trains.
 No form wins everywhere, so the profiler times them and each pass of each shape gets its own.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
-
-from elastic_keras.graph.modes import all_layers, replaced
-from elastic_keras.profiles import Forms
 
 Pair = tuple[int, int]
 
@@ -30,26 +25,37 @@ class Conv:
     filters: int
     strides: Pair
     padding: str
-
-    @classmethod
-    def of(cls, layer: keras.Layer, shape: tuple[Any, ...]) -> "Conv | None":
-        """None for a layer that must stay stock."""
-        plain = type(layer) is keras.layers.Conv2D and (layer.groups, *layer.dilation_rate) == (1, 1, 1)
-        plain = plain and layer.compute_dtype == "float32"
-        if not plain or layer.data_format != "channels_last" or len(shape) != 4 or None in shape[1:]:
-            return None
-        geometry = (layer.strides, layer.padding.upper())
-        return cls((shape[1], shape[2]), layer.kernel_size, shape[3], layer.filters, *geometry)
+    dilation: Pair = (1, 1)
 
     @property
     def signature(self) -> str:
-        size, kernel, strides = (f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides))
-        return f"{size} {self.channels}>{self.filters} k{kernel} s{strides} {self.padding.lower()}"
+        size, kernel, strides, gaps = (
+            f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides, self.dilation)
+        )
+        dilation = f" d{gaps}" * (self.dilation != (1, 1))
+        return f"{size} {self.channels}>{self.filters} k{kernel} s{strides} {self.padding.lower()}{dilation}"
+
+    @property
+    def input_shape(self) -> list[int]:
+        return [*self.size, self.channels]
+
+    @property
+    def kernel_shape(self) -> list[int]:
+        return [*self.kernel, self.channels, self.filters]
+
+    @property
+    def output_shape(self) -> list[int]:
+        return [*self.output_size, self.filters]
+
+    @property
+    def patch_values(self) -> int:
+        """What the matmul form writes out for one example, beyond its input."""
+        return 0 if self.kernel == (1, 1) else self._table[1].size * self.channels
 
     def _sources(self, axis: int) -> np.ndarray:
         """[output position, tap] -> input position along one axis; outside the map where it meets padding."""
         size, stride = self.size[axis], self.strides[axis]
-        taps = np.arange(self.kernel[axis])
+        taps = np.arange(self.kernel[axis]) * self.dilation[axis]
         outputs = -(-size // stride) if self.padding == "SAME" else (size - taps[-1] - 1) // stride + 1
         before = max((outputs - 1) * stride + taps[-1] + 1 - size, 0) // 2
         return np.arange(outputs)[:, None] * stride + taps - before
@@ -71,27 +77,25 @@ class Conv:
 
     def offers(self, form: str) -> bool:
         if form == "conv":
-            return self.strides == (1, 1) and self.kernel != (1, 1)
+            return self.strides == self.dilation == (1, 1) and self.kernel != (1, 1)
         return form == "stock" or len(self._table[0]) > 0
 
     def forward(self, form: str, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if form == "stock":
-            return tf.nn.conv2d(x, kernel, self.strides, self.padding)
-        return tf.reshape(self._patches(x) @ self._matrix(kernel), [-1, *self.output_size, self.filters])
+            return self._stock(x, kernel)
+        return tf.reshape(self._multiply(self._patches(x), self._matrix(kernel)), [-1, *self.output_shape])
 
     def input_gradient(self, form: str, dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if form == "stock":
-            shape = [tf.shape(dy)[0] if dy.shape[0] is None else dy.shape[0], *self.size, self.channels]
-            return tf.raw_ops.Conv2DBackpropInput(
-                input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes
-            )
+            shape = [tf.shape(dy)[0] if dy.shape[0] is None else dy.shape[0], *self.input_shape]
+            return self._stock_input_gradient(shape, dy, kernel)
         if form == "conv":
             before = [self.kernel[axis] - 1 + int(self._sources(axis)[0, 0]) for axis in (0, 1)]
             after = [self.size[a] + self.kernel[a] - 1 - self.output_size[a] - before[a] for a in (0, 1)]
             padding = [[0, 0], [before[0], after[0]], [before[1], after[1]], [0, 0]]
-            return tf.nn.conv2d(dy, tf.transpose(tf.reverse(kernel, [0, 1]), [0, 1, 3, 2]), 1, padding)
+            return self._backwards(dy, tf.reverse(kernel, [0, 1]), padding)
 
-        patches = tf.matmul(tf.reshape(dy, [-1, self.filters]), self._matrix(kernel), transpose_b=True)
+        patches = self._spread(tf.reshape(dy, [-1, self.filters]), self._matrix(kernel))
         targets = self._table[1].ravel()
         pixels = self.size[0] * self.size[1]
         if not np.array_equal(targets, np.arange(pixels)):
@@ -102,20 +106,44 @@ class Conv:
             readers = np.full((rank.max() + 1, pixels), -1)
             readers[rank, targets[entries]] = entries
             patches = tf.reduce_sum(_gather(patches, len(targets), self.channels, readers), axis=1)
-        return tf.reshape(patches, [-1, *self.size, self.channels])
+        return tf.reshape(patches, [-1, *self.input_shape])
 
     def kernel_gradient(self, form: str, x: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
-        shape = [*self.kernel, self.channels, self.filters]
         if form == "stock":
-            return tf.raw_ops.Conv2DBackpropFilter(
-                input=x, filter_sizes=shape, out_backprop=dy, **self._attributes
-            )
+            return self._stock_kernel_gradient(x, dy)
         live, taps = self._table[0], self.kernel[0] * self.kernel[1]
-        gradient = tf.matmul(self._patches(x), tf.reshape(dy, [-1, self.filters]), transpose_a=True)
+        gradient = self._correlate(self._patches(x), tf.reshape(dy, [-1, self.filters]))
         if len(live) < taps:
             per_tap = tf.reshape(gradient, [len(live), -1])
-            gradient = tf.scatter_nd(live[:, None], per_tap, [taps, self.channels * self.filters])
-        return tf.reshape(gradient, shape)
+            gradient = tf.scatter_nd(live[:, None], per_tap, [taps, int(np.prod(self.kernel_shape)) // taps])
+        return tf.reshape(gradient, self.kernel_shape)
+
+    # What differs between the kinds of layer.
+
+    def _stock(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.nn.convolution(x, kernel, self.strides, self.padding, dilations=self.dilation)
+
+    def _backwards(self, dy: tf.Tensor, turned: tf.Tensor, padding: list[list[int]]) -> tf.Tensor:
+        return tf.nn.conv2d(dy, tf.transpose(turned, [0, 1, 3, 2]), 1, padding)
+
+    def _multiply(self, patches: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        return patches @ matrix
+
+    def _spread(self, dy: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(dy, matrix, transpose_b=True)
+
+    def _correlate(self, patches: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
+        return tf.matmul(patches, dy, transpose_a=True)
+
+    def _stock_input_gradient(self, shape: list[Any], dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if self.dilation != (1, 1):
+            return _pull_back(lambda x: self._stock(x, kernel), shape, dy)
+        return tf.raw_ops.Conv2DBackpropInput(
+            input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes
+        )
+
+    def _stock_kernel_gradient(self, x: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
+        return _pull_back(lambda kernel: self._stock(x, kernel), self.kernel_shape, dy)
 
     @property
     def _attributes(self) -> dict[str, Any]:
@@ -162,17 +190,45 @@ def _gather(x: tf.Tensor, rows: int, width: int, indices: np.ndarray) -> tf.Tens
     return tf.gather(x, np.where(indices < 0, rows, indices).astype(np.int32), axis=1)
 
 
-def conv_forms(model: keras.Model, forms: Forms) -> AbstractContextManager[None]:
-    def chosen(layer: keras.Layer, stock: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
-        @tf.autograph.experimental.do_not_convert
-        def convolution_op(x: tf.Tensor, kernel: Any) -> tf.Tensor:
-            conv = Conv.of(layer, tuple(x.shape))
-            if conv is None or conv.signature not in forms:
-                return stock(x, kernel)
-            return conv.differentiable(forms[conv.signature], x, tf.convert_to_tensor(kernel))
+def _pull_back(linear: Callable[[tf.Tensor], tf.Tensor], shape: list[Any], dy: tf.Tensor) -> tf.Tensor:
+    """TensorFlow's own gradient of `linear`. Nothing needs its forward op, so a trace prunes that."""
+    operand = tf.zeros(shape)
+    with tf.GradientTape() as tape:
+        tape.watch(operand)
+        y = linear(operand)
+    return tape.gradient(y, operand, dy)
 
-        return convolution_op
 
-    return replaced(
-        "convolution_op", [x for x in all_layers(model) if type(x) is keras.layers.Conv2D], chosen
-    )
+class Depthwise(Conv):
+    """Each channel has one filter of its own, so the matmul form's products are element-wise."""
+
+    @property
+    def signature(self) -> str:
+        return f"depthwise {super().signature}"
+
+    @property
+    def kernel_shape(self) -> list[int]:
+        return [*self.kernel, self.channels, 1]
+
+    def _stock(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        return tf.nn.depthwise_conv2d(x, kernel, dilations=self.dilation, **self._attributes)
+
+    def _backwards(self, dy: tf.Tensor, turned: tf.Tensor, padding: list[list[int]]) -> tf.Tensor:
+        return tf.nn.depthwise_conv2d(tf.pad(dy, padding), turned, [1, 1, 1, 1], "VALID")
+
+    def _multiply(self, patches: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.reshape(patches, [-1, *matrix.shape]) * matrix, axis=1)
+
+    def _spread(self, dy: tf.Tensor, matrix: tf.Tensor) -> tf.Tensor:
+        return dy[:, None] * matrix
+
+    def _correlate(self, patches: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
+        by_tap = tf.reshape(patches, [-1, len(self._table[0]), self.channels])
+        return tf.reduce_sum(by_tap * dy[:, None], axis=0)
+
+    def _stock_input_gradient(self, shape: list[Any], dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+        if self.dilation != (1, 1):
+            return super()._stock_input_gradient(shape, dy, kernel)
+        return tf.raw_ops.DepthwiseConv2dNativeBackpropInput(
+            input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes
+        )

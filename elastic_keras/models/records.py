@@ -39,6 +39,8 @@ RECORDS = (
     Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, sgd_rate=1e-4, adam_rate=1e-4),
     Record("vit", "hub", "google/vit-base-patch16-224", *_SYMMETRIC, sgd_rate=1e-4, adam_rate=5e-5),
 )
+# For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.
+UNKNOWN_WEIGHTS = Record("file", "file", "", (0, 0, 0), (1, 1, 1), sgd_rate=1e-4, adam_rate=2e-4)
 MODELS = tuple(dict.fromkeys(record.model for record in RECORDS))
 SOURCES = ("hub", "keras")
 MIN_INPUT_SIZE = 32
@@ -47,9 +49,16 @@ MIN_INPUT_SIZE = 32
 def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
     """The record for `model` and `weights`: a source, 'none', a local file, or None for the default."""
     records = {record.source: record for record in RECORDS if record.model == model}
+    if not records and (Path(model).expanduser().exists() or model.endswith(".keras")):
+        if not Path(model).expanduser().exists():
+            raise ElasticError(f"There is no model file '{model}'. Check the path.")
+        if weights is not None:
+            raise ElasticError(f"{model} brings its own weights. Leave out --weights.")
+        return UNKNOWN_WEIGHTS
     if not records:
         raise ElasticError(
-            f"Unknown model '{model}'.{suggestion(model, MODELS)} The models are {', '.join(MODELS)}."
+            f"Unknown model '{model}'.{suggestion(model, MODELS)} "
+            f"Give one of {', '.join(MODELS)}, a .keras file, or an earlier run's folder."
         )
     if weights in (None, "none"):
         return records.get(prefer) or next(iter(records.values()))

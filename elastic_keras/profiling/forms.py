@@ -1,4 +1,4 @@
-"""Time the forms of each distinct convolution and keep the fastest."""
+"""Time the forms of each distinct layer shape and keep the fastest."""
 
 from functools import partial
 
@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.kernels.conv import Conv
+from elastic_keras.kernels.layers import geometry
 from elastic_keras.profiles import CONV_FORMS, Forms
 from elastic_keras.profiling.timing import interleaved, noise
 
@@ -16,18 +17,16 @@ _MAX_PATCH_VALUES = 8_000_000
 
 
 def choose_forms(anatomy: Anatomy) -> Forms:
-    batches = {Conv.of(layer, shape): shape[0] for layer, shape in anatomy.conv_inputs}
+    batches = {geometry(layer, shape): shape[0] for layer, shape in anatomy.layer_inputs}
     choices = {conv.signature: _fastest(conv, batch) for conv, batch in batches.items() if conv is not None}
     return {signature: choice for signature, choice in choices.items() if set(choice.values()) != {"stock"}}
 
 
 def _fastest(conv: Conv, batch: int) -> dict[str, str]:
-    x = noise([batch, *conv.size, conv.channels])
-    kernel = noise([*conv.kernel, conv.channels, conv.filters])
-    dy = noise([batch, *conv.output_size, conv.filters])
+    x, dy = noise([batch, *conv.input_shape]), noise([batch, *conv.output_shape])
+    kernel = noise(conv.kernel_shape)
     operands = {"forward": (x, kernel), "input_gradient": (dy, kernel), "kernel_gradient": (x, dy)}
-    patch_values = int(tf.size(dy)) // conv.filters * int(tf.size(kernel)) // conv.filters
-    too_large = patch_values > _MAX_PATCH_VALUES and conv.kernel != (1, 1)
+    too_large = batch * conv.patch_values > _MAX_PATCH_VALUES
 
     choice = {}
     for name, known in CONV_FORMS.items():

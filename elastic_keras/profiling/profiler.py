@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import keras
@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras import boards, console, profiles
+from elastic_keras.clock import PROFILING
 from elastic_keras.errors import brief, warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
@@ -20,9 +21,11 @@ from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
 from elastic_keras.profiling.updates import time_updates
 from elastic_keras.runtime import keep_freed_memory
+from elastic_keras.telemetry.monitor import Monitor
 from elastic_keras.units import format_duration
 
 _ROUNDS = 6
+_WARM_UP = 5  # for a stated number of rounds, which is meant for comparing boards
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,8 @@ class Profiler:
             input_shapes=[list(spec.shape[1:]) for spec in keras.tree.flatten(anatomy.inputs)],
             batch_size=anatomy.batch_size,
             yardstick_batch_size=yardstick_batch_size or anatomy.batch_size,
+            power_mode=boards.power_mode(),
+            clocks=boards.clocks(),
         )
 
     def _folder(self) -> Path:
@@ -67,11 +72,13 @@ class Profiler:
         before_measuring: Callable[[], None] | None = None,
     ) -> Profile:
         conditions = self.conditions(anatomy, yardstick_batch_size)
-        if path := profiles.find(self._folder(), anatomy.model.name, conditions):
-            profile = profiles.load(path)
+        if found := profiles.find(self._folder(), anatomy.model.name, conditions):
+            path, profile = found
             if (len(profile.tensors), len(profile.layers)) != (len(anatomy.tensors), len(anatomy.layers)):
                 raise profiles.damaged(path, "it does not list this model's layers and tensors")
-            return profile
+            if profile.pool:
+                console.say(f"Using {path}, pooled from {len(profile.pool.step_seconds)} sibling boards.")
+            return replace(profile, conditions=conditions)
         if before_measuring:
             before_measuring()
         profile = measure(anatomy, conditions)
@@ -96,7 +103,18 @@ def forms_of(profile: Profile) -> profiles.Forms | None:
     return profile.forms if profile.conditions.kernels == "measured" else None
 
 
-def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
+def measure(
+    anatomy: Anatomy, conditions: Conditions, rounds: int | None = None, watts: float | None = None
+) -> Profile:
+    """With `rounds`, each whole step is timed exactly that often. `watts` is a stated power."""
+    with Monitor(watts) as monitor:
+        monitor.enter(PROFILING)
+        profile = _measure(anatomy, conditions, rounds, monitor)
+    monitor.warn_of_trouble()
+    return replace(profile, telemetry={**monitor.summary(), "train_watt_hours": None})
+
+
+def _measure(anatomy: Anatomy, conditions: Conditions, rounds: int | None, monitor: Monitor) -> Profile:
     """Time the parts of a step, then scale them so that they add up to whole steps."""
     start = time.perf_counter()
     keep_freed_memory()
@@ -106,7 +124,8 @@ def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
         stock = WholeSteps(anatomy, None, conditions.xla).stock(conditions.yardstick_batch_size)
         first, second = seconds_of(stock), seconds_of(stock)
         batches = max(1.0, (anatomy.batch_size / conditions.yardstick_batch_size) ** 0.5)
-        console.say(f"This takes about {format_duration(3 + 5 * (first - second) + 30 * second * batches)}.")
+        stepping = (12 + 3 * (rounds + _WARM_UP if rounds else _ROUNDS)) * second * batches
+        console.say(f"This takes about {format_duration(3 + 5 * (first - second) + stepping)}.")
         bar.update()
 
         # Under XLA the compiler picks the convolution algorithms, and timing single ops would mislead.
@@ -119,7 +138,9 @@ def measure(anatomy: Anatomy, conditions: Conditions) -> Profile:
         steps = WholeSteps(anatomy, forms, conditions.xla)
         masks = _calibration_masks(anatomy.head)
         works = [stock, steps.inference(), *map(steps.elastic, masks)]
-        samples = interleaved(works, _ROUNDS, fill_seconds=3)
+        interleaved(works, _WARM_UP - 1 if rounds else 0)
+        monitor.enter(profiles.TIMING_PHASE)
+        samples = interleaved(works, rounds or _ROUNDS, fill_seconds=0 if rounds else 3, warm=True)
         bar.update()
 
     update = updates["fused_sgd" if faster else "sgd"]

@@ -5,7 +5,6 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras import kernels
 from elastic_keras.graph.anatomy import Anatomy
@@ -40,7 +39,6 @@ class WholeSteps:
     def _step(self, tensors: list[keras.Variable], forms: Forms | None, batch_size: int) -> partial:
         model = self._anatomy.model
 
-        @tf.autograph.experimental.do_not_convert
         def step(x: Any) -> None:
             with frozen_statistics(model), kernels.faster(model, self._optimizer, forms):
                 found = gradients(lambda: stand_in_loss(model, model(x, training=True)), tensors)
@@ -52,7 +50,6 @@ class WholeSteps:
 
 
 def inference(model: keras.Model, forms: Forms | None, xla: bool) -> Any:
-    @tf.autograph.experimental.do_not_convert
     def forward(x: Any) -> Any:
         with kernels.faster(model, None, forms):
             return model(x, training=False)

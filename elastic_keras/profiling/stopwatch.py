@@ -37,7 +37,6 @@ def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) 
     """With `fence`, each clock first waits for the GPU to finish what it was given."""
     model, log = anatomy.model, CallLog()
 
-    @tf.autograph.experimental.do_not_convert
     def backward(x: Any) -> Any:
         losses = []
 

@@ -20,13 +20,14 @@ def seconds_of(work: Callable[[], Any]) -> float:
 
 
 def interleaved(
-    works: Sequence[Callable[[], Any]], rounds: int, fill_seconds: float = 0
+    works: Sequence[Callable[[], Any]], rounds: int, fill_seconds: float = 0, warm: bool = False
 ) -> list[list[float]]:
-    """Samples of each work, after a warm-up. They take turns, so that a slow spell hits them all alike.
+    """Samples of each work, after a warm-up unless they are `warm`.
 
-    Quick works get more rounds, up to ten times as many, until `fill_seconds` have passed.
+    They take turns, so that a slow spell hits them all alike. Quick works get more rounds, up to ten times as
+    many, until `fill_seconds` have passed.
     """
-    for work in works:
+    for work in [] if warm else works:
         wait(work())
     samples: list[list[float]] = [[] for _ in works]
     end = time.perf_counter() + fill_seconds

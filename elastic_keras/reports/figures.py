@@ -80,7 +80,7 @@ def _title(figure: Figure, result: dict[str, Any], model: bool = True) -> None:
     figure.suptitle(", ".join(parts), parse_math=False)
 
 
-def _time_unit(results: Results) -> tuple[float, str]:
+def time_unit(results: Results) -> tuple[float, str]:
     """Hours, as in the paper, unless the runs are too short to read that way."""
     longest = max(result["train_seconds"] for result in results)
     seconds, name = (
@@ -90,7 +90,7 @@ def _time_unit(results: Results) -> tuple[float, str]:
 
 
 def _draw_curves(axes: Axes, results: Results, key: str, scale: float, label: str) -> None:
-    unit, time_label = _time_unit(results)
+    unit, time_label = time_unit(results)
     for result in results:
         colour, marker, _ = _LOOKS[result["settings"]["train_type"]]
         rows = [row for row in result["history"] if key in row]
@@ -117,7 +117,7 @@ def loss_curves(results: Results) -> Figure:
 
 
 def _draw_bars(axes: Axes, results: Results, places: list[float], width: float, time: bool) -> None:
-    unit, time_label = _time_unit(results)
+    unit, time_label = time_unit(results)
     for place, result in zip(places, results, strict=True):
         colour, _, hatch = _LOOKS[result["settings"]["train_type"]]
         height = result["train_seconds"] / unit if time else 100 * (result["test_accuracy"] or 0)

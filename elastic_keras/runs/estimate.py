@@ -6,8 +6,8 @@ from functools import cache
 from elastic_keras.data import sources
 from elastic_keras.options import PAPER_EPOCHS, PAPER_RHO
 from elastic_keras.profiles import Profile
-from elastic_keras.runs.run import build, profiler_for
 from elastic_keras.runs.settings import Settings
+from elastic_keras.runs.subject import build_alone, profiler_for
 from elastic_keras.schemes import find_scheme
 from elastic_keras.training.paper import make_optimizer, planned_step_seconds
 from elastic_keras.training.policies import make_policy
@@ -27,8 +27,8 @@ def estimate(runs: list[Settings]) -> list[tuple[float, Profile]]:
         data = sources.load(dataset, data_dir, size, max_per_class)
         return len(data.train) + len(data.validation or ()), len(data.test or ())
 
-    counts = [sizes(s.dataset, s.data_dir, s.input_size, s.max_per_class) for s in runs]
-    anatomies = {s.model: build(s, 2, s.weights) for s in {s.model: s for s in runs}.values()}
+    counts = [sizes(s.dataset, s.data_dir, s.side, s.max_per_class) for s in runs]
+    anatomies = {s.model: build_alone(s, 2, s.weights) for s in {s.model: s for s in runs}.values()}
     found = []
     for settings, (train, test) in zip(runs, counts, strict=True):
         anatomy, epochs = anatomies[settings.model], settings.num_epochs or PAPER_EPOCHS

@@ -1,68 +1,140 @@
-"""Where a run's files go, and its result.json."""
+"""Where a run's files go, and its sole claim to them."""
 
+import hashlib
 import itertools
-import tempfile
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
+from filelock import FileLock, Timeout
+
+from elastic_keras.checkpoints import Checkpoints
 from elastic_keras.errors import ElasticError
-from elastic_keras.files import read_document, write_document
+from elastic_keras.files import check_writable, nearest_existing, remove_partial_files
+from elastic_keras.runs import identity
+from elastic_keras.runs.results import CHECKPOINTS, MODEL, RESULT
 from elastic_keras.runs.settings import Settings
 
-FORMAT_VERSION = 1
-RESULT = "result.json"
+_LOCK = ".lock"
+_SMALL_FILES_BYTES = 2**21
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """`models` are the files to save the model in. The other paths are None when they are not wanted."""
+    """`models` are the files to save the model in. `tensorboard` and `text` are None when not wanted."""
 
     folder: Path
     models: list[Path]
-    tensorboard: Path | None
-    text: Path | None
+    tensorboard: Path | None = None
+    text: Path | None = None
+    cache_dir: str | None = None
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder / CHECKPOINTS)
+
+    @property
+    def cache(self) -> Path:
+        """For this run's cached features alone."""
+        if self.cache_dir is None:
+            return self.folder / CHECKPOINTS / "cached-features"
+        digest = hashlib.sha256(bytes(self.folder.resolve())).hexdigest()[:12]
+        return Path(self.cache_dir).expanduser() / f"elastic-keras-{digest}"
+
+    def check_room(self, model_bytes: int) -> None:
+        """Now, and not after hours of training. The last checkpoint may be as large as the model."""
+        for folder in {self.folder, *(path.parent for path in self.models)}:
+            copies = sum(path.parent == folder for path in self.models) + (folder == self.folder)
+            needed, free = (
+                copies * model_bytes + _SMALL_FILES_BYTES,
+                shutil.disk_usage(nearest_existing(folder)).free,
+            )
+            if free < needed:
+                raise ElasticError(
+                    f"The disk of {folder} has {free / 1e6:.0f} MB free, and this run needs at least "
+                    f"{needed / 1e6:.0f} MB there. Free some space, or choose another --out."
+                )
 
 
 def plan_outputs(settings: Settings, root: Path) -> Outputs:
-    """Check now, and not after hours of training, that the files can be written and replace nothing."""
-    name = settings.run_name if settings.run_name not in (None, "auto") else _fresh_name(settings)
-    assert name is not None
-    logs = root / "logs" / name
-    folder = (
-        Path(settings.out).expanduser()
-        if settings.out
-        else logs
-        if settings.original
-        else root / "runs" / name
-    )
-    models = [folder / "model.keras"] if settings.out or not settings.original else []
+    parent = root / ("logs" if settings.original else "runs")
+    name = settings.run_name if settings.run_name != "auto" else None
+    if name is None and settings.resume and not settings.out:
+        name = _latest_unfinished(settings, parent)
+    name = name or _fresh_name(settings)
+    folder = Path(settings.out).expanduser() if settings.out else parent / name
+    models = [folder / MODEL] if settings.out or not settings.original else []
     models += [root / "saved_models" / f"{name}.keras"] if settings.save_model else []
+    tensorboard = root / "logs" / name if settings.original or settings.run_name else None
     text = root / "logs" / f"{name}.txt" if settings.save_txt else None
-    for path in [folder / RESULT, *models, *([text] if text else [])]:
-        if path.exists():
-            flag = "--out" if settings.out and path.parent == folder else "--run_name"
-            raise ElasticError(f"{path} holds an earlier run's work. Choose another {flag}, or remove it.")
-        nearest = next(parent for parent in path.absolute().parents if parent.exists())
-        try:
-            tempfile.TemporaryFile(dir=nearest).close()
-        except OSError as error:
-            raise ElasticError(
-                f"Cannot write to {nearest}: {error.strerror}. Choose another --out."
-            ) from error
-    return Outputs(folder, models, logs if settings.original or settings.run_name else None, text)
+    return Outputs(folder, models, tensorboard, text, settings.cache_dir)
 
 
 def _fresh_name(settings: Settings) -> str:
-    stem = f"{settings.model}-{datetime.now():%Y%m%d-%H%M%S}"
+    stem = f"{Path(settings.model).stem}-{datetime.now():%Y%m%d-%H%M%S}"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(name for name in names if not any(Path(root, name).exists() for root in ("runs", "logs")))
 
 
-def write_result(folder: Path, content: dict[str, Any]) -> None:
-    write_document(folder / RESULT, FORMAT_VERSION, content)
+def _latest_unfinished(settings: Settings, parent: Path) -> str | None:
+    for folder in sorted(parent.glob(f"*/{CHECKPOINTS}"), key=lambda path: -path.stat().st_mtime):
+        found = Checkpoints(folder).peek(identity.PART)
+        if found and not identity.setting_differences(found["settings"], settings):
+            return folder.parent.name
+    return None
 
 
-def read_result(folder: Path) -> dict[str, Any]:
-    return read_document(folder / RESULT, FORMAT_VERSION, "result", "Remove its folder and run it again.")
+@contextmanager
+def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
+    """Keep other runs out of the folder, and check that the files can be written and replace nothing.
+
+    The lock is the operating system's, so it goes with the process. Afterwards, checkpoints and cached
+    features remain only if there is something to resume.
+    """
+    folder = outputs.folder
+    files = [folder / RESULT, *outputs.models, *filter(None, [outputs.text])]
+    for path in files:
+        check_writable(path.parent)
+    made = [path for path in [folder, *folder.parents] if not path.exists()]
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise ElasticError(
+            f"Another live run is using {folder}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        with lock:
+            try:
+                _refuse_earlier_work(outputs, settings, files)
+                remove_partial_files(folder)
+                remove_partial_files(outputs.checkpoints.folder)
+                yield
+            finally:
+                if (folder / RESULT).exists() or not outputs.checkpoints.numbers():
+                    shutil.rmtree(outputs.cache, ignore_errors=True)
+                    outputs.checkpoints.remove()
+                with suppress(OSError):  # Windows cannot remove an open file
+                    (folder / _LOCK).unlink()
+    finally:
+        for path in made:
+            with suppress(OSError):  # it is not empty
+                path.rmdir()
+
+
+def _refuse_earlier_work(outputs: Outputs, settings: Settings, files: list[Path]) -> None:
+    unfinished = bool(outputs.checkpoints.numbers())
+    if settings.resume and (unfinished or files[0].exists()):
+        return
+    for path in files:
+        flag = "--out" if settings.out and path.parent == outputs.folder else "--run_name"
+        if unfinished and not files[0].exists():
+            raise ElasticError(
+                f"{outputs.folder} holds an unfinished run. Add --resume to carry on with it, "
+                f"choose another {flag}, or remove the folder."
+            )
+        if path.exists():
+            raise ElasticError(f"{path} holds an earlier run's work. Choose another {flag}, or remove it.")

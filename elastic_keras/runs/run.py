@@ -1,159 +1,178 @@
 """Load the data, build the model, profile, train, test and save."""
 
-import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import keras
-import tensorflow as tf
+import numpy as np
 
 import elastic_keras
 from elastic_keras import boards, console
+from elastic_keras.clock import PROFILING, START_UP, TESTING, Clock
 from elastic_keras.data import sources
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset
-from elastic_keras.errors import warn
-from elastic_keras.files import write_text
-from elastic_keras.graph.anatomy import Anatomy, dissect
-from elastic_keras.models.build import build_classifier
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.files import replacing, write_text
+from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.options import Result
 from elastic_keras.profiles import Profile
-from elastic_keras.profiling.profiler import Profiler, default_xla, forms_of
-from elastic_keras.runs.folder import Outputs, write_result
+from elastic_keras.profiling.profiler import forms_of
+from elastic_keras.runs import identity, subject
+from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.results import write_result
+from elastic_keras.runs.resuming import Resumption, stopping_on_signals
 from elastic_keras.runs.settings import Settings
-from elastic_keras.training import fast, paper
-from elastic_keras.training.scoring import Evaluator
-
-_TAGS = {
-    "train_accuracy": "train/accuracy",
-    "train_loss": "train/classification_loss",
-    "learning_rate": "train/learning_rate",
-    "test_accuracy": "test/accuracy",
-    "test_loss": "test/classification_loss",
-}
-
-
-def profiler_for(settings: Settings) -> Profiler:
-    return Profiler(settings.profile_dir, settings.device_name, default_xla(), settings.kernels)
-
-
-def build(settings: Settings, classes: int, weights: str | None) -> Anatomy:
-    size = settings.input_size
-    model = build_classifier(settings.record, weights, size, classes)
-    return dissect(model, tf.TensorSpec([settings.training_batch_size, size, size, 3]))
+from elastic_keras.runs.testing import Tester
+from elastic_keras.telemetry.monitor import Monitor
+from elastic_keras.training import paper
+from elastic_keras.training.fast import FastRecipe
+from elastic_keras.training.floor import USABLE, obtain_profile
+from elastic_keras.training.scoring import Classifier
+from elastic_keras.training.session import Session
 
 
 def run(settings: Settings, outputs: Outputs) -> dict[str, Any]:
     """Returns the content of result.json."""
-    data = sources.load(settings.dataset, settings.data_dir, settings.input_size, settings.max_per_class)
-    classes = len(data.class_names)
-    if settings.num_classes not in (None, classes):
-        warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
-    console.say(
-        f"Data: {classes} classes, {len(data.train)} training and {len(data.test or ())} test images."
-    )
-    keras.utils.set_random_seed(settings.seed)
-    anatomy = build(settings, classes, settings.weights)
-
-    start = time.perf_counter()
-    profile = fast.obtain_profile(profiler_for(settings), anatomy, settings, data.train, data.validation)
-    profile_seconds = time.perf_counter() - start
-
-    evaluate = Evaluator(anatomy, forms_of(profile), profile.conditions.xla)
-    log = _History(settings, data, evaluate, outputs.tensorboard)
-    result = _train(settings, anatomy, profile, data, log)
-    result.profile_seconds = profile_seconds
-    for path in outputs.models:  # before testing, so that an interrupted test loses nothing
-        _save(anatomy.model, path)
-    last = result.history[-1]
-    if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
-        last = {"seconds": result.train_seconds}
-        result.history.append(last)
-    log.finish(result.history)
-
-    if skipped := data.train.skipped.reasons:
-        name, reason = next(iter(skipped.items()))
-        warn(
-            f"Skipped {len(skipped)} unreadable image(s), such as {name} ({reason}). result.json lists them."
-        )
-    content = {
-        "test_accuracy": last.get("test_accuracy"),
-        "test_loss": last.get("test_loss"),
-        "test_examples": data.test.readable if data.test else 0,
-        "peak_rss_mb": round(boards.peak_rss_mb(), 1),
-        "version": elastic_keras.__version__,
-        "settings": {
-            **asdict(settings),
-            "weights": settings.weights or settings.record.source,
-            "num_classes": classes,
-            "resize": RESIZE_METHOD,
-        },
-        "conditions": asdict(profile.conditions),
-        "class_names": data.class_names,
-        "skipped_files": sorted(skipped),
-        "tensor_names": [tensor.path for tensor in anatomy.tensors],
-        **asdict(result),
-    }
+    with Monitor(settings.watts) as monitor:
+        content = _run(settings, outputs, monitor)
+    monitor.warn_of_trouble()
+    content["telemetry"] = monitor.summary()
     if outputs.text:
-        write_text(
-            outputs.text, f"{result.train_seconds / 3600}\n{100 * last.get('test_accuracy', float('nan'))}\n"
-        )
+        accuracy = float("nan") if content["test_accuracy"] is None else content["test_accuracy"]
+        write_text(outputs.text, f"{content['train_seconds'] / 3600}\n{100 * accuracy}\n")
     write_result(outputs.folder, content)
     return content
 
 
-class _History:
-    """Adds test scores to rows of history, and sends the rows to TensorBoard."""
+def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, Any]:
+    if settings.energy_budget and not monitor.knows_power:
+        raise ElasticError(
+            "--energy_budget needs to know the power, and no sensor here can be read. "
+            "State a meter's reading under load with --watts."
+        )
+    clock = Clock(START_UP, monitor.enter)
+    settings, own = subject.open_own_model(settings)
+    resumption = Resumption(settings, outputs, clock)
+    session = resumption.session
+    if earlier := session.hold("telemetry", monitor.state):
+        monitor.carry_on_from(earlier)
+    if settings.energy_budget:
+        session.seconds_of_energy = partial(monitor.seconds_until_spent, USABLE * settings.energy_budget)
 
-    def __init__(self, settings: Settings, data: Dataset, evaluate: Evaluator, logs: Path | None) -> None:
-        self._every, self._test, self._evaluate, self._logs = settings.test_every, data.test, evaluate, logs
-        self._writer: Any = None
-        self._written: set[tuple[int, str]] = set()
+    data = _load(settings, clock)
+    resumption.check_data(data)
+    anatomy, head_is_trained = subject.build(settings, own, data.class_names, settings.weights)
+    resumption.check_model(anatomy, data)
+    outputs.check_room(4 * anatomy.model.count_params())
 
-    def end_epoch(self, row: dict[str, Any]) -> None:
-        if self._every and row["epoch"] % self._every == 0:
-            self._add_test(row)
-        self._write(row["epoch"], row)
+    with clock.during(PROFILING):
+        options = replace(settings, budget=None) if session.plan.fixed else settings
+        profile = obtain_profile(
+            subject.profiler_for(settings), anatomy, options, data.train, data.validation
+        )
+        # The forms differ in their rounding, so they are part of the plan.
+        profile = replace(profile, forms=session.plan.decide("forms", lambda: profile.forms))
 
-    def finish(self, history: list[dict[str, Any]]) -> None:
-        if "test_accuracy" not in history[-1]:
-            self._add_test(history[-1])
-        for step, row in enumerate(history, 1):
-            self._write(step, row)
+    classify = Classifier(anatomy.model, anatomy.inputs, forms_of(profile), profile.conditions.xla)
+    tester = Tester(classify, data.test, settings.test_every, outputs.tensorboard)
+    with stopping_on_signals(session):
+        if session.has("trained"):
+            result = session.begin(anatomy.model)
+        else:
+            options = replace(settings, cache_dir=str(outputs.cache))
+            result = _train(options, anatomy, profile, data, session, tester, head_is_trained)
+        clock.enter(TESTING)
+        _settle(anatomy, result, session)
+    for path in outputs.models:
+        _save(anatomy.model, path)
+    if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
+        result.history.append({"seconds": result.train_seconds})
+    tested = tester.finish(result.history)
+    result.profile_seconds = clock.phases()[PROFILING]
 
-    def _add_test(self, row: dict[str, Any]) -> None:
-        if self._test:
-            score = self._evaluate(self._test, "Testing")
-            row.update(test_accuracy=score.accuracy, test_loss=score.loss)
+    ledger = data.train.ledger
+    ledger.warn_of_skipped()
+    mistakes = tested.pop("mistakes")
+    return {
+        **tested,
+        "peak_rss_mb": round(boards.peak_rss_mb(), 1),
+        "version": elastic_keras.__version__,
+        "settings": {**settings.recorded(), "num_classes": len(data.class_names), "resize": RESIZE_METHOD},
+        "source": _source(settings),
+        "conditions": asdict(profile.conditions),
+        "class_names": data.class_names,
+        "skipped_files": sorted(ledger.skipped),
+        "skipped_reasons": ledger.skipped,
+        "tensor_names": [tensor.path for tensor in anatomy.tensors],
+        **asdict(result),
+        "plan": session.plan.choices,
+        "mistakes": mistakes,
+    }
 
-    def _write(self, step: int, row: dict[str, Any]) -> None:
-        if self._logs is None:
-            return
-        self._writer = self._writer or tf.summary.create_file_writer(str(self._logs))
-        with self._writer.as_default(step):
-            for key, tag in _TAGS.items():
-                if key in row and (step, key) not in self._written:
-                    tf.summary.scalar(tag, row[key])
-                    self._written.add((step, key))
-        self._writer.flush()
+
+def _load(settings: Settings, clock: Clock) -> Dataset:
+    data = sources.load(settings.dataset, settings.data_dir, settings.side, settings.max_per_class)
+    classes = len(data.class_names)
+    if settings.num_classes not in (None, classes):
+        warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
+    skipped = len(data.train.ledger.skipped)
+    console.say(
+        f"Data: {classes} classes, {len(data.train)} training and {len(data.test or ())} test images"
+        + (f"; {skipped} unreadable." if skipped else ".")
+    )
+    clock.add({"reading": data.train.ledger.survey_seconds})
+    with clock.during("reading"):
+        _ = data.train.reading_seconds  # timed now, on the clock
+    return data
 
 
-def _train(settings: Settings, anatomy: Anatomy, profile: Profile, data: Dataset, log: _History) -> Result:
+def _source(settings: Settings) -> dict[str, str | None]:
+    """The data's flags, in a form that works from any folder."""
+    flags = {"dataset": settings.dataset, "data_dir": settings.data_dir}
+    paths = {name: Path(value).expanduser() for name, value in flags.items() if value and value != "digits"}
+    return {**flags, **{name: str(path.resolve()) for name, path in paths.items() if path.exists()}}
+
+
+def _train(
+    settings: Settings,
+    anatomy: Anatomy,
+    profile: Profile,
+    data: Dataset,
+    session: Session,
+    tester: Tester,
+    head_is_trained: bool,
+) -> Result:
     record = settings.record
     if settings.recipe == "paper":
         examples = data.train + data.validation if data.validation else data.train  # it holds nothing out
         rate = min(record.sgd_rate, record.adam_rate) if settings.optimizer == "adam" else record.sgd_rate
-        return paper.train(anatomy, profile, examples, settings, rate, log.end_epoch)
+        return paper.train(anatomy, profile, examples, settings, rate, session, tester.end_epoch)
     rate = 8 * record.sgd_rate if settings.optimizer == "sgd" else record.adam_rate  # both for a batch of 32
-    return fast.FastRecipe(anatomy, profile, settings, rate).train(data.train, data.validation)
+    recipe = FastRecipe(anatomy, profile, settings, rate, session, head_is_trained)
+    return recipe.train(data.train, data.validation)
+
+
+def _settle(anatomy: Anatomy, result: Result, session: Session) -> None:
+    """The last checkpoint, so that a power cut while saving or testing costs no training."""
+    positions = {p for selection in result.selections for p in selection["positions"]}
+    trained = {str(p): anatomy.tensors[p] for p in positions | set(np.flatnonzero(anatomy.head))}
+    found = session.hold("trained", lambda: trained)
+    for position, value in (found or {}).items():
+        trained[position].assign(value)
+    session.keep_only(identity.PART, "telemetry", "trained")
+    if not found:
+        session.save()
 
 
 def _save(model: keras.Model, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
     try:
-        model.save(partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        with replacing(path) as partial_file:
+            model.save(partial_file)
+    except OSError as error:
+        raise ElasticError(
+            f"Could not save {path}: {error.strerror or error}. The training is not lost: free some space or "
+            "make the folder writable, and run again with --resume."
+        ) from error

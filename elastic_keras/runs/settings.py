@@ -1,11 +1,12 @@
 """Everything that defines a run. It is checked here, before TensorFlow loads."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
 from typing import Any
 
 from elastic_keras.errors import ElasticError
-from elastic_keras.models.records import MIN_INPUT_SIZE, Record, find_record
-from elastic_keras.options import PAPER_BATCH_SIZE, Options
+from elastic_keras.models.records import MIN_INPUT_SIZE, UNKNOWN_WEIGHTS, Record, find_record
+from elastic_keras.options import DEFAULT_INPUT_SIZE, PAPER_BATCH_SIZE, Options
 from elastic_keras.schemes import find_scheme
 from elastic_keras.units import check_positive
 
@@ -18,7 +19,7 @@ class Settings(Options):
     data_dir: str | None = None
     model: str = "resnet50"
     weights: str | None = None
-    input_size: int = 224
+    input_size: int | None = None
     num_classes: int | None = None
     max_per_class: int | None = None
     recipe: str = "fast"
@@ -30,22 +31,29 @@ class Settings(Options):
     run_name: str | None = None
     save_model: bool = False
     save_txt: bool = False
+    checkpoint_every: float = 300.0
+    resume: bool = False
+    plan: str | None = None
+    watts: float | None = None
     original: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _ = self.record
-        for name in ("num_classes", "max_per_class"):
+        for name in ("num_classes", "max_per_class", "input_size"):
             check_positive(name, getattr(self, name), whole=True)
         check_positive("test_every", self.test_every or None, whole=True)
-        if self.input_size < MIN_INPUT_SIZE:
-            raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.input_size}.")
+        check_positive("watts", self.watts)
+        if self.record is not UNKNOWN_WEIGHTS:  # a model in a file has a size of its own
+            object.__setattr__(self, "input_size", self.side)
+            if self.side < MIN_INPUT_SIZE:
+                raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.side}.")
         if find_scheme(self.train_type).trains:
             object.__setattr__(self, "recipe", "paper")  # the baselines have no other
-        if self.budget is not None and self.recipe != "fast":
-            raise ElasticError(
-                "--budget needs the fast recipe and an elastic --train_type. Use those, or --rho."
-            )
+        for name in ("budget", "energy_budget"):
+            if getattr(self, name) is not None and self.recipe != "fast":
+                raise ElasticError(
+                    f"--{name} needs the fast recipe and an elastic --train_type. Use those, or --rho."
+                )
         if self.run_name and (self.run_name in (".", "..") or set(self.run_name) & set("/\\")):
             raise ElasticError(
                 f"--run_name must be a plain name; got '{self.run_name}'. For a path, use --out."
@@ -54,6 +62,15 @@ class Settings(Options):
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "Settings":
         return cls(**{field.name: flags[field.name] for field in fields(cls) if field.name in flags})
+
+    @property
+    def side(self) -> int:
+        return self.input_size or DEFAULT_INPUT_SIZE
+
+    def recorded(self) -> dict[str, Any]:
+        """As JSON, with the source of the weights filled in."""
+        plan = self.plan and str(Path(self.plan).expanduser().resolve())
+        return {**asdict(self), "weights": self.weights or self.record.source, "plan": plan}
 
     @property
     def record(self) -> Record:
@@ -65,8 +82,4 @@ class Settings(Options):
 
     @property
     def training_batch_size(self) -> int:
-        return (
-            self.fast_batch_size(3 * self.input_size**2)
-            if self.recipe == "fast"
-            else self.yardstick_batch_size
-        )
+        return self.fast_batch_size(3 * self.side**2) if self.recipe == "fast" else self.yardstick_batch_size

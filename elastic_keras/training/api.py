@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -11,18 +10,20 @@ import keras
 import tensorflow as tf
 
 from elastic_keras import console
-from elastic_keras.data.given import as_examples
-from elastic_keras.errors import ElasticError, warn
+from elastic_keras.clock import PROFILING, Clock
+from elastic_keras.data.given import as_splits
+from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import dissect
-from elastic_keras.options import Clock, Options, Result
+from elastic_keras.models.records import UNKNOWN_WEIGHTS
+from elastic_keras.options import Options, Result
 from elastic_keras.profiling.profiler import Profiler, default_xla
+from elastic_keras.telemetry.monitor import Monitor
 from elastic_keras.training.cache import Storage
-from elastic_keras.training.fast import FastRecipe, obtain_profile
+from elastic_keras.training.fast import FastRecipe
+from elastic_keras.training.floor import obtain_profile
 from elastic_keras.training.head import head_layer, not_a_classifier
+from elastic_keras.training.session import Session
 from elastic_keras.units import parse_duration
-
-# For weights of unknown origin. It errs low, since a rate too high destroys what was pretrained.
-_DEFAULT_RATE = 2e-4
 
 
 def finetune(
@@ -45,10 +46,10 @@ def finetune(
 
     Args:
         model: A model with one input that ends in a Dense layer with one output per class.
-        train: `(inputs, labels)` arrays, a finite `tf.data.Dataset` of such pairs (batched or not), or a
-            folder with one subfolder of images per class. Labels are class numbers or one-hot. The data is
-            read once, so random augmentation in it is drawn once. Images from a folder reach the model as
-            RGB in 0..255, and its classes are numbered in sorted order.
+        train: `(inputs, labels)` arrays, a finite `tf.data.Dataset` of such pairs (batched or not), a
+            folder with one subfolder of images per class, or a CSV file of paths and labels. Labels are
+            class numbers or one-hot. The data is read once, so random augmentation in it is drawn once.
+            Image files reach the model as RGB in 0..255, and their classes are numbered in sorted order.
         validation: The same. By default about a tenth of `train` is held out.
         budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
         rho: A ceiling as a share of the time of full training, for `epochs` (12) epochs. The tighter wins.
@@ -77,44 +78,29 @@ def finetune(
         cache_dir=os.fspath(cache_dir) if cache_dir else None,
     )
     declared = _declared_input(model)
-    clock = Clock()
-    with console.verbosity(verbose):
-        allocate = Storage(cache_dir).allocate
-        examples, found = as_examples(train, "train", declared, allocate)
-        held_out = (
-            found
-            if validation is None
-            else as_examples(validation, "validation", declared, allocate, like=train)[0]
-        )
+    with console.verbosity(verbose), Monitor() as monitor:
+        clock = Clock("reading", monitor.enter)
+        examples, held_out = as_splits(train, validation, declared, Storage(cache_dir).allocate)
         sample = next(examples.batches(range(len(examples)), 1))[1]
+        _ = examples.reading_seconds  # timed now, on the clock
 
-        with clock.paused():
-            start = time.perf_counter()
-            dtype = (
-                declared.dtype
-                if declared
-                else "float32"
-                if sample.ndim == 4 or sample.dtype.kind == "f"
-                else sample.dtype
+        clock.enter(PROFILING)
+        numeric = "float32" if sample.ndim == 4 or sample.dtype.kind == "f" else sample.dtype
+        shape = [options.fast_batch_size(math.prod(sample.shape)), *sample.shape[1:]]
+        anatomy = dissect(model, tf.TensorSpec(shape, declared.dtype if declared else numeric))
+        classes = head_layer(anatomy).kernel.shape[-1]
+        if (highest := max(int(part.labels.max()) for part in (examples, held_out) if part)) >= classes:
+            raise ElasticError(
+                f"The labels go up to {highest}, but the model has {classes} outputs. "
+                f"Give it a head with {highest + 1}, and number the classes from 0."
             )
-            shape = [options.fast_batch_size(math.prod(sample.shape)), *sample.shape[1:]]
-            anatomy = dissect(model, tf.TensorSpec(shape, dtype))
-            classes = head_layer(anatomy).kernel.shape[-1]
-            if (highest := max(int(part.labels.max()) for part in (examples, held_out) if part)) >= classes:
-                raise ElasticError(
-                    f"The labels go up to {highest}, but the model has {classes} outputs. "
-                    f"Give it a head with {highest + 1}, and number the classes from 0."
-                )
-            profile = obtain_profile(
-                Profiler(profile_dir, device_name, default_xla()), anatomy, options, examples, held_out
-            )
-            recipe = FastRecipe(anatomy, profile, options, _DEFAULT_RATE)
-            profile_seconds = time.perf_counter() - start
-
-        result = recipe.train(examples, held_out, clock)
-    result.profile_seconds = profile_seconds
-    if skipped := examples.skipped.reasons:
-        warn(f"Skipped {len(skipped)} unreadable image(s), such as {next(iter(skipped))}.")
+        profiler = Profiler(profile_dir, device_name, default_xla())
+        profile = obtain_profile(profiler, anatomy, options, examples, held_out)
+        recipe = FastRecipe(anatomy, profile, options, UNKNOWN_WEIGHTS.adam_rate, Session(clock))
+        result = recipe.train(examples, held_out)
+    result.profile_seconds, result.telemetry = clock.phases()[PROFILING], monitor.summary()
+    monitor.warn_of_trouble()
+    examples.ledger.warn_of_skipped()
     return result
 
 

@@ -1,94 +1,186 @@
-"""What crosses a cut, for each example and view, in memory or in memory-mapped temporary files."""
+"""What a pass over the data yields for each example, in memory or in memory-mapped files."""
 
 import math
 import os
 import shutil
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 
 from elastic_keras.boards import available_memory
-from elastic_keras.errors import ElasticError
+from elastic_keras.checkpoints import State, checksum
+from elastic_keras.errors import ElasticError, warn
 from elastic_keras.files import scratch_folder
+from elastic_keras.training.session import Session
 
 _MEMORY_SHARE = 0.25  # of what is available; the rest is for training
 _DISK_SHARE = 0.8
 _HALF_MAX = float(np.finfo(np.float16).max)
 
 
+def _open(path: Path) -> IO[bytes]:
+    path.touch()
+    return path.open("r+b")
+
+
+class Table:
+    """One row per example. With a `path` it can outlive the process.
+
+    Half precision holds activations well enough. Should one exceed its range, the whole table is stored
+    divided by a power of two, which loses nothing.
+    """
+
+    def __init__(self, name: str, values: np.ndarray, path: Path | None) -> None:
+        self.name, self.values, self.path = name, values, path
+        self.filled = np.zeros(len(values), dtype=bool)
+        self._scale = 1.0
+        self._saved = np.zeros(len(values), dtype=bool)
+        self._checksums = np.zeros(len(values), np.uint32)
+
+    @property
+    def mapped(self) -> bool:
+        return isinstance(self.values, np.memmap)
+
+    def write(self, indices: np.ndarray, values: np.ndarray) -> None:
+        if self.values.dtype == np.float16:
+            largest = float(np.abs(values).max()) / self._scale
+            if _HALF_MAX < largest < math.inf:
+                factor = 2.0 ** math.ceil(math.log2(4 * largest / _HALF_MAX))
+                for index in np.flatnonzero(self.filled):
+                    self.values[index] = self.values[index].astype(np.float32) / factor
+                self._scale *= factor
+                self._saved[:] = False
+            if self._scale != 1:
+                values = values / self._scale
+        self.values[indices], self.filled[indices], self._saved[indices] = values, True, False
+
+    def read(self, indices: np.ndarray) -> np.ndarray:
+        values = self.values[indices]
+        return values.astype(np.float32) * self._scale if values.dtype == np.float16 else values
+
+    def save(self) -> State:
+        """Write the rows that are new. The state returned tells `load` what to expect in the file."""
+        new = np.flatnonzero(self.filled & ~self._saved)
+        if self.path and len(new):
+            try:
+                self._write_rows(self.path, new)
+                self._checksums[new], self._saved[new] = [checksum(self.values[i]) for i in new], True
+            except OSError as error:
+                warn(f"Could not keep {self.path}: {error.strerror}. A resumed run will compute it again.")
+                with suppress(OSError):
+                    self.path.unlink()
+                self.path, self._saved[:] = None, False
+        return {"saved": self._saved, "checksums": self._checksums, "scale": self._scale}
+
+    def _write_rows(self, path: Path, indices: np.ndarray) -> None:
+        if isinstance(self.values, np.memmap):
+            self.values.flush()
+            return
+        with _open(path) as file:
+            for index in indices.tolist():
+                file.seek(index * self.values[index].nbytes)
+                file.write(self.values[index].data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    def load(self, state: State) -> None:
+        """If the file is not what `state` says, the table stays empty, to be computed again."""
+        assert self.path is not None
+        rows = np.flatnonzero(state["saved"]).tolist()
+        with suppress(OSError), self.path.open("rb") as file:
+            for index in [] if self.mapped else rows:
+                file.seek(index * self.values[index].nbytes)
+                file.readinto(self.values[index].data)
+        if all(checksum(self.values[index]) == state["checksums"][index] for index in rows):
+            self.filled, self._saved = state["saved"].copy(), state["saved"].copy()
+            self._checksums, self._scale = state["checksums"].copy(), state["scale"]
+        else:
+            warn(f"The cached features in {self.path} are damaged or gone. Computing them again.")
+
+
 class Storage:
     """Hands out arrays: in memory while its allowance lasts, and after that on disk.
 
-    The files have no name, so they disappear with the process however it ends.
+    In a session with checkpoints, tables have files in `folder`, and are part of each checkpoint. All other
+    files have no name, so they disappear with the process however it ends.
     """
 
-    def __init__(self, folder: str | Path | None) -> None:
+    def __init__(self, folder: str | Path | None, session: Session | None = None) -> None:
         self._folder = scratch_folder(folder)
+        self._session = session if session and session.checkpoints else None
+        self._held = 0
         self.memory = int(_MEMORY_SHARE * available_memory())
         self.capacity = max(self.memory, int(_DISK_SHARE * shutil.disk_usage(self._folder).free))
 
-    def allocate(self, shape: tuple[int, ...], dtype: np.dtype, held: int = 0) -> np.ndarray:
-        """`held` is the bytes that the caller already has from this storage."""
+    def allocate(self, shape: tuple[int, ...], dtype: np.dtype, path: Path | None = None) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize
-        if held + size <= self.memory or not size:
+        if self._held + size <= self.memory or not size:
+            self._held += size
             return np.zeros(shape, dtype)
         try:
-            with tempfile.TemporaryFile(dir=self._folder) as file:
+            with _open(path) if path else tempfile.TemporaryFile(dir=self._folder) as file:
+                file.truncate(size)
                 if hasattr(os, "posix_fallocate"):  # a full disk under a mapping would kill the process
                     os.posix_fallocate(file.fileno(), 0, size)
-                return np.memmap(file, dtype, "w+", shape=shape)
+                return np.memmap(file, dtype, "r+", shape=shape)
         except OSError as error:
             raise ElasticError(
                 f"Could not keep {size / 1e6:.0f} MB in {self._folder}: {error.strerror}. "
                 "Free some space, or choose another cache_dir."
             ) from error
 
+    def table(self, name: str, shape: tuple[int, ...], dtype: type | np.dtype) -> Table:
+        """With the rows that the session's checkpoint has for `name`, if any."""
+        path = self._folder / f"{name}.rows" if self._session else None
+        table = Table(name, self.allocate(shape, np.dtype(dtype), path), path)
+        if self._session and (state := self._session.hold(name, table.save)):
+            table.load(state)
+        return table
+
+    def discard(self, table: Table) -> None:
+        self._held -= 0 if table.mapped else table.values.nbytes
+        if self._session:
+            self._session.release(table.name)
+        if table.path:
+            table.path.unlink(missing_ok=True)
+
 
 class Cache:
-    """`views[v][i]` is example i under view v.
+    """What crosses a cut. `views[v]` holds each example under view v; `shape` starts with their number."""
 
-    Half precision holds activations well enough. Should one exceed its range, the whole view is stored
-    divided by a power of two, which loses nothing.
-    """
+    def __init__(self, storage: Storage, name: str, shape: tuple[int, ...], dtype: type | np.dtype) -> None:
+        self.name, self._storage, self._shape, self._dtype = name, storage, shape, dtype
+        self.views: list[Table] = []
 
-    def __init__(self, storage: Storage, shape: tuple[int, ...], dtype: type | np.dtype = np.float16) -> None:
-        self._storage, self._shape, self._dtype = storage, shape, np.dtype(dtype)
-        self.views: list[np.ndarray] = []
-        self._scales: list[float] = []
+    def view(self, number: int) -> Table:
+        while len(self.views) <= number:
+            name = f"{self.name}-view-{len(self.views)}"
+            self.views.append(self._storage.table(name, self._shape, self._dtype))
+        return self.views[number]
 
-    def add_view(self, examples: int) -> None:
-        held = sum(view.nbytes for view in self.views)
-        self.views.append(self._storage.allocate((examples, *self._shape), self._dtype, held))
-        self._scales.append(1.0)
+    def keep_views(self, count: int) -> None:
+        while len(self.views) > count:
+            self._storage.discard(self.views.pop())
 
-    def drop_view(self) -> None:
-        del self.views[-1], self._scales[-1]
+    def shuffled(
+        self, indices: np.ndarray, size: int, seed: int, skip: int = 0
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Endless (indices, values) batches, less the first `skip`. Examples take their views in turn."""
 
-    def write(self, indices: np.ndarray, values: np.ndarray) -> None:
-        """Into the newest view."""
-        if self._dtype == np.float16:
-            largest = float(np.abs(values).max()) / self._scales[-1]
-            if _HALF_MAX < largest < math.inf:
-                factor = 2.0 ** math.ceil(math.log2(4 * largest / _HALF_MAX))
-                for row in self.views[-1]:
-                    row[...] = row.astype(np.float32) / factor
-                self._scales[-1] *= factor
-            if self._scales[-1] != 1:
-                values = values / self._scales[-1]
-        self.views[-1][indices] = values
+        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            rng = np.random.default_rng(seed)
+            turn = rng.integers(len(self.views), size=indices.max() + 1)
+            while True:
+                order = np.resize(rng.permutation(indices), math.ceil(len(indices) / size) * size)
+                for batch in order.reshape(-1, size):
+                    yield batch, turn[batch] % len(self.views)
+                turn += 1
 
-    def read(self, view: int, indices: np.ndarray) -> np.ndarray:
-        values = self.views[view][indices]
-        return values.astype(np.float32) * self._scales[view] if self._dtype == np.float16 else values
-
-    def shuffled(self, indices: np.ndarray, size: int, seed: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Endless (indices, values) batches. Each example goes through its views in turn, epoch by epoch."""
-        rng = np.random.default_rng(seed)
-        turn = rng.integers(len(self.views), size=indices.max() + 1)
-        while True:
-            order = np.resize(rng.permutation(indices), math.ceil(len(indices) / size) * size)
-            for batch in order.reshape(-1, size):
-                yield batch, np.concatenate([self.read(turn[i] % len(self.views), i[None]) for i in batch])
-            turn += 1
+        for batch, views in islice(batches(), skip, None):
+            rows = [self.views[view].read(i[None]) for i, view in zip(batch, views, strict=True)]
+            yield batch, np.concatenate(rows)

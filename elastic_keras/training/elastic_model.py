@@ -14,8 +14,10 @@ from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.trace import specs_of
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.schemes import DEFAULT_SCHEME, find_scheme
-from elastic_keras.training.loop import Journal, Loop, Schedule
+from elastic_keras.training.journal import Journal
+from elastic_keras.training.loop import Loop
 from elastic_keras.training.policies import Policy, make_policy
+from elastic_keras.training.schedule import Schedule
 from elastic_keras.units import check_positive, check_rho
 
 
@@ -45,7 +47,7 @@ class ElasticModel(keras.Model):
         rho: The ceiling on a step's time, as a share of a stock full step's. At 1, everything is trained.
         interval: Epochs between selections; it may be a fraction.
         interval_steps: Steps between selections. It overrides `interval`.
-        scheme: One of the schemes in docs/commands.md. The baselines ignore `rho`.
+        scheme: One of the schemes in docs/train.md. The baselines ignore `rho`.
         profile_dir: Where profiles are kept. By default ./profiles if it exists, else the user's cache.
         device_name: The profile's folder within `profile_dir`. By default it is named after the hardware.
         seed: Seeds the choice of the batches that scores are taken on.
@@ -81,8 +83,7 @@ class ElasticModel(keras.Model):
         self.rho = check_rho(rho)
         self._scheme, self._seed = scheme, seed
         self._profile_dir, self._device_name = profile_dir, device_name
-        schedule = Schedule(interval, interval_steps)
-        self._state = _State(schedule, Journal(schedule))
+        self._state = _State(Schedule(interval, interval_steps), Journal())
         if hasattr(model, "output_names"):  # `compile` matches losses and metrics to outputs by these
             self.output_names = model.output_names
         self.built = model.built
@@ -142,6 +143,7 @@ class ElasticModel(keras.Model):
             if state.starting or state.loop is None:
                 self._start(data, getattr(iterator, "element_spec", None))
             assert state.loop is not None
+            state.journal.epoch = state.schedule.epoch
             logs = state.loop.step(data, state.schedule.tick(), state.journal)
         return logs
 
@@ -165,7 +167,10 @@ class ElasticModel(keras.Model):
                 if element_spec is None
                 else keras.tree.map_structure(_plain_spec, element_spec)
             )
-            state.loop, state.built_for = Loop(self, policy, specs, self._seed), needs
+            state.loop, state.built_for = (
+                Loop(self, policy, specs, state.schedule.interval, self._seed),
+                needs,
+            )
         state.loop.stop_on_nan = state.stop_on_nan
         state.starting = False
 
@@ -182,7 +187,7 @@ class ElasticModel(keras.Model):
 
 
 def with_policy(model: keras.Model, policy: Policy, **options: Any) -> ElasticModel:
-    """For the recipes, which have profiled and planned before the clock starts."""
+    """An `ElasticModel` that follows `policy`, and so needs no profile."""
     elastic = ElasticModel(model, **options)
     elastic._state.policy = policy
     return elastic

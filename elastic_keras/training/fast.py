@@ -1,136 +1,111 @@
-"""The fast recipe: one pass fits the head, and elastic training behind a cache then tries to beat it."""
+"""The fast recipe: one pass fits the head, and elastic training behind a cache then tries to beat it.
+
+A resumed run starts here from the top as well. Its choices are in the plan and its work is in the session,
+so what was done before takes no time.
+"""
 
 import math
-import statistics
-from dataclasses import dataclass
+from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from elastic_keras import console
+from elastic_keras.checkpoints import State
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import VALIDATION_SHARE, balanced_order, hold_out
-from elastic_keras.errors import ElasticError, warn
+from elastic_keras.errors import warn
 from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.graph.cuts import Cut, Sections
+from elastic_keras.graph.cuts import Sections
 from elastic_keras.graph.modes import restore, snapshot
-from elastic_keras.options import FAST_RHO, PAPER_BATCH_SIZE, PAPER_EPOCHS, Clock, Options, Result
+from elastic_keras.options import FAST_RHO, PAPER_EPOCHS, Options, Result
 from elastic_keras.profiles import Profile
-from elastic_keras.profiling.profiler import Profiler, forms_of
-from elastic_keras.profiling.steps import inference
-from elastic_keras.profiling.timing import interleaved, made_up_batch
+from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.training import head as heads
+from elastic_keras.training.cache import Storage
 from elastic_keras.training.features import Features, Passes
-from elastic_keras.training.rounds import LABEL_SMOOTHING, Rounds, Split
+from elastic_keras.training.floor import USABLE, Floor
+from elastic_keras.training.rounds import LABEL_SMOOTHING, Order, Rounds, Split
 from elastic_keras.training.scoring import Score
+from elastic_keras.training.session import Session
 from elastic_keras.units import format_duration
 
 _FIRST_ROUND_EPOCHS = 6
-_USABLE = 0.97  # of the ceiling; the rest absorbs what cannot be interrupted
 _TRIAL_DEPTH = 0.75  # of the forward pass
 _TRIAL_EXAMPLES = 1500
 _ROOM_TO_IMPROVE = 0.15
 
 
-@dataclass(frozen=True)
-class _Least:
-    """Seconds for the least that the recipe can do: one pass over the examples, and fitting the head."""
-
-    examples: int
-    first_pass: float
-    head_fit: float
-
-    @classmethod
-    def of(cls, anatomy: Anatomy, count: int, inference_seconds: float, read_seconds: float) -> "_Least":
-        forward = math.ceil(count / anatomy.batch_size) * inference_seconds
-        head_fit = heads.seconds_to_fit(count, *heads.head_layer(anatomy).kernel.shape[-2:])
-        return cls(count, 3 * anatomy.trace_seconds + forward + count * read_seconds, head_fit)
-
-    @property
-    def seconds(self) -> float:
-        return (self.first_pass + 2 * self.head_fit) / _USABLE
-
-    def check(self, budget: float | None) -> None:
-        if budget is not None and budget < self.seconds:
-            shortest = math.ceil(1.2 * self.seconds + 1)  # a little more, as the estimate varies between runs
-            raise ElasticError(
-                f"A budget of {format_duration(budget)} is too short for one pass over {self.examples} "
-                f"images on this device. The shortest that works is {shortest}s; or use fewer images."
-            )
-
-
-def obtain_profile(
-    profiler: Profiler, anatomy: Anatomy, options: Options, train: Examples, validation: Examples | None
-) -> Profile:
-    """The profile that the recipe needs. A hopeless budget is refused before any time is spent on one."""
-
-    def check_budget() -> None:
-        if options.budget is not None:
-            forward = partial(inference(anatomy.model, None, profiler.xla), made_up_batch(anatomy.inputs))
-            seconds = statistics.median(interleaved([forward], rounds=3)[0])
-            _Least.of(
-                anatomy, len(train) + len(validation or ()), seconds, train.seconds_to_read_one()
-            ).check(options.budget)
-
-    return profiler.obtain(anatomy, options.batch_size or PAPER_BATCH_SIZE, check_budget)
-
-
 class FastRecipe:
-    """`default_rate` suits the model's weights and the chosen optimizer, at a batch size of 32."""
+    """`default_rate` suits the model's weights and the chosen optimizer, at a batch size of 32.
 
-    def __init__(self, anatomy: Anatomy, profile: Profile, options: Options, default_rate: float) -> None:
+    With `head_is_trained`, the model's own head stays unless a fitted one is as good.
+    """
+
+    def __init__(
+        self,
+        anatomy: Anatomy,
+        profile: Profile,
+        options: Options,
+        default_rate: float,
+        session: Session,
+        head_is_trained: bool = False,
+    ) -> None:
         self._anatomy, self._profile, self._options = anatomy, profile, options
+        self._session, self._clock, self._decide = session, session.clock, session.plan.decide
         self._rate = options.learning_rate or default_rate * math.sqrt(anatomy.batch_size / 32)
         self._layer = heads.head_layer(anatomy)
+        self._own_head = heads.installed(self._layer) if head_is_trained else None
         self._sections = Sections(anatomy)
-        self._result = Result(rho_requested=options.rho if self._options.stated else FAST_RHO)
+        self._result = session.begin(anatomy.model)
 
-    def train(self, train: Examples, validation: Examples | None, clock: Clock | None = None) -> Result:
-        """Train the model in place. Pass a `clock` if reading the data has already begun."""
-        options, result = self._options, self._result
-        self._clock = clock or Clock()
+    def train(self, train: Examples, validation: Examples | None) -> Result:
+        """Train the model in place."""
+        options, result, session = self._options, self._result, self._session
+        self._clock.enter("first pass")
         yardstick = self._profile.full_training_seconds(len(train), options.num_epochs or PAPER_EPOCHS)
-        held_out_here = validation is None
+        reading, held_out_here = train.reading_seconds, validation is None
         if validation is None:
             train, validation = hold_out(train, VALIDATION_SHARE, options.seed)
         self._examples = train + validation
         self._is_validation = np.arange(len(self._examples)) >= len(train)
 
-        read_seconds = self._examples.seconds_to_read_one()
-        self._set_deadline(yardstick, read_seconds)
+        self._set_deadline(yardstick, reading.first)
         passes = Passes(
             self._anatomy,
             self._sections,
             self._examples,
             forms_of(self._profile),
             self._profile.conditions.xla,
+            Storage(options.cache_dir, session),
+            session,
         )
-        rounds = Rounds(passes, self._profile, options, self._clock, self._deadline, read_seconds)
+        rounds = Rounds(passes, self._profile, options, reading.again)
         features = self._first_pass(passes, rounds)
         split = self._split(features.seen)
-        head, score = self._fit_head(features, split)
+        self._clock.enter("head fit")
+        head, score, is_new = self._head(features, split)
         if score is not None and not result.stop_reason:
-            if self._options.stated or self._deeper_may_pay(features, split, head, score):
+            trial = partial(self._deeper_may_pay, features, split, head, score)
+            if self._decide("deeper", lambda: options.stated or trial()):
                 labels = self._examples.labels[split.train]
                 start = heads.softened(head, features.final[split.train], labels, LABEL_SMOOTHING)
                 result.stop_reason = self._train_deeper(rounds, split, start, score)
             else:
                 result.stop_reason = "a trial showed that the pretrained features already suit the data"
 
-        if (
-            held_out_here
-            and not result.backbone_tensors_trained
-            and score
-            and not self._short_of(self._fit_seconds)
+        self._clock.enter("head fit")
+        head_stays = bool(score and is_new and not result.backbone_tensors_trained)
+        if self._decide(
+            "refit", lambda: held_out_here and head_stays and not self._short_of(self._floor.head_fit)
         ):
-            # The head stays, so the images held out from it have done their job and can now improve it.
-            seen = features.seen
-            head = self._regression().fit(
-                features.final[seen], self._examples.labels[seen], head.penalty, head
-            )
-            heads.install(head, self._layer)
+            # The images held out from the head have done their job, and can now improve it.
+            x, y = features.final[features.seen], self._examples.labels[features.seen]
+            heads.install(self._regression().fit(x, y, head.penalty, head), self._layer)
 
-        result.train_seconds = self._clock()
+        result.phases = self._clock.training_phases()
+        result.train_seconds = sum(result.phases.values())
         result.rho_achieved = result.train_seconds / yardstick
         result.train_examples, result.validation_examples = len(split.train), len(split.validation)
         result.chosen = {
@@ -144,33 +119,37 @@ class FastRecipe:
 
     def _set_deadline(self, yardstick: float, read_seconds: float) -> None:
         """Refuse a budget that cannot pay for one pass; for a rho that cannot, settle for the head."""
-        count, budget, rho = len(self._examples), self._options.budget, self._result.rho_requested
-        least = _Least.of(self._anatomy, count, self._profile.measured("inference"), read_seconds)
-        least.check(budget)
-        self._pass_seconds, self._fit_seconds, floor = least.first_pass, least.head_fit, least.seconds
-        ceiling = budget or math.inf
-        if rho is not None and rho * yardstick < floor:
-            self._result.stop_reason = "rho is below this device's floor"
+        options, result, session, count = self._options, self._result, self._session, len(self._examples)
+
+        def estimate() -> dict[str, Any]:
+            floor = Floor.of(self._anatomy, count, self._profile.measured("inference"), read_seconds)
+            floor.check(options.budget)
+            floor.check_energy(options.energy_budget, session.seconds_of_energy())
+            return asdict(floor)
+
+        floor = self._floor = Floor(**self._decide("floor", estimate))
+        result.planned_phases.update({"first pass": floor.first_pass, "head fit": 2 * floor.head_fit})
+        rho = result.rho_requested = self._decide("rho", lambda: options.rho if options.stated else FAST_RHO)
+        ceiling = options.budget or math.inf
+        if self._decide("below floor", lambda: rho is not None and rho * yardstick < floor.seconds):
+            result.stop_reason = "rho is below this device's floor"
             warn(
-                f"rho {rho:g} is below this device's floor of {floor / yardstick:.3f}, the cost of one pass "
-                "over the data. Training the head alone."
+                f"rho {rho:g} is below this device's floor of {floor.seconds / yardstick:.3f}, the cost of "
+                "one pass over the data. Training the head alone."
             )
         elif rho is not None:
             ceiling = min(ceiling, rho * yardstick)
-        self._deadline = _USABLE * ceiling
-        sequel = (
-            f"then train deeper if that pays, ending within {format_duration(ceiling)}"
-            if ceiling < math.inf
-            else ""
-        )
+        session.ceiling = USABLE * ceiling
+        end = session.deadline() / USABLE
+        sequel = f"ending within {format_duration(end)}" if end < math.inf else "as the earlier run did"
         console.say(
-            f"Plan: fit the head from one pass over {count} images, in about {format_duration(floor)}"
-            f"{'' if self._result.stop_reason else '; ' + sequel}. "
+            f"Plan: fit the head from one pass over {count} images, in about {format_duration(floor.seconds)}"
+            f"{'' if result.stop_reason else '; then train deeper if that pays, ' + sequel}. "
             f"Full training would take about {format_duration(yardstick)}."
         )
 
     def _short_of(self, seconds: float) -> bool:
-        return self._clock() + seconds > self._deadline
+        return self._session.seconds_left() < seconds
 
     def _split(self, among: np.ndarray) -> Split:
         return Split(
@@ -184,53 +163,73 @@ class FastRecipe:
         most = self._options.num_epochs or most
         return sorted({math.ceil(most * share) for share in (1 / 6, 1 / 3, 1 / 2, 2 / 3, 1)})
 
-    def _first_pass(self, passes: Passes, rounds: Rounds) -> Features:
-        """The pass also fills the cache that the first round will most likely want, if that is cheap."""
-        earlier: Cut | None = None
-        if not self._result.stop_reason:
-            left = self._deadline - self._clock() - self._pass_seconds - 3 * self._fit_seconds
-            left -= rounds.probe_seconds(len(self._anatomy.tensors) // 2)
-            everything = self._split(np.ones(len(self._examples), dtype=bool))
-            guess = rounds.plan(
-                everything, left, self._epoch_choices(_FIRST_ROUND_EPOCHS), first_view_free=True
-            )
-            if guess and (self._options.stated or rounds.fits_in_memory(guess)):
-                rounds.open_cache(guess)
-            if not self._options.stated:
-                inner = self._sections.cuts[1:]
-                earlier = min(
-                    inner, key=lambda cut: abs(rounds.share_ahead(cut) - _TRIAL_DEPTH), default=None
-                )
+    def _choose_taps(self, rounds: Rounds) -> dict[str, int | None]:
+        """The cut that the first round will likely want cached, if that is cheap; and the trial's cut."""
+        taps: dict[str, int | None] = {"cache": None, "trial": None}
+        if self._result.stop_reason:
+            return taps
+        left = self._session.seconds_left() - self._floor.first_pass - 3 * self._floor.head_fit
+        left -= rounds.probe_seconds(len(self._anatomy.tensors) // 2)
+        everything = self._split(np.ones(len(self._examples), dtype=bool))
+        guess = rounds.plan(everything, left, self._epoch_choices(_FIRST_ROUND_EPOCHS), first_view_free=True)
+        if guess and (self._options.stated or rounds.fits_in_memory(guess)):
+            taps["cache"] = guess.cut
+        if not self._options.stated:
+            misses = [abs(rounds.share_ahead(cut) - _TRIAL_DEPTH) for cut in self._sections.cuts]
+            taps["trial"] = min(range(1, len(misses)), key=misses.__getitem__, default=None)
+        return taps
 
-        started = self._clock()
+    def _first_pass(self, passes: Passes, rounds: Rounds) -> Features:
+        session = self._session
+        taps = self._decide("taps", partial(self._choose_taps, rounds))
+        cached = None
+        if taps["cache"] is not None and not session.has("head"):
+            cached = rounds.open_cache(taps["cache"], "first")
+        earlier = None if taps["trial"] is None else self._sections.cuts[taps["trial"]]
+
         order = balanced_order(2 * self._examples.labels + self._is_validation, self._options.seed)
+        limit = session.plan.choices.get("images read")
         features = passes.first(
-            self._layer, order, earlier, rounds.cached, lambda: self._short_of(self._fit_seconds)
+            self._layer,
+            order[:limit],
+            earlier,
+            cached,
+            lambda: limit is None and self._short_of(self._floor.head_fit),
         )
-        rounds.softmax_output = features.softmax_output
-        rounds.slowdown = max(1.0, (self._clock() - started) / self._pass_seconds)
-        if (seen := int(features.seen.sum())) < self._examples.readable:
+        self._decide("images read", lambda: int(np.flatnonzero(features.seen[order])[-1]) + 1)
+        slowdown = max(1.0, self._clock.phases()["first pass"] / self._floor.first_pass)
+        rounds.learn(features.softmax_output, self._decide("slowdown", lambda: slowdown))
+        if self._decide("cut short", lambda: bool(features.seen.sum() < self._examples.readable)):
             self._result.stop_reason = "time ran out during the first pass"
             warn(
-                f"The device was slower than profiled: the head was fitted on {seen} of {len(order)} images."
+                "The device was slower than profiled: "
+                f"the head was fitted on {features.seen.sum()} of {len(order)} images."
             )
         return features
 
-    def _fit_head(self, features: Features, split: Split) -> tuple[heads.Linear, Score | None]:
+    def _head(self, features: Features, split: Split) -> tuple[heads.Linear, Score | None, bool]:
+        """The head, which is now installed; its score on validation data; and whether it was fitted here."""
+        state: State = self._session.hold("head", lambda: state) or self._fit_head(features, split)
+        head = heads.Linear(state["kernel"], state["bias"], state["penalty"])
+        heads.install(head, self._layer)
+        return head, Score(**state["score"]) if state["score"] else None, state["is_new"]
+
+    def _fit_head(self, features: Features, split: Split) -> State:
         x, y, result = features.final, self._examples.labels, self._result
         score = None
         if len(split.validation) and len(split.train):
-            head, score = self._regression().tune(
-                x[split.train], y[split.train], x[split.validation], y[split.validation]
-            )
+            held_x, held_y = x[split.validation], y[split.validation]
+            head, score = self._regression().tune(x[split.train], y[split.train], held_x, held_y)
+            if self._own_head and (own := Score.of(self._own_head(held_x), held_y)).accuracy > score.accuracy:
+                head, score = self._own_head, own
             result.head_validation_accuracy = result.validation_accuracy = score.accuracy
-            console.say(f"Fitted head: {score.accuracy:.1%} on {len(split.validation)} validation images.")
+            origin = "The model's own head" if head is self._own_head else "Fitted head"
+            console.say(f"{origin}: {score.accuracy:.1%} on {len(split.validation)} validation images.")
         else:
             head = self._regression().fit(x[features.seen], y[features.seen], heads.DEFAULT_PENALTY)
             result.stop_reason = (
                 result.stop_reason or "there are too few images to validate deeper training on"
             )
-        heads.install(head, self._layer)
         fitted = split.train if len(split.train) else split.validation
         on_train = Score.of(head(x[fitted]), y[fitted])
         row = {
@@ -242,7 +241,7 @@ class FastRecipe:
         if score:
             row.update(validation_accuracy=score.accuracy, validation_loss=score.loss)
         result.history.append(row)
-        return head, score
+        return {**vars(head), "score": score and asdict(score), "is_new": head is not self._own_head}
 
     def _deeper_may_pay(self, features: Features, split: Split, head: heads.Linear, score: Score) -> bool:
         """The cheap trial: on a subset, fit one head on the final features and one on earlier features.
@@ -263,46 +262,78 @@ class FastRecipe:
 
         return errors(features.earlier) <= 1.5 * errors(features.final) + 0.03
 
+    def _kept(self) -> set[int]:
+        """The tensors that were trained in rounds that were kept."""
+        rounds = self._result.rounds
+        return {p for s in self._result.selections if rounds[s["round"] - 1]["kept"] for p in s["positions"]}
+
     def _train_deeper(self, rounds: Rounds, split: Split, start: heads.Linear, best: Score) -> str:
         """Run rounds for as long as they improve validation, and leave the best weights in the model."""
-        options, result = self._options, self._result
-        epochs, rate, retried = _FIRST_ROUND_EPOCHS, self._rate, False
-        depth = rounds.affordable_depth(split, self._epoch_choices(epochs)[0])
-        if depth is None:
-            return "the time left could not pay for training deeper"
-        rounds.probe(split, depth)
-        kept: set[int] = set()
-        while plan := rounds.plan(split, self._deadline - self._clock(), self._epoch_choices(epochs)):
-            weights, score = snapshot(self._anatomy.tensors), None
-            try:
-                if not kept:
-                    heads.install(start, self._layer)
-                score = rounds.run(plan, split, rate, result)
-            finally:
-                better = score is not None and score.beats(best)
-                if not better:
-                    restore(weights)
-            if score is None:
-                break
-            result.rounds[-1]["kept"] = better
-            verdict = "kept" if better else "undone"
-            console.say(f"Round {len(result.rounds)}: {score.accuracy:.1%} on validation; {verdict}.")
-            if better:
-                best, result.validation_accuracy = score, score.accuracy
-                kept.update(
-                    p for s in result.selections if s["round"] == len(result.rounds) for p in s["positions"]
+        result, tensors = self._result, self._anatomy.tensors
+
+        def settled() -> State:
+            return {
+                "score": asdict(best),
+                **{str(position): weights[position][1] for position in self._kept()},
+            }
+
+        with self._session.holding("best", settled) as found:
+            if found:
+                best = Score(**found.pop("score"))
+                while found:
+                    position, value = found.popitem()
+                    tensors[int(position)].assign(value)
+            while True:
+                number = len(result.rounds) + 1
+                order = self._decide(f"round {number}", partial(self._next_round, rounds, split))
+                if isinstance(order, str):
+                    return order
+                weights, better = snapshot(tensors), False
+                try:
+                    if not self._kept():
+                        heads.install(start, self._layer)
+                    if (score := rounds.run(Order(**order), split, result)) is None:
+                        return "the time left could not pay for another round"
+                    better = self._decide(f"round {number} kept", partial(score.beats, best))
+                finally:
+                    if not better:
+                        restore(weights)
+                result.rounds[-1]["kept"] = better
+                console.say(
+                    f"Round {number}: {score.accuracy:.1%} on validation; {'kept' if better else 'undone'}."
                 )
-                result.backbone_tensors_trained = len(kept - set(np.flatnonzero(self._anatomy.head)))
-                if options.num_epochs or not self._options.stated or score.accuracy == 1:
-                    return "the planned training is done"
-                epochs *= 2
-            elif (
-                not kept
-                and not retried
-                and not options.learning_rate
-                and score.accuracy < best.accuracy - 0.03
-            ):
-                rate, retried = rate / 5, True  # a clear loss points to a rate too high for these weights
-            else:
-                return "more training did not improve validation"
-        return "the time left could not pay for another round"
+                if better:
+                    best, result.validation_accuracy = score, score.accuracy
+                    result.backbone_tensors_trained = len(
+                        self._kept() - set(np.flatnonzero(self._anatomy.head))
+                    )
+
+    def _next_round(self, rounds: Rounds, split: Split) -> dict[str, Any] | str:
+        """The fields of an `Order`, or the reason to stop."""
+        options, result = self._options, self._result
+        self._clock.enter("planning")
+        rate = result.rounds[-1]["learning_rate"] if result.rounds else self._rate
+        if not result.rounds:
+            depth = rounds.affordable_depth(split, self._epoch_choices(_FIRST_ROUND_EPOCHS)[0])
+            if depth is None:
+                return "the time left could not pay for training deeper"
+            result.planned_phases["planning"] = rounds.probe_seconds(depth)
+            self._decide("importance", partial(rounds.probe, split, depth))
+        elif (last := result.rounds[-1])["kept"]:
+            if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
+                return "the planned training is done"
+        elif (
+            len(result.rounds) == 1
+            and not options.learning_rate
+            and last["validation_accuracy"] + 0.03 < result.validation_accuracy
+        ):
+            rate /= 5  # a clear loss points to a rate too high for these weights
+        else:
+            return "more training did not improve validation"
+        epochs = _FIRST_ROUND_EPOCHS * 2 ** sum(done["kept"] for done in result.rounds)
+        plan = rounds.plan(split, self._session.seconds_left(), self._epoch_choices(epochs))
+        return (
+            asdict(rounds.order(plan, split, rate))
+            if plan
+            else "the time left could not pay for another round"
+        )

@@ -1,4 +1,4 @@
-"""Passes over the data through the frozen part of the model."""
+"""Passes over the data through the frozen part of the model. They skip rows that are already there."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ from elastic_keras.graph.modes import replaced
 from elastic_keras.graph.trace import compiled
 from elastic_keras.profiles import Forms
 from elastic_keras.profiling.steps import inference
-from elastic_keras.training.cache import Cache
+from elastic_keras.training.cache import Cache, Storage
 from elastic_keras.training.head import not_a_classifier
+from elastic_keras.training.session import Session
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,8 @@ class Passes:
     examples: Examples
     forms: Forms | None
     xla: bool
+    storage: Storage
+    session: Session
 
     def first(
         self,
@@ -49,11 +52,40 @@ class Passes:
         out_of_time: Callable[[], bool],
     ) -> Features:
         """One pass for the head's inputs, the pooled features at `earlier`, and a cache's first view."""
-        taps = [cut for cut in (earlier, cached and cached[0]) if cut and cut.tensor is not None]
+        width, classes = head.kernel.shape[-2:]
+        widths = {"final": width, "output": classes, **({"earlier": earlier.shape[-1]} if earlier else {})}
+        tables = {
+            name: self.storage.table(f"features-{name}", (len(self.examples), size), np.float32)
+            for name, size in widths.items()
+        }
+        done = np.all([table.filled for table in tables.values()], axis=0)
+        if len(missing := self.examples.without_skipped(order[~done[order]])):
+            function = self._tapped(head, earlier, cached[0] if cached else None)
+            outlets = {**tables, **({"cached": cached[1].view(0)} if cached else {})}
+            with console.progress("Features", len(order), "image", len(order) - len(missing)) as bar:
+                for indices, x in self.examples.batches(missing, self.anatomy.batch_size):
+                    found = run_padded(function, x, self.anatomy.inputs)
+                    if not (finite := np.isfinite(found["final"]).all(axis=1)).all():
+                        name = self.examples.names[indices[finite.argmin()]]
+                        raise ElasticError(
+                            f"The model's features are NaN for {name}. Check it, and the weights."
+                        )
+                    for name, table in outlets.items():
+                        table.write(indices, found[name])
+                    bar.update(len(indices))
+                    self.session.safe_point()
+                    if out_of_time():
+                        break
+        seen = np.all([table.filled for table in tables.values()], axis=0)
+        scores = tables["output"].values[seen]
+        softmax = bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
+        return Features(tables["final"].values, tables["earlier"].values if earlier else None, seen, softmax)
+
+    def _tapped(self, head: keras.Layer, earlier: Cut | None, cached: Cut | None) -> Any:
+        taps = [cut for cut in (earlier, cached) if cut and cut.tensor is not None]
         model = self.sections.tapped(taps) or self.anatomy.model
         width, classes = head.kernel.shape[-2:]
 
-        @tf.autograph.experimental.do_not_convert
         def forward(x: tf.Tensor) -> dict[str, tf.Tensor]:
             found: dict[str, tf.Tensor] = {}
 
@@ -71,54 +103,33 @@ class Passes:
             if earlier:
                 found["earlier"] = tf.reduce_mean(outputs[0], axis=list(range(1, len(earlier.shape))))
             if cached:
-                found["cached"] = x if cached[0].tensor is None else outputs[-2]
+                found["cached"] = x if cached.tensor is None else outputs[-2]
             return found
 
-        function = compiled(forward, self.xla)
-        count = len(self.examples)
-        final = np.zeros((count, width), np.float32)
-        pooled = np.zeros((count, earlier.shape[-1]), np.float32) if earlier else None
-        seen, softmax = np.zeros(count, dtype=bool), True
-        if cached:
-            cached[1].add_view(count)
-        with console.progress("Features", count, "image") as bar:
-            for indices, x in self.examples.batches(order, self.anatomy.batch_size):
-                found = run_padded(function, x, self.anatomy.inputs)
-                if not np.isfinite(found["final"]).all():
-                    name = self.examples.names[indices[np.isfinite(found["final"]).all(axis=1).argmin()]]
-                    raise ElasticError(f"The model's features are NaN for {name}. Check it, and the weights.")
-                final[indices], seen[indices] = found["final"], True
-                scores = found["output"].astype(np.float32)
-                softmax &= bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
-                if pooled is not None:
-                    pooled[indices] = found["earlier"]
-                if cached:
-                    cached[1].write(indices, found["cached"])
-                bar.update(len(indices))
-                if out_of_time():
-                    break
-        return Features(final, pooled, seen, softmax)
+        return compiled(forward, self.xla)
 
     def fill(
         self, cut: Cut, cache: Cache, wanted: list[np.ndarray], seed: int, out_of_time: Callable[[], bool]
-    ) -> None:
-        """Add views until there is one for each entry of `wanted`, which lists the examples that it needs.
+    ) -> int:
+        """Fill one view for each entry of `wanted`, which lists the examples that it needs.
 
-        A view that time runs out on is dropped.
+        Returns the number of whole views. One that time runs out on is dropped.
         """
-        missing = list(enumerate(wanted))[len(cache.views) :]
-        if not missing:
-            return
         prefix = self.sections.prefix(cut)
         function = inference(prefix, self.forms, self.xla) if prefix else None
-        with console.progress("Caching", sum(len(order) for _, order in missing), "image") as bar:
-            for number, order in missing:
-                rng = np.random.default_rng([seed, number])
-                cache.add_view(order.max() + 1)
+        missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
+        if not (count := sum(map(len, missing))):
+            return len(wanted)
+        with console.progress("Caching", count, "image") as bar:
+            for number, order in enumerate(missing):
+                draws = np.random.default_rng([seed, number]).random((len(self.examples), 2))
                 for indices, x in self.examples.batches(order, self.anatomy.batch_size):
                     if out_of_time():
-                        cache.drop_view()
-                        return
-                    x = view(x, number, rng)
-                    cache.write(indices, run_padded(function, x, self.anatomy.inputs) if function else x)
+                        cache.keep_views(number)
+                        return number
+                    x = view(x, number, draws[indices])
+                    values = run_padded(function, x, self.anatomy.inputs) if function else x
+                    cache.view(number).write(indices, values)
                     bar.update(len(indices))
+                    self.session.safe_point()
+        return len(wanted)

@@ -54,6 +54,11 @@ def install(head: Linear, layer: keras.Layer) -> None:
         layer.bias.assign(head.bias)
 
 
+def installed(layer: keras.Layer) -> Linear:
+    kernel = np.reshape(layer.kernel, layer.kernel.shape[-2:])
+    return Linear(kernel, np.array(layer.bias) if layer.use_bias else 0 * kernel[0], DEFAULT_PENALTY)
+
+
 def softened(head: Linear, x: np.ndarray, y: np.ndarray, smoothing: float) -> Linear:
     """The head scaled to suit smoothed labels. Its predictions are the same.
 

@@ -10,8 +10,10 @@ import tensorflow as tf
 
 from elastic_keras import kernels
 from elastic_keras.errors import ElasticError
-from elastic_keras.graph.modes import apply_gradients, frozen_statistics, gradients, preserved
+from elastic_keras.graph.modes import frozen_statistics, gradients, preserved
 from elastic_keras.profiles import Forms
+from elastic_keras.training import slots
+from elastic_keras.training.step import update
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,7 @@ class Probe:
             pairs = zip(found, variables, strict=True)
             return [tf.zeros(v.shape, v.dtype) if g is None else tf.convert_to_tensor(g) for g, v in pairs]
 
-        def step(found: list[tf.Tensor]) -> None:
-            assert self._optimizer is not None
-            with kernels.faster(self._model, self._optimizer, self._forms):
-                # A loss-scaling optimizer divides by its scale; for the others this is the identity.
-                apply_gradients(self._optimizer, [self._optimizer.scale_loss(g) for g in found], variables)
-
-        self._gradients, self._step = self._compile(dense_gradients), self._compile(step)
+        self._gradients = self._compile(dense_gradients)
 
     def _score_batch(self, metric: str, batch: Any) -> np.ndarray:
         # Restoring the dropout seeds after each pass also gives both gradients the same dropout mask.
@@ -86,9 +82,17 @@ class Probe:
             scores = _sums(tf.abs(g) for g in found)
         else:
             assert self._optimizer is not None
-            with preserved([*state, *self._model.trainable_variables, *self._optimizer.variables]):
+            state += [*self._model.trainable_variables, *self._optimizer.variables]
+            with preserved(state), slots.borrowed(self._optimizer):
                 before = [variable.value.read_value() for variable in self._variables]
-                self._step(found)
+                # Not traced, since a trace would keep slots for every probed tensor alive. A loss-scaling
+                # optimizer divides by its scale; for the others, scale_loss is the identity.
+                update(
+                    self._optimizer,
+                    list(map(self._optimizer.scale_loss, found)),
+                    self._variables,
+                    self._forms,
+                )
                 del found
                 after = zip(self._gradients(batch), before, self._variables, strict=True)
                 scores = _sums(g * (old - new.value) for g, old, new in after)

@@ -1,104 +1,52 @@
 """What happens at each iteration, for every scheme: reselect if it is due, step, and check the step."""
 
 import math
-import statistics
 import time
-from collections import OrderedDict, deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.trace import compiled
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import seconds_of
 from elastic_keras.runtime import keep_freed_memory, wait
-from elastic_keras.training.importance import Probe
-from elastic_keras.training.policies import ElasticPolicy, Policy
-from elastic_keras.training.step import admit, forward, train_step
+from elastic_keras.training import slots
+from elastic_keras.training.importance import Probe, Scores
+from elastic_keras.training.journal import Journal
+from elastic_keras.training.policies import ElasticPolicy, Policy, ScriptedPolicy
+from elastic_keras.training.step import GatedStep, Logs, forward, train_step
 from elastic_keras.training.watch import StepWatch
 
-TRACES_KEPT = 8
+# Selections that last fewer steps than this share one gated trace, and are probed no more often than this.
+SHORT_INTERVAL = 16
 _STEPS_PER_PROBE_BATCH, _MAX_PROBE_BATCHES = 100, 4
-
-
-class Schedule(keras.callbacks.Callback):
-    """When to reselect: every `steps` steps if that is given, or else every `epochs` epochs."""
-
-    def __init__(self, epochs: float, steps: int | None) -> None:
-        super().__init__()
-        self._epochs, self._steps = epochs, steps
-        self.on_train_begin()
-
-    def on_train_begin(self, logs: Any = None) -> None:
-        self.epoch = self._step_in_epoch = 0
-        self._epoch_length = (self.params or {}).get("steps")
-        self._since: float = math.inf
-
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
-        # Data of unknown length shows it by the end of its first epoch.
-        self._epoch_length = self._epoch_length or self._step_in_epoch
-        self.epoch, self._step_in_epoch = epoch, 0
-
-    def tick(self) -> bool:
-        """Count a step, and say whether a selection is due before it."""
-        by_epochs = round(self._epochs * self._epoch_length) if self._epoch_length else math.inf
-        due = self._since >= (self._steps or by_epochs)
-        self._since = 1 if due else self._since + 1
-        self._step_in_epoch += 1
-        return due
-
-
-class Journal:
-    """The selections made so far, each with the real times of the steps that it ran."""
-
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
-        self._steps = 0
-        self._entries: list[tuple[dict[str, Any], deque[float]]] = []
-
-    def note_selection(self, policy: Policy, reason: str) -> None:
-        positions = np.flatnonzero(policy.mask).tolist()
-        entry = {
-            "step": self._steps,
-            "epoch": self._schedule.epoch,
-            "reason": reason,
-            "positions": positions,
-            "tensors": [policy.tensors[i].path for i in positions],
-            "predicted_seconds": policy.costs.step(policy.mask) if policy.costs else None,
-        }
-        self._entries.append((entry, deque(maxlen=1000)))
-
-    def note_step(self, seconds: float | None) -> None:
-        """None for a step that included a trace."""
-        self._steps += 1
-        if seconds is not None:
-            self._entries[-1][1].append(seconds)
-
-    def selections(self) -> list[dict[str, Any]]:
-        return [
-            {**entry, "measured_seconds": statistics.median(times) if times else None}
-            for entry, times in self._entries
-        ]
+_NEW_GRADIENTS_WEIGHT = 0.3
 
 
 class Loop:
-    """The state of training one compiled model under one policy. `specs` describes a batch."""
+    """The state of training one compiled model under one policy.
 
-    def __init__(self, model: keras.Model, policy: Policy, specs: Any, seed: int) -> None:
+    `specs` describes a batch, and `interval` is the number of steps between selections.
+    """
+
+    def __init__(self, model: keras.Model, policy: Policy, specs: Any, interval: float, seed: int) -> None:
         keep_freed_memory()
         self.policy = policy
         self.stop_on_nan = True
         self._model, self._specs = model, specs
         self._rng = np.random.default_rng(seed)
-        self._steps: OrderedDict[bytes, Callable[[Any], dict[str, Any]]] = OrderedDict()
+        self._brisk = interval < SHORT_INTERVAL and isinstance(policy, ElasticPolicy | ScriptedPolicy)
+        self._gated: GatedStep | None = None
+        self._function: Callable[[Any], Logs] | None = None
         self._mask: np.ndarray | None = None
         self._recent: list[Any] = []
         self._seen = 0
+        self._scores: Scores | None = None
         self._mean_square_gradient = np.zeros(len(policy.tensors))
         self._probe = Probe(
             model,
@@ -112,24 +60,26 @@ class Loop:
         if isinstance(policy, ElasticPolicy) and policy.inference_seconds and not model.run_eagerly:
             self._watch = StepWatch(policy.inference_seconds)
             self._inference = inference(model, policy.forms, bool(model.jit_compile))
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_weights)
+        slots.build(model.optimizer, model.trainable_weights)
 
-    def step(self, data: Any, reselect: bool, journal: Journal) -> dict[str, Any]:
+    def step(self, data: Any, reselect: bool, journal: Journal) -> Logs:
         """Train on one batch."""
         policy = self.policy
-        if reselect or self._mask is None:
-            if isinstance(policy, ElasticPolicy):
+        if isinstance(policy, ScriptedPolicy):
+            self._repeat(policy, journal)
+        elif isinstance(policy, ElasticPolicy):
+            if reselect or self._mask is None:
                 self._select(policy, data)
                 journal.note_selection(policy, "importance")
-            elif self._mask is None:
-                journal.note_selection(policy, "constant")
-        self._remember(data)
+            self._remember(data)
+        elif self._mask is None:
+            journal.note_selection(policy, "constant")
+        self._switch(journal)
 
-        fresh = policy.mask.tobytes() not in self._steps
-        function = self._function()
+        fresh = self._trace()
+        assert self._function is not None
         start = time.perf_counter()
-        logs = wait(function(data))
+        logs = wait(self._function(data))
         seconds = time.perf_counter() - start
         journal.note_step(None if fresh else seconds)
 
@@ -146,17 +96,66 @@ class Loop:
                 journal.note_selection(policy, "correction")
         return logs
 
+    def state(self) -> dict[str, Any]:
+        """After a step: the selection, what it was chosen from, and the optimizer's state."""
+        policy, optimizer = self.policy, self._model.optimizer
+        state = {
+            "mask": self._mask,
+            "next_mask": policy.mask,
+            "mean_square_gradient": self._mean_square_gradient,
+            "iterations": int(optimizer.iterations),
+            "random": self._rng.bit_generator.state,
+            **self._slots(),
+        }
+        if isinstance(policy, ElasticPolicy):
+            state.update(importance=policy.importance, reach=policy.costs.reach, update=policy.costs.update)
+        return state
+
+    def restore(self, state: dict[str, Any]) -> None:
+        policy = self.policy
+        self._mask, policy.mask = state["mask"], state["next_mask"]
+        self._mean_square_gradient = state["mean_square_gradient"]
+        self._model.optimizer.iterations.assign(state["iterations"])
+        self._rng.bit_generator.state = state["random"]
+        for name, slot in self._slots().items():
+            slot.assign(state[name])
+        if isinstance(policy, ElasticPolicy) and "importance" in state:
+            policy.importance = state["importance"]
+            policy.costs = replace(policy.costs, reach=state["reach"], update=state["update"])
+
+    def _slots(self) -> dict[str, keras.Variable]:
+        assert self._mask is not None
+        return {
+            f"slot-{position}-{kind}": slot
+            for position in np.flatnonzero(self._mask)
+            for kind, slot in enumerate(slots.of(self._model.optimizer, self.policy.tensors[position]))
+        }
+
+    def _repeat(self, policy: ScriptedPolicy, journal: Journal) -> None:
+        for selection in policy.by_step.get(journal.steps, []):
+            policy.mask = policy.mask_of(selection)
+            for position, mean_square in selection["joined"]:
+                self._mean_square_gradient[position] = mean_square
+            journal.note_selection(policy, selection["reason"])
+
     def _select(self, policy: ElasticPolicy, data: Any) -> None:
-        if self._mask is not None or policy.importance is None:
+        too_soon = self._mask is None or (self._brisk and self._seen < SHORT_INTERVAL)
+        if policy.importance is None or not too_soon:
             count = min(max(self._seen // _STEPS_PER_PROBE_BATCH, 1), len(self._recent))
             batches = [self._recent[i] for i in self._rng.permutation(len(self._recent))[:count]] or [data]
-            scores = self._probe.score(policy.metric, batches, policy.costs.reachable(policy.step_seconds))
-            policy.importance, self._mean_square_gradient = scores.importance, scores.mean_square_gradient
-        self._recent, self._seen = [], 0
+            among = policy.costs.reachable(policy.step_seconds)
+            self._scores = self._probe.score(policy.metric, batches, among)
+            policy.importance = self._scores.importance
+            self._mean_square_gradient = self._scores.mean_square_gradient.copy()
+            self._recent, self._seen = [], 0
+        elif self._scores and policy.metric != "weight":
+            # Between probes, a tensor in training rises and falls with the size of its own gradients.
+            growth = self._mean_square_gradient / np.maximum(self._scores.mean_square_gradient, 1e-30)
+            policy.importance = self._scores.importance * np.sqrt(growth)
         policy.choose()
 
     def _remember(self, data: Any) -> None:
-        """Keep a uniform sample of the batches since the last selection, for the next probe.
+        """Keep a uniform sample of the batches since the last probe, for the next.
 
         It is fresh and shuffled whatever the order of the user's data, and takes nothing from their stream.
         """
@@ -166,28 +165,47 @@ class Loop:
         elif (slot := self._rng.integers(self._seen)) < _MAX_PROBE_BATCHES:
             self._recent[slot] = data
 
-    def _function(self) -> Callable[[Any], dict[str, Any]]:
-        policy, mask = self.policy, self.policy.mask
+    def _selected(self) -> list[keras.Variable]:
+        return [self.policy.tensors[i] for i in np.flatnonzero(self.policy.mask)]
+
+    def _switch(self, journal: Journal) -> None:
+        """Bring the optimizer's state in line with the policy's selection."""
+        mask, optimizer = self.policy.mask, self._model.optimizer
         if self._mask is not None and not np.array_equal(mask, self._mask):
-            for i in np.flatnonzero(mask & ~self._mask):
-                admit(self._model.optimizer, policy.tensors[i], float(self._mean_square_gradient[i]))
-            if self._watch:
+            self._function = None
+            slots.keep_only(optimizer, self._selected())
+            for position in np.flatnonzero(mask & ~self._mask).tolist():
+                mean_square = float(self._mean_square_gradient[position])
+                slots.admit(optimizer, self.policy.tensors[position], mean_square)
+                journal.note_joined(position, mean_square)
+            if self._watch and not self._brisk:
                 self._watch.restart()
         self._mask = mask
 
-        key = mask.tobytes()
-        if key not in self._steps:
-            tensors = [policy.tensors[i] for i in np.flatnonzero(mask)]
-            step = self._compile(partial(train_step, self._model, tensors, policy.forms, policy.l1_penalty))
-            if not self._model.run_eagerly:
-                step.get_concrete_function(self._specs)  # one trace then serves a short last batch too
-            self._steps[key] = step
-            if len(self._steps) > TRACES_KEPT:
-                self._steps.popitem(last=False)
-        self._steps.move_to_end(key)
-        return self._steps[key]
+    def _trace(self) -> bool:
+        """Have a function ready for the selection, and say whether that took a trace."""
+        policy, model = self.policy, self._model
+        if self._function is not None:
+            return False
+        if self._brisk and not model.run_eagerly:
+            self._function = self._gated_step
+            if self._gated and not (policy.mask & ~self._gated.among).any():
+                return False
+            self._gated = GatedStep(model, policy.tensors, policy.candidates(), policy.forms, self._specs)
+            return True
+        step = self._compile(partial(train_step, model, self._selected(), policy.forms, policy.l1_penalty))
+        if not model.run_eagerly:
+            step.get_concrete_function(self._specs)  # one trace then serves a short last batch too
+        self._function = step
+        return True
+
+    def _gated_step(self, data: Any) -> Logs:
+        assert self._gated is not None
+        logs, mean_square = self._gated(data, self.policy.mask)
+        news = self.policy.mask & np.isfinite(mean_square)
+        change = mean_square[news] - self._mean_square_gradient[news]
+        self._mean_square_gradient[news] += _NEW_GRADIENTS_WEIGHT * change
+        return logs
 
     def _compile(self, function: Callable[..., Any]) -> Any:
-        if self._model.run_eagerly:
-            return function
-        return compiled(tf.autograph.experimental.do_not_convert(function), bool(self._model.jit_compile))
+        return function if self._model.run_eagerly else compiled(function, bool(self._model.jit_compile))

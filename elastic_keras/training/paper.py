@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any
 
 import keras
@@ -9,17 +10,19 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras import console
+from elastic_keras.clock import TESTING
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.pipeline import as_dataset, flip_and_rotate
+from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
-from elastic_keras.options import PAPER_EPOCHS, PAPER_RHO, PAPER_WEIGHT_DECAY, Clock, Options, Result
+from elastic_keras.options import PAPER_EPOCHS, PAPER_RHO, PAPER_WEIGHT_DECAY, Options, Result
 from elastic_keras.profiles import Profile
 from elastic_keras.schemes import find_scheme
-from elastic_keras.training.callbacks import Progress
-from elastic_keras.training.elastic_model import with_policy
 from elastic_keras.training.policies import ElasticPolicy, Policy, make_policy
+from elastic_keras.training.session import Session
+from elastic_keras.training.spell import Spell
 from elastic_keras.units import format_duration
 
 
@@ -43,10 +46,12 @@ def train(
     examples: Examples,
     options: Options,
     default_rate: float,
-    on_epoch: Callable[[dict[str, Any]], None],
+    session: Session,
+    on_epoch: Callable[[list[dict[str, Any]]], None] = lambda _: None,
+    augment: bool = True,
 ) -> Result:
-    """`on_epoch` may add to the epoch's row of history. It runs with the clock stopped, so it may test."""
-    scheme, batch_size = find_scheme(options.train_type), anatomy.batch_size
+    """`on_epoch` may add to the last row of the history. It runs off the clock, so it may test."""
+    scheme, batch_size, clock = find_scheme(options.train_type), anatomy.batch_size, session.clock
     epochs, rho = options.num_epochs or PAPER_EPOCHS, options.rho or PAPER_RHO
     steps = math.ceil(len(examples) / batch_size)
     rate = options.learning_rate or default_rate
@@ -60,7 +65,9 @@ def train(
         f"so about {format_duration(epochs * steps * step_seconds)} in all."
     )
 
-    result = Result(rho_requested=rho if scheme.metric else None, stop_reason="the last epoch ended")
+    result = session.begin(anatomy.model)
+    result.rho_requested = session.plan.decide("rho", lambda: rho if scheme.metric else None)
+    result.planned_phases["training"] = epochs * steps * step_seconds
     result.chosen = {
         "num_epochs": epochs,
         "steps_per_epoch": steps,
@@ -69,43 +76,41 @@ def train(
         "learning_rate": rate,
         "weight_decay": optimizer.weight_decay or 0.0,
     }
-    clock = Clock()
 
-    def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for indices, x in examples.batches(
-            endless_shuffle(np.arange(len(examples)), options.seed), batch_size
-        ):
-            yield x, examples.labels[indices]
-
-    def augment(number: tf.Tensor, batch: tuple[tf.Tensor, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        return flip_and_rotate(batch[0], tf.stack([tf.constant(options.seed, tf.int64), number])), batch[1]
+    def batches(first: int) -> Iterator[tuple[Any, np.ndarray]]:
+        shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
+        order = islice((i for i in shuffled if not examples.is_skipped(i)), first * batch_size, None)
+        turn = compiled(flip_and_rotate)
+        for number, (indices, x) in enumerate(examples.batches(order, batch_size), first):
+            seed = tf.constant([options.seed, number], tf.int64)
+            yield turn(tf.cast(x, tf.float32), seed) if augment else x, examples.labels[indices]
 
     def end_epoch(row: dict[str, Any]) -> None:
-        with clock.paused():
-            result.history.append(row)
-            on_epoch(row)
+        result.history.append(row)
+        with clock.during(TESTING):
+            on_epoch(result.history)
 
-    elastic = with_policy(
+    interval = options.interval_steps or max(round(options.interval * steps), 1)
+    spell = Spell(
         anatomy.model,
+        anatomy.inputs,
         policy,
-        interval=options.interval,
-        interval_steps=options.interval_steps,
-        seed=options.seed,
+        optimizer,
+        keras.losses.SparseCategoricalCrossentropy(from_logits=True),
+        profile.conditions.xla,
+        epochs,
+        steps,
+        session.plan.decide("interval", lambda: interval),
+        options.seed,
     )
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    elastic.compile(optimizer, loss, metrics=["accuracy"], jit_compile=profile.conditions.xla)
-    with as_dataset(batches, anatomy.inputs) as data, Progress("Training", clock, end_epoch) as progress:
-        data = data.enumerate().map(augment).prefetch(1)
-        elastic.fit(
-            data, epochs=epochs, steps_per_epoch=steps, shuffle=False, verbose=0, callbacks=[progress]
-        )
+    result.selections = spell.run(session, batches, None, end_epoch).selections()
 
-    result.train_seconds = clock()
+    result.phases = clock.training_phases()
+    result.train_seconds = sum(result.phases.values())
     result.rho_achieved = result.train_seconds / profile.full_training_seconds(
         len(examples), epochs, stock_updates
     )
-    result.train_examples = examples.readable
-    result.selections = elastic.selections
+    result.train_examples, result.stop_reason = examples.readable, "the last epoch ended"
     trained = {position for selection in result.selections for position in selection["positions"]}
     result.backbone_tensors_trained = len(trained - set(np.flatnonzero(anatomy.head)))
     return result

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import keras
 import numpy as np
@@ -28,6 +32,10 @@ class Policy:
     costs: Costs | None = None
     l1_penalty: float = 0.0
 
+    def candidates(self) -> np.ndarray:
+        """The tensors that any selection may hold, as far as is known now."""
+        return self.mask
+
 
 @dataclass(eq=False, kw_only=True)
 class ElasticPolicy(Policy):
@@ -42,6 +50,9 @@ class ElasticPolicy(Policy):
     step_seconds: float
     importance: np.ndarray | None = None
     inference_seconds: float | None = None
+
+    def candidates(self) -> np.ndarray:
+        return self.mask | self.costs.reachable(self.step_seconds)
 
     def choose(self) -> None:
         assert self.importance is not None
@@ -59,6 +70,23 @@ class ElasticPolicy(Policy):
         self.costs = self.costs.with_backward_times(max(factor, 0.5))
         self.choose()
         return True
+
+
+@dataclass(eq=False, kw_only=True)
+class ScriptedPolicy(Policy):
+    """Repeats the `selections` of an earlier run, each at the step where it was made."""
+
+    selections: list[dict[str, Any]]
+
+    @cached_property
+    def by_step(self) -> dict[int, list[dict[str, Any]]]:
+        return {step: list(group) for step, group in groupby(self.selections, itemgetter("step"))}
+
+    def candidates(self) -> np.ndarray:
+        return self.mask_of(*self.selections)
+
+    def mask_of(self, *selections: dict[str, Any]) -> np.ndarray:
+        return np.isin(np.arange(len(self.tensors)), [p for s in selections for p in s["positions"]])
 
 
 def make_policy(

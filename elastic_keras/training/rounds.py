@@ -3,29 +3,31 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from elastic_keras import console
-from elastic_keras.data.pipeline import as_dataset, run_padded
+from elastic_keras.checkpoints import State
+from elastic_keras.data.pipeline import run_padded
 from elastic_keras.graph.cuts import Cut
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
-from elastic_keras.options import Clock, Options, Result
+from elastic_keras.options import Options, Result
 from elastic_keras.planner import Costs, CutCost, Round, Workload, plan_round
 from elastic_keras.profiles import Profile
 from elastic_keras.profiling.steps import inference
 from elastic_keras.schemes import find_scheme
-from elastic_keras.training.cache import Cache, Storage
-from elastic_keras.training.callbacks import Progress, RateUntilDeadline
-from elastic_keras.training.elastic_model import with_policy
+from elastic_keras.training.cache import Cache
 from elastic_keras.training.features import Passes
 from elastic_keras.training.importance import Probe
+from elastic_keras.training.journal import Journal
+from elastic_keras.training.pace import Pace
 from elastic_keras.training.policies import ElasticPolicy, Policy
 from elastic_keras.training.scoring import Score
+from elastic_keras.training.spell import Spell
 from elastic_keras.units import format_duration
 
 LABEL_SMOOTHING = 0.1
@@ -44,29 +46,49 @@ class Split:
     validation: np.ndarray
 
 
-class Rounds:
-    """Plans and runs rounds, and keeps the cache from one to the next. `deadline` is on the `clock`."""
+@dataclass(frozen=True)
+class Order:
+    """A round as the plan records it. `phases` are the seconds that it expects each to take."""
 
-    def __init__(
-        self,
-        passes: Passes,
-        profile: Profile,
-        options: Options,
-        clock: Clock,
-        deadline: float,
-        read_seconds: float,
-    ) -> None:
-        self._passes, self._options, self._clock, self._deadline = passes, options, clock, deadline
+    cut: int
+    views: int
+    epochs: int
+    positions: list[int]
+    interval: int
+    rate: float
+    step_seconds: float
+    phases: dict[str, float]
+
+
+class Rounds:
+    """Plans and runs rounds, and keeps the cache from one to the next."""
+
+    def __init__(self, passes: Passes, profile: Profile, options: Options, read_seconds: float) -> None:
+        self._passes, self._options, self._session = passes, options, passes.session
         self._anatomy, self._profile, self._read_seconds = passes.anatomy, profile, read_seconds
-        self._storage = Storage(options.cache_dir)
         self._costs = Costs.of(profile, priced_as(self._optimizer(1.0), fused=passes.forms is not None))
         self._images = len(shape := self._anatomy.inputs.shape) == 4 and shape[-1] <= 4
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
         self._metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
-        self.importance = np.ones(len(self._anatomy.tensors))  # until probed
+        self._softmax_output, self._slowdown = False, 1.0
         self.cached: tuple[Cut, Cache] | None = None
-        self.softmax_output = False
-        self.slowdown = 1.0
+        if (found := self._session.hold("cache", self._cache_state)) and found["views"]:
+            self.open_cache(found["cut"], found["name"])[1].view(found["views"] - 1)
+
+    def _cache_state(self) -> State:
+        if not self.cached:
+            return {"views": 0}
+        cut, cache = self.cached
+        return {"cut": self._passes.sections.cuts.index(cut), "name": cache.name, "views": len(cache.views)}
+
+    def learn(self, softmax_output: bool, slowdown: float) -> None:
+        """What the first pass showed: the kind of output, and the speed against the profile's."""
+        self._softmax_output, self._slowdown = softmax_output, slowdown
+
+    @property
+    def importance(self) -> np.ndarray:
+        """All equal until probed."""
+        return np.array(self._session.plan.choices.get("importance", np.ones(len(self._anatomy.tensors))))
 
     def share_ahead(self, cut: Cut) -> float:
         """The share of the forward pass that lies ahead of `cut`."""
@@ -87,7 +109,7 @@ class Rounds:
         """How many tensors are worth probing: those behind the deepest cut that leaves time to train."""
         costs, cuts, work = self._prices(split, first_view_free=False)
         for cut in cuts:
-            left = self._deadline - self._clock() - self.probe_seconds(cut.tensors)
+            left = self._session.seconds_left() - self.probe_seconds(cut.tensors)
             deepest = np.arange(len(self.importance)) == cut.tensors - 1
             if plan_round(costs, [cut], deepest.astype(float), work, left, [epochs]):
                 return cut.tensors
@@ -95,7 +117,7 @@ class Rounds:
 
     def _prices(self, split: Split, first_view_free: bool) -> tuple[Costs, list[CutCost], Workload]:
         batch_size = self._anatomy.batch_size
-        per_example = self._profile.measured("inference") / batch_size * self.slowdown
+        per_example = self._profile.measured("inference") / batch_size * self._slowdown
         cuts = []
         for cut in self._passes.sections.cuts:
             held = len(self.cached[1].views) if self.cached and self.cached[0] is cut else 0
@@ -103,7 +125,7 @@ class Rounds:
             cuts.append(
                 CutCost(
                     tensors=cut.behind,
-                    forward=(1 - ahead) * self._costs.forward * self.slowdown,
+                    forward=(1 - ahead) * self._costs.forward * self._slowdown,
                     fill_seconds=ahead * per_example + self._read_seconds,
                     bytes=math.prod(cut.shape) * self._dtype(cut).itemsize,
                     views_filled=1 if first_view_free else held,
@@ -112,28 +134,32 @@ class Rounds:
         tracing = STEP_TRACE_FACTOR * self._anatomy.trace_seconds
         views = 4 if self._images else 1
         work = Workload(
-            len(split.train), len(split.validation), batch_size, views, self._storage.capacity, tracing
+            len(split.train), len(split.validation), batch_size, views, self._passes.storage.capacity, tracing
         )
-        return self._costs.with_backward_times(self.slowdown), cuts, work
+        return self._costs.with_backward_times(self._slowdown), cuts, work
 
-    def open_cache(self, plan: Round) -> tuple[Cut, Cache]:
-        cut = self._passes.sections.cuts[plan.cut]
+    def open_cache(self, index: int, name: str) -> tuple[Cut, Cache]:
+        """The cache at `cuts[index]`. If that is a new one, it gets `name` and the old one goes."""
+        cut = self._passes.sections.cuts[index]
         if not self.cached or self.cached[0] is not cut:
-            self.cached = cut, Cache(self._storage, cut.shape, self._dtype(cut))
+            if self.cached:
+                self.cached[1].keep_views(0)
+            shape = (len(self._passes.examples), *cut.shape)
+            self.cached = cut, Cache(self._passes.storage, name, shape, self._dtype(cut))
         return self.cached
 
     def fits_in_memory(self, plan: Round) -> bool:
         cut = self._passes.sections.cuts[plan.cut]
         size = len(self._passes.examples) * math.prod(cut.shape) * self._dtype(cut).itemsize
-        return size <= min(self._storage.memory, 2**29)
+        return size <= min(self._passes.storage.memory, 2**29)
 
     def probe_seconds(self, depth: int) -> float:
         among = np.arange(len(self.importance)) < depth
         batches = math.ceil(_PROBE_EXAMPLES / self._anatomy.batch_size)
         tracing = STEP_TRACE_FACTOR * self._anatomy.trace_seconds * (0.4 + 0.4 * among.mean())
-        return tracing + batches * self._costs.step(among) * self.slowdown
+        return tracing + batches * self._costs.step(among) * self._slowdown
 
-    def probe(self, split: Split, depth: int) -> None:
+    def probe(self, split: Split, depth: int) -> list[float]:
         """Score the first `depth` tensors on fresh shuffled batches, through the whole model."""
         model, examples, size = self._anatomy.model, self._passes.examples, self._anatomy.batch_size
         order = np.random.default_rng(self._options.seed).permutation(split.train)
@@ -148,112 +174,155 @@ class Rounds:
             lambda batch: tf.reduce_mean(self._loss(batch[1], model(batch[0], training=True))),
             None,
             self._passes.forms,
-            lambda function: compiled(tf.autograph.experimental.do_not_convert(function), self._passes.xla),
+            partial(compiled, xla=self._passes.xla),
         )
-        self.importance = probe.score(
-            self._metric, batches, np.arange(len(self.importance)) < depth
-        ).importance
+        among = np.arange(len(self._anatomy.tensors)) < depth
+        return probe.score(self._metric, batches, among).importance.tolist()
 
-    def run(self, plan: Round, split: Split, rate: float, result: Result) -> Score | None:
-        """Train as planned and validate. None if time ran out before training could start."""
-        cut, cache = self.open_cache(plan)
-        number, started = len(result.rounds) + 1, self._clock()
-        console.say(
-            f"Plan, round {number}: cache {plan.views} view(s) after {cut.name}, then train "
-            f"{plan.mask.sum()} of the {cut.behind} tensors behind it for {plan.epochs} epoch(s) "
-            f"at rate {rate:.1e}; about {format_duration(plan.seconds)}."
+    def order(self, plan: Round, split: Split, rate: float) -> Order:
+        steps = math.ceil(len(split.train) / self._anatomy.batch_size)
+        # Reselecting costs two traces, so by default it waits until they are a twentieth of the time.
+        worthwhile = 20 * 6 * plan.closing_seconds / plan.costs.step(plan.mask)
+        return Order(
+            cut=plan.cut,
+            views=plan.views,
+            epochs=plan.epochs,
+            positions=np.flatnonzero(plan.mask).tolist(),
+            interval=self._options.interval_steps
+            or math.ceil(max(self._options.interval * steps, worthwhile)),
+            rate=rate,
+            step_seconds=plan.step_seconds,
+            phases={
+                "caching": plan.filling_seconds,
+                "training": plan.seconds - plan.filling_seconds - plan.closing_seconds,
+                "validation": plan.closing_seconds,
+            },
         )
-        last_step = self._deadline - plan.closing_seconds
-        last_fill = last_step - 2 * plan.closing_seconds - (last_step - started) / 5
-        wanted = [np.concatenate([split.train, split.validation])] + [split.train] * (plan.views - 1)
-        self._passes.fill(cut, cache, wanted, self._options.seed, lambda: self._clock() > last_fill)
-        if not cache.views or self._clock() + plan.seconds / 20 > last_step:
+
+    def run(self, order: Order, split: Split, result: Result) -> Score | None:
+        """Train as ordered, validate, and add the round to `result`. None if time ran out before training."""
+        number, session = len(result.rounds) + 1, self._session
+        cut, cache = self.open_cache(order.cut, f"round-{number}")
+        planned = sum(order.phases.values())
+        console.say(
+            f"Plan, round {number}: cache {order.views} view(s) after {cut.name}, then train "
+            f"{len(order.positions)} of the {cut.behind} tensors behind it for {order.epochs} epoch(s) "
+            f"at rate {order.rate:.1e}; about {format_duration(planned)}."
+        )
+        started = next(row["seconds"] for row in reversed(result.history) if "validation_accuracy" in row)
+        if not self._fill(order, split, f"round {number} views"):
             return None
 
         suffix = self._passes.sections.suffix(cut)
         dtype = self._anatomy.inputs.dtype if cut.tensor is None else cut.tensor.dtype
         inputs = tf.TensorSpec([self._anatomy.batch_size, *cut.shape], dtype)
-        selections, steps = self._fit(
-            suffix,
-            inputs,
-            plan,
-            split,
-            RateUntilDeadline(rate, self._clock, last_step),
-            lambda row: result.history.append({"round": number, **row}),
-            seed=self._options.seed + number,
-        )
+        journal = self._train(order, number, suffix, inputs, split, result)
+        session.clock.enter("validation")
         score = self._validate(suffix, inputs, split.validation)
-        result.history[-1].update(
-            seconds=self._clock(), validation_accuracy=score.accuracy, validation_loss=score.loss
-        )
-        result.selections += [{"round": number, **selection} for selection in selections]
+
+        now = session.clock()
+        result.history[-1].update(seconds=now, validation_accuracy=score.accuracy, validation_loss=score.loss)
+        result.selections += [{"round": number, **selection} for selection in journal.selections()]
+        for phase, seconds in order.phases.items():
+            result.planned_phases[phase] = result.planned_phases.get(phase, 0) + seconds
         result.rounds.append(
             {
                 "cut": cut.name,
                 "tensors_behind_cut": cut.behind,
                 "views": len(cache.views),
-                "cache_mb": round(sum(view.nbytes for view in cache.views) / 2**20, 1),
-                "cache_on_disk": any(isinstance(view, np.memmap) for view in cache.views),
-                "epochs": plan.epochs,
-                "steps": steps,
-                "learning_rate": rate,
-                "planned_seconds": plan.seconds,
-                "seconds": self._clock() - started,
+                "cache_mb": round(sum(view.values.nbytes for view in cache.views) / 2**20, 1),
+                "cache_on_disk": any(view.mapped for view in cache.views),
+                "epochs": order.epochs,
+                "steps": journal.steps,
+                "learning_rate": order.rate,
+                "planned_seconds": planned,
+                "seconds": now - started,
                 "validation_accuracy": score.accuracy,
             }
         )
         return score
 
-    def _fit(
+    def _fill(self, order: Order, split: Split, choice: str) -> int:
+        """Fill as many of the views as leave time to train, and return their number."""
+        assert self.cached is not None
+        (cut, cache), session = self.cached, self._session
+        session.clock.enter("caching")
+        closing = order.phases["validation"]
+        reserve = 3 * closing + (session.seconds_left() - closing) / 5
+
+        def fill(views: int, out_of_time: Callable[[], bool]) -> int:
+            wanted = [np.concatenate([split.train, split.validation])] + [split.train] * (views - 1)
+            return self._passes.fill(cut, cache, wanted[:views], self._options.seed, out_of_time)
+
+        def choose() -> int:
+            views = fill(max(order.views, len(cache.views)), lambda: session.seconds_left() < reserve)
+            return views if session.seconds_left() > closing + sum(order.phases.values()) / 20 else 0
+
+        views = session.plan.decide(choice, choose)
+        cache.keep_views(views)
+        return fill(views, lambda: False)  # nothing is missing, unless the choice is from another process
+
+    def _train(
         self,
+        order: Order,
+        number: int,
         suffix: keras.Model,
         inputs: tf.TensorSpec,
-        plan: Round,
         split: Split,
-        rate: RateUntilDeadline,
-        on_epoch: Callable[[dict[str, Any]], None],
-        seed: int,
-    ) -> tuple[list[dict[str, Any]], int]:
+        result: Result,
+    ) -> Journal:
         assert self.cached is not None
-        cut, cache = self.cached
-        options, size = self._options, self._anatomy.batch_size
-        steps = math.ceil(len(split.train) / size)
-        policy = Policy(self._anatomy.tensors[: cut.behind], plan.mask, self._passes.forms, plan.costs)
-        if not plan.mask.all():
+        (cut, cache), session, size = self.cached, self._session, self._anatomy.batch_size
+        costs, cuts, _ = self._prices(split, first_view_free=False)
+        mask = np.isin(np.arange(cut.behind), order.positions)
+        behind = costs.behind(cut.behind, cuts[order.cut].forward)
+        policy = Policy(self._anatomy.tensors[: cut.behind], mask, self._passes.forms, behind)
+        if not mask.all():
             policy = ElasticPolicy(
                 **vars(policy),
                 metric=self._metric,
-                step_seconds=plan.step_seconds,
+                step_seconds=order.step_seconds,
                 importance=self.importance[: cut.behind],
             )
-        # Reselecting costs two traces, so by default it waits until they are a twentieth of the time.
-        worthwhile = 20 * 6 * plan.closing_seconds / plan.costs.step(plan.mask)
-        interval = options.interval_steps or math.ceil(max(options.interval * steps, worthwhile))
-        elastic = with_policy(suffix, policy, interval_steps=interval, seed=options.seed)
-        metrics = [keras.metrics.SparseCategoricalAccuracy("accuracy")]
-        elastic.compile(self._optimizer(0.0), self._loss, metrics=metrics, jit_compile=self._passes.xla)
 
-        def batches() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-            for indices, x in cache.shuffled(split.train, size, seed):
+        def batches(first: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+            for indices, x in cache.shuffled(split.train, size, self._options.seed + number, first):
                 yield x, self._passes.examples.labels[indices]
 
-        with as_dataset(batches, inputs) as data, Progress("Training", self._clock, on_epoch) as progress:
-            limits = {"epochs": plan.epochs, "steps_per_epoch": steps}
-            elastic.fit(data.prefetch(1), **limits, shuffle=False, verbose=0, callbacks=[rate, progress])
-        return elastic.selections, progress.steps
+        steps = math.ceil(len(split.train) / size)
+        pace = Pace(
+            order.rate,
+            order.epochs * steps,
+            session.plan.decide(f"round {number} ends", list),
+            None if session.plan.fixed else lambda: session.seconds_left() - order.phases["validation"],
+        )
+        spell = Spell(
+            suffix,
+            inputs,
+            policy,
+            self._optimizer(0.0),
+            self._loss,
+            self._passes.xla,
+            order.epochs,
+            steps,
+            order.interval,
+            self._options.seed,
+            number,
+        )
+        return spell.run(session, batches, pace, lambda row: result.history.append({"round": number, **row}))
 
     def _validate(self, suffix: keras.Model, inputs: tf.TensorSpec, indices: np.ndarray) -> Score:
         assert self.cached is not None
         function, size = inference(suffix, self._passes.forms, self._passes.xla), self._anatomy.batch_size
-        batches = (self.cached[1].read(0, indices[i : i + size]) for i in range(0, len(indices), size))
+        batches = (self.cached[1].view(0).read(indices[i : i + size]) for i in range(0, len(indices), size))
         outputs = np.concatenate([run_padded(function, x, inputs) for x in batches]).astype(np.float32)
-        logits = np.log(np.maximum(outputs, 1e-30)) if self.softmax_output else outputs
+        logits = np.log(np.maximum(outputs, 1e-30)) if self._softmax_output else outputs
         return Score.of(logits, self._passes.examples.labels[indices])
 
     def _loss(self, labels: tf.Tensor, outputs: tf.Tensor) -> tf.Tensor:
         targets = tf.one_hot(tf.reshape(tf.cast(labels, tf.int32), [-1]), outputs.shape[-1])
         return keras.losses.categorical_crossentropy(
-            targets, outputs, not self.softmax_output, LABEL_SMOOTHING
+            targets, outputs, not self._softmax_output, LABEL_SMOOTHING
         )
 
     def _optimizer(self, rate: float) -> keras.Optimizer:

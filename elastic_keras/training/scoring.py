@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+import keras
 import numpy as np
+import tensorflow as tf
 from scipy.special import log_softmax
 
 from elastic_keras import console
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import run_padded
-from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.profiles import Forms
 from elastic_keras.profiling.steps import inference
 
@@ -37,18 +38,19 @@ class Score:
         return gain >= _CLEAR_GAIN or (gain >= 0 and self.calibrated_loss < other.calibrated_loss)
 
 
-class Evaluator:
-    """Scores a model that returns logits, as often as asked, with one trace."""
+class Classifier:
+    """Runs a model that returns logits, as often as asked, with one trace. `inputs` describes a batch."""
 
-    def __init__(self, anatomy: Anatomy, forms: Forms | None, xla: bool) -> None:
-        self._anatomy = anatomy
-        self._function = inference(anatomy.model, forms, xla)
+    def __init__(self, model: keras.Model, inputs: tf.TensorSpec, forms: Forms | None, xla: bool) -> None:
+        self._inputs = inputs
+        self._function = inference(model, forms, xla)
 
-    def __call__(self, examples: Examples, label: str) -> Score:
-        logits, labels = [], []
+    def __call__(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the readable examples, and their logits."""
+        found, logits = [], []
         with console.progress(label, len(examples), "image") as bar:
-            for indices, x in examples.batches(range(len(examples)), self._anatomy.batch_size):
-                logits.append(run_padded(self._function, x, self._anatomy.inputs))
-                labels.append(examples.labels[indices])
+            for indices, x in examples.batches(range(len(examples)), self._inputs.shape[0]):
+                logits.append(run_padded(self._function, x, self._inputs))
+                found.append(indices)
                 bar.update(len(x))
-        return Score.of(np.concatenate(logits), np.concatenate(labels))
+        return np.concatenate(found), np.concatenate(logits)

@@ -1,0 +1,103 @@
+"""`bench`: run the end-to-end benchmark, or compare its results from several devices."""
+
+import argparse
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from elastic_keras import console, runtime
+from elastic_keras.bench import score
+from elastic_keras.cli import flags as shared_flags
+from elastic_keras.errors import ElasticError
+from elastic_keras.files import check_writable
+from elastic_keras.models.records import MODELS
+from elastic_keras.runs.settings import Settings
+from elastic_keras.units import check_positive
+
+_USE_CASES = ("head", "elastic", "full")
+_INPUT_SIZE = 32
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("workload").add_argument
+    add("--dataset", default="digits", help="as for train (default: digits)")
+    add("--data_dir", metavar="DIR", help="as for train")
+    add("--model", default="resnet18", metavar="NAME", help="as for train (default: resnet18)")
+    add("--weights", metavar="SOURCE", help="as for train")
+    add("--input_size", type=int, metavar="N", help=f"default: {_INPUT_SIZE}, or a model file's own")
+    add("--num_epochs", type=int, default=2, metavar="N", help="of elastic and full training (default: 2)")
+    add("--use_cases", nargs="+", choices=_USE_CASES, default=_USE_CASES, help="default: all")
+    add("--scale_factor", type=float, default=1.0, metavar="SF", help="scales the images; may be below 1")
+    add("--repeats", type=int, default=5, metavar="N", help="default: 5")
+    add("--streams", type=int, default=2, metavar="N", help="concurrent serving streams (default: 2)")
+    add = shared_flags.add_device(parser)
+    add("--threads", type=int, metavar="N", help="for pre-processing (default: one per core)")
+    add("--price", type=float, help="of the device, in any currency, for price over score")
+    add = parser.add_argument_group("output").add_argument
+    add("--out", metavar="DIR", help="for bench.json and the figure (default: runs/bench-<time>)")
+    add("--compare", nargs="+", metavar="RESULT", help="show these results side by side, and run nothing")
+
+
+def command(flags: dict[str, Any]) -> None:
+    out = Path(flags["out"] or f"runs/bench-{datetime.now():%Y%m%d-%H%M%S}").expanduser()
+    if (out / score.FILE).exists():
+        raise ElasticError(f"{out} holds an earlier benchmark. Choose another --out, or remove it.")
+    check_writable(out)
+    benches = score.load_comparable(flags["compare"]) if flags["compare"] else [_run(flags, out)]
+    from elastic_keras.reports import bench_figure, figures
+
+    _print(benches)
+    print(f"\nSaved {figures.save(bench_figure.time_breakdown(benches), out / 'time_breakdown').parent}")
+
+
+def _run(flags: dict[str, Any], out: Path) -> score.Bench:
+    for name in ("scale_factor", "price"):
+        check_positive(name, flags[name])
+    for name in ("repeats", "streams", "threads"):
+        check_positive(name, flags[name], whole=True)
+    size = _INPUT_SIZE if flags["input_size"] is None and flags["model"] in MODELS else flags["input_size"]
+    settings = Settings.from_flags({**flags, "input_size": size})
+    runtime.start_quietly()
+    from elastic_keras.bench.phases import Shape, run_benchmark
+    from elastic_keras.boards import usable_cores
+
+    use_cases = [name for name in _USE_CASES if name in flags["use_cases"]]
+    threads = flags["threads"] or usable_cores()
+    shape = Shape(use_cases, flags["scale_factor"], flags["repeats"], flags["streams"], threads)
+    return score.save({"price": flags["price"], **run_benchmark(settings, shape)}, out)
+
+
+def _spread(found: dict[str, Any], factor: float = 1, digits: int = 2) -> str:
+    numbers = [factor * found[key] for key in ("mean", "deviation") if found[key] is not None]
+    return " ± ".join(f"{number:.{digits}f}" for number in numbers)
+
+
+def _column(bench: score.Bench) -> dict[str, str]:
+    summary, threads = bench["summary"], bench["preprocessing"]
+    column = {"": bench["device"], "Load (s)": _spread(summary["load"])}
+    for name, case in summary["use_cases"].items():
+        for phase in (*score.PHASES, "throughput"):
+            column[f"{name}: {phase.replace('_', ' ')} (s)"] = _spread(case[phase])
+        column[f"{name}: accuracy (%)"] = _spread(case["accuracy"], 100, 1)
+
+    def measured(value: float | None, note: str = "") -> str:
+        return "not measured" if value is None else f"{value:.3g}{note}"
+
+    return {
+        **column,
+        "Pre-processing on one thread (s)": f"{threads['one_thread']:.2f}",
+        "Pre-processing in parallel (s)": "{parallel:.2f}, {speed_up:.2f}x on {threads}".format(**threads),
+        "Swapped (MB)": measured(summary["swapped_mb"]),
+        "Energy per repeat (Wh)": measured(summary["watt_hours"], f" ({bench['telemetry']['power_source']})"),
+        "Score": _spread(summary["score"], digits=1),
+        "Price over score": measured(summary["price_over_score"]) if bench["price"] else "no --price given",
+    }
+
+
+def _print(benches: list[score.Bench]) -> None:
+    workload, columns = benches[0]["workload"], [_column(bench) for bench in benches]
+    print(
+        f"{workload['model']} on {workload['dataset']} at {workload['input_size']} px, "
+        f"scale factor {workload['scale_factor']:g}; mean ± standard deviation over the repeats\n"
+    )
+    console.print_table([[name, *(column[name] for column in columns)] for name in columns[0]])

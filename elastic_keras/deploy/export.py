@@ -1,0 +1,166 @@
+"""Convert a run's model, and check the file against Keras on real images before it gets its name."""
+
+import tempfile
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from scipy.special import softmax
+
+from elastic_keras import console
+from elastic_keras.boards import usable_cores
+from elastic_keras.data import sources
+from elastic_keras.data.examples import Examples
+from elastic_keras.data.splits import balanced_order
+from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
+from elastic_keras.errors import ElasticError, ElasticWarning, brief
+from elastic_keras.files import replacing, write_text
+from elastic_keras.runs.results import FinishedRun
+from elastic_keras.runtime import silenced
+
+_CHECKED, _CALIBRATED = 64, 128
+# By quantisation: the least share of images with Keras's class, and the most that probabilities may move.
+_LIMITS = {None: (1.0, 0.001), "float16": (0.98, 0.02), "int8": (0.9, 0.15)}
+_TIE = 0.02  # two classes this close in probability may trade places
+
+Runner = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Check:
+    """`drift` is the mean share of probability that moved to other classes."""
+
+    images: int
+    agreement: float
+    drift: float
+
+    @classmethod
+    def of(cls, expected: np.ndarray, found: np.ndarray) -> "Check":
+        theirs, ours = softmax(expected, axis=1), softmax(found, axis=1)
+        agrees = theirs[np.arange(len(ours)), ours.argmax(axis=1)] >= theirs.max(axis=1) - _TIE
+        return cls(len(ours), float(agrees.mean()), float(np.abs(theirs - ours).sum(axis=1).mean() / 2))
+
+
+def labels_file(out: Path) -> Path:
+    return out.with_name(f"{out.stem}.labels.txt")
+
+
+def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images: str | None) -> Check:
+    """`kind` is 'litert' or 'savedmodel'. Nothing is written unless the check passes."""
+    labels = "".join(f"{console.printable(name)}\n" for name in run.result["class_names"])
+    if out.exists():
+        raise ElasticError(f"{out} already exists. Choose another --out, or remove it.")
+    if labels_file(out).exists() and labels_file(out).read_text("utf-8", "replace") != labels:
+        raise ElasticError(
+            f"{labels_file(out)} holds another model's labels. Choose another --out, or remove it."
+        )
+    model = load_classifier(run)
+    calibration, checked = _real_images(run, images, model.input_shape[1])
+    indices, expected = logits_of(model, checked, "Keras")
+
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
+        saved = Path(scratch, "model")
+        console.say(f"Converting {run.model_file}.")
+        _write_saved_model(model, saved, 1 if kind == "litert" else None)
+        content = _convert(saved, quantize, calibration) if kind == "litert" else None
+        runner = _litert_runner(content) if content else _saved_model_runner(saved)
+        found = [runner(x.astype(np.float32)) for _, x in checked.batches(indices, 1)]
+        check = Check.of(expected, np.concatenate(found))
+        agreement, drift = _LIMITS[quantize]
+        if not (check.agreement >= agreement and check.drift <= drift):
+            raise ElasticError(
+                f"The export does not match the Keras model, so it was not written: on {check.images} images "
+                f"{check.agreement:.1%} of the classes agree, and probabilities move by {check.drift:.3f}. "
+                + ("Use a finer --quantize, or none." if quantize else "Deploy model.keras instead.")
+            )
+        write_text(labels_file(out), labels)
+        if content:
+            with replacing(out) as partial:
+                partial.write_bytes(content)
+        else:
+            saved.rename(out)
+    return check
+
+
+def _real_images(run: FinishedRun, folder: str | None, side: int) -> tuple[Examples, Examples]:
+    """Some to calibrate int8 on, and some to check on: the run's own training and test images."""
+    if folder:
+        train = test = unlabelled([folder], side)
+    else:
+        source = run.result["source"]
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ElasticWarning)  # the run has given them
+                data = sources.load(source["dataset"], source["data_dir"], side, _CALIBRATED)
+        except ElasticError as error:
+            raise ElasticError(
+                f"The export is checked on real images, and the run's data does not open: {brief(error)}\n"
+                "Give a folder of typical images as --images."
+            ) from error
+        train, test = data.train, data.test or data.train
+    return (
+        train.subset(balanced_order(train.labels, 0)[:_CALIBRATED]),
+        test.subset(balanced_order(test.labels, 1)[:_CHECKED]),
+    )
+
+
+def _write_saved_model(model: keras.Model, folder: Path, batch_size: int | None) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    signature = [tf.TensorSpec([batch_size, *model.input_shape[1:]], tf.float32, name="pixels")]
+    archive.add_endpoint("serve", lambda pixels: model(pixels, training=False), signature)
+    with silenced():
+        archive.write_out(str(folder))
+
+
+def _convert(saved: Path, quantize: str | None, calibration: Examples) -> bytes:
+    """From a SavedModel, because TensorFlow 2.16 can abort the process when given a Keras 3 model."""
+    try:
+        with silenced():
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
+            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+            if quantize:
+                converter.optimizations = [tf.lite.Optimize.DEFAULT]
+            if quantize == "float16":
+                converter.target_spec.supported_types = [tf.float16]
+            if quantize == "int8":
+                converter.representative_dataset = lambda: (
+                    [x.astype(np.float32)] for _, x in calibration.batches(range(len(calibration)), 1)
+                )
+            return converter.convert()
+    except ElasticError:
+        raise
+    except Exception as error:  # the converter's errors have no public base class
+        raise ElasticError(
+            f"The model does not convert to LiteRT's built-in ops: {brief(error)}\nUse --format savedmodel."
+        ) from error
+
+
+def _litert_runner(content: bytes) -> Runner:
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        Interpreter = getattr(tf.lite, "Interpreter", None)
+    if Interpreter is None:
+        raise ElasticError("Checking the export needs an extra: pip install 'elastic-keras[litert]'")
+    with silenced():
+        interpreter = Interpreter(model_content=content, num_threads=usable_cores())
+        interpreter.allocate_tensors()
+    [pixels], [logits] = interpreter.get_input_details(), interpreter.get_output_details()
+
+    def runner(x: np.ndarray) -> np.ndarray:
+        interpreter.set_tensor(pixels["index"], x)
+        interpreter.invoke()
+        return interpreter.get_tensor(logits["index"])
+
+    return runner
+
+
+def _saved_model_runner(folder: Path) -> Runner:
+    loaded = tf.saved_model.load(str(folder))
+    return lambda x: loaded.serve(x).numpy()

@@ -1,0 +1,1 @@
+"""Several boards' profiles: compare them, or pool them into one. No TensorFlow."""

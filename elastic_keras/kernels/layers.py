@@ -1,0 +1,49 @@
+"""Which layers have other forms, and swapping those in."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras import layers
+
+from elastic_keras.graph.modes import all_layers, replaced
+from elastic_keras.kernels.conv import Conv, Depthwise
+from elastic_keras.profiles import Forms
+
+# Subclasses may compute differently, so only these exact types qualify. Dense is already one matmul.
+_KINDS = (layers.Conv2D, layers.DepthwiseConv2D)
+
+
+def geometry(layer: keras.Layer, shape: tuple[Any, ...]) -> Conv | None:
+    """For a call on an input of `shape`. None if it must stay stock."""
+    kind = type(layer)
+    if kind not in _KINDS or layer.dtype_policy.name != "float32" or layer.data_format != "channels_last":
+        return None
+    if len(shape) != 4 or None in shape[1:]:
+        return None
+    size, channels = (shape[1], shape[2]), shape[3]
+    window = layer.strides, layer.padding.upper(), layer.dilation_rate
+    if kind is layers.Conv2D:
+        return Conv(size, layer.kernel_size, channels, layer.filters, *window) if layer.groups == 1 else None
+    return (
+        Depthwise(size, layer.kernel_size, channels, channels, *window)
+        if layer.depth_multiplier == 1
+        else None
+    )
+
+
+def layer_forms(model: keras.Model, forms: Forms) -> AbstractContextManager[None]:
+    def chosen(layer: keras.Layer, stock: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
+        @tf.autograph.experimental.do_not_convert
+        def call(inputs: Any, *args: Any, **kwargs: Any) -> tf.Tensor:
+            conv = geometry(layer, tuple(inputs.shape)) if isinstance(inputs, tf.Tensor) else None
+            if conv is None or conv.signature not in forms:
+                return stock(inputs, *args, **kwargs)
+            y = conv.differentiable(forms[conv.signature], inputs, tf.convert_to_tensor(layer.kernel))
+            return layer.activation(tf.nn.bias_add(y, layer.bias) if layer.use_bias else y)
+
+        return call
+
+    return replaced("call", [layer for layer in all_layers(model) if type(layer) in _KINDS], chosen)

@@ -1,0 +1,127 @@
+"""The report: one page that shows whether one or more runs are any good."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from elastic_keras.errors import ElasticError
+from elastic_keras.reports import run_plots
+from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
+from elastic_keras.runs.results import FinishedRun, damaged
+from elastic_keras.units import format_duration
+
+_LARGEST_TABLE = 40  # classes
+_ODD_CONTENT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError)
+
+
+def write_run_page(runs: list[FinishedRun], path: Path) -> None:
+    names = [run.folder.resolve().name for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.folder) for run in runs]
+    columns = []
+    for name, run in zip(names, runs, strict=True):
+        try:
+            columns.append(_column(name, run.result))
+        except _ODD_CONTENT as error:
+            raise damaged(run.folder, f"{type(error).__name__}: {error}") from error
+    try:
+        accuracy = drawn(run_plots.accuracy_against_time, names, [run.result for run in runs])
+        write_page(path, "run.html", title=", ".join(names), runs=columns, accuracy=accuracy)
+    except _ODD_CONTENT as error:
+        raise ElasticError(
+            f"A result.json of {', '.join(names)} is damaged: {error!r}. Restore it from a copy."
+        ) from error
+
+
+def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
+    class_names, telemetry = result["class_names"], result["telemetry"]
+    counts = np.zeros((len(class_names),) * 2 if result["confusion"] else (0, 0), int)
+    for label, predicted, count in result["confusion"]:
+        counts[label, predicted] = count
+    classes = [
+        {
+            "number": i + 1,
+            "name": class_names[i],
+            "right": int(row[i]),
+            "total": int(row.sum()),
+            "row": row.tolist(),
+        }
+        for i, row in enumerate(counts)
+    ]
+    return {
+        "name": name,
+        "result": result,
+        "facts": _facts(result),
+        "device": _device_facts(telemetry),
+        "phases": drawn(run_plots.phases, result) if result["phases"] else None,
+        "tensors": drawn(run_plots.selected_tensors, result) if result["selections"] else None,
+        "traces": drawn(run_plots.traces, telemetry)
+        if telemetry and run_plots.traces_in(telemetry)
+        else None,
+        "heatmap": drawn(run_plots.confusion, counts) if len(counts) > _LARGEST_TABLE else None,
+        "classes": classes,
+        "worst_first": sorted(classes, key=lambda c: c["right"] / c["total"] if c["total"] else math.inf),
+    }
+
+
+def _facts(result: dict[str, Any]) -> dict[str, str]:
+    settings, accuracy, tested = result["settings"], result["test_accuracy"], result["test_examples"]
+    took = format_duration(result["train_seconds"])
+    ceilings = [
+        settings.get("budget") and format_duration(settings["budget"]),
+        settings.get("energy_budget") and f"{settings['energy_budget']:g} Wh",
+        result["rho_requested"] and f"rho {result['rho_requested']:g}",
+    ]
+    interval = (
+        "" if accuracy is None else " (95% interval {:.1%} to {:.1%})".format(*_wilson(accuracy, tested))
+    )
+    return {
+        "Test accuracy": shown(accuracy, "{:.1%}") + interval,
+        "Validation accuracy": shown(result["validation_accuracy"], "{:.1%}"),
+        "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's",
+        "Ceiling": ", ".join(filter(None, ceilings)) or "none",
+        "Trained": f"the head and {result['backbone_tensors_trained']} other tensors",
+        "Stopped because": result["stop_reason"],
+        "Model": "{model} at {input_size} px, {recipe} recipe, {train_type}".format(**settings),
+        "Data": f"{settings['dataset']}, {len(result['class_names'])} classes",
+        "Images": f"{result['train_examples']} training, {result['validation_examples']} validation, "
+        f"{tested} test, {len(result['skipped_files'])} skipped",
+        "Peak memory": f"{result['peak_rss_mb']:.0f} MB",
+    }
+
+
+def _wilson(share: float, count: int) -> tuple[float, float]:
+    z = 1.96
+    half = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
+    centre, scale = share + z**2 / (2 * count), 1 + z**2 / count
+    return max(centre - half, 0) / scale, (centre + half) / scale
+
+
+def _device_facts(telemetry: dict[str, Any] | None) -> dict[str, str]:
+    if not telemetry:
+        return {}
+    board, throttled = telemetry["board"], telemetry["throttled"]
+
+    def level(name: str, unit: str) -> str:
+        found = telemetry[name]
+        return f"mean {found['mean']:.1f}{unit}, peak {found['peak']:.1f}{unit}" if found else NOT_MEASURED
+
+    return {
+        "Board": f"{board['hardware']}, {board['cores']} cores, {board['memory_mb']} MB",
+        "Power mode": shown(board["power_mode_name"] or board["power_mode"]),
+        "Clock limits": shown(board["clocks"]),
+        "Power": level("watts", " W") + (f" ({telemetry['power_source']})" if telemetry["watts"] else ""),
+        "Energy of training": shown(
+            telemetry["train_watt_hours"], "{:.3g} Wh" + " (stated)" * telemetry["power_stated"]
+        ),
+        "Throttled": shown(None if throttled is None else ", ".join(throttled) or "no"),
+        "Swapped": shown(telemetry["swapped_mb"], "{:.0f} MB"),
+        "Temperature": level("temperature_c", " °C"),
+        "CPU use": level("cpu_percent", "%"),
+        "CPU clock": level("cpu_mhz", " MHz"),
+        "GPU use": level("gpu_percent", "%"),
+        "Memory in use": level("memory_mb", " MB"),
+    }

@@ -1,0 +1,109 @@
+"""Set up a run's session from --resume and --plan, and stop it cleanly on a signal."""
+
+import signal
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from elastic_keras import console
+from elastic_keras.checkpoints import checksum
+from elastic_keras.clock import Clock
+from elastic_keras.data import survey
+from elastic_keras.data.examples import Dataset
+from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.options import PAPER_EPOCHS
+from elastic_keras.runs import identity
+from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.results import FinishedRun
+from elastic_keras.runs.settings import Settings
+from elastic_keras.training.plan import Plan
+from elastic_keras.training.session import Session
+from elastic_keras.units import format_duration
+
+
+class Resumption:
+    """A session, and checks that this run is the one that its checkpoint and its plan were made for."""
+
+    def __init__(self, settings: Settings, outputs: Outputs, clock: Clock) -> None:
+        self._settings, self._folder = settings, outputs.folder
+        checkpoints = outputs.checkpoints
+        found = checkpoints.read() if settings.resume else None
+        if not found and checkpoints.numbers():
+            warn("No checkpoint is whole, so the run starts afresh.")
+        self.session = Session(clock, _plan(settings), checkpoints, settings.checkpoint_every, found)
+        self._now: dict[str, Any] = {"settings": settings.recorded()}
+        self._then = self.session.hold(identity.PART, lambda: self._now)
+        if self._then:
+            identity.refuse(
+                identity.setting_differences(self._then["settings"], settings), self._folder, "settings"
+            )
+            console.say(f"Resuming {self._folder}, after {format_duration(clock())} of training.")
+
+    def check_data(self, data: Dataset) -> None:
+        self._now.update(data=survey.outline(data), skipped=data.train.ledger.skipped)
+        if self._then:
+            identity.refuse(
+                identity.data_differences(self._then["data"], self._now["data"]), self._folder, "data"
+            )
+            # Files that broke only when decoded were left out of the order of examples, and must be again.
+            known = {name for part in data.splits.values() for name in part.names}
+            data.train.ledger.skipped.update({k: v for k, v in self._then["skipped"].items() if k in known})
+
+    def check_model(self, anatomy: Anatomy, data: Dataset) -> None:
+        settings, plan = self._settings, self.session.plan
+        self._now["weights"] = checksum(np.array([checksum(w.numpy()) for w in anatomy.model.weights]))
+        if self._then and self._then["weights"] != self._now["weights"]:
+            identity.refuse(
+                [f"those of {settings.weights or settings.model} have changed"], self._folder, "weights"
+            )
+        now = {
+            "--recipe": settings.recipe,
+            "--train_type": settings.train_type,
+            "--optimizer": settings.optimizer,
+            "--input_size": settings.side,
+            "--num_epochs": (settings.num_epochs or PAPER_EPOCHS) if settings.recipe == "paper" else None,
+            "the batch size": anatomy.batch_size,
+            "the number of images": len(data.train) + len(data.validation or ()),
+            "the model's outline": zlib.crc32(repr([tuple(t.shape) for t in anatomy.tensors]).encode()),
+        }
+        then = plan.decide("made for", lambda: now)
+        if differences := [f"{k} was {then.get(k)}, is now {v}" for k, v in now.items() if then.get(k) != v]:
+            raise ElasticError(
+                f"The plan of {settings.plan} does not fit: {some(differences)}. Use its settings."
+            )
+
+
+def _plan(settings: Settings) -> Plan:
+    if settings.plan is None:
+        return Plan()
+    earlier = FinishedRun.open(settings.plan).result
+    if not isinstance(earlier["plan"], dict):
+        raise ElasticError(
+            f"{settings.plan} is from a release that did not record plans. Run it again first."
+        )
+    return Plan(earlier["plan"], earlier["selections"])
+
+
+@contextmanager
+def stopping_on_signals(session: Session) -> Iterator[None]:
+    """Ctrl-C and SIGTERM ask for a checkpoint at the next safe point. A second Ctrl-C does not wait."""
+
+    def ask(number: int, _: Any) -> None:
+        if session.stop_signal == number == signal.SIGINT:
+            raise KeyboardInterrupt
+        session.stop_signal = number
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, ask) for number in numbers}
+    try:
+        yield
+        if session.stop_signal:  # it came after the last safe point
+            session.save()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,104 @@
+"""Test scores for the rows of history, TensorBoard's copy of those rows, and the final model's mistakes."""
+
+import base64
+import io
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+from scipy.special import log_softmax
+
+from elastic_keras.data.examples import Examples
+from elastic_keras.training.scoring import Classifier, Score
+
+_TAGS = {
+    "train_accuracy": "train/accuracy",
+    "train_loss": "train/classification_loss",
+    "learning_rate": "train/learning_rate",
+    "test_accuracy": "test/accuracy",
+    "test_loss": "test/classification_loss",
+}
+_MISTAKES, _THUMBNAIL = 24, 112
+
+History = list[dict[str, Any]]
+
+
+class Tester:
+    """Tests every `every` epochs, or only at the end for 0. `logs` is TensorBoard's folder."""
+
+    def __init__(self, classify: Classifier, test: Examples | None, every: int, logs: Path | None) -> None:
+        self._classify, self._test, self._every, self._logs = classify, test, every, logs
+        self._latest: tuple[dict[str, Any], np.ndarray, np.ndarray] | None = None
+        self._writer: Any = None
+        self._written: set[tuple[int, str]] = set()
+
+    def end_epoch(self, history: History) -> None:
+        if self._every and history[-1]["epoch"] % self._every == 0:
+            self._add_test(history[-1])
+        self._write(history)
+
+    def finish(self, history: History) -> dict[str, Any]:
+        """Test the final model, whose row is the last. Returns the result's fields about the test."""
+        last = history[-1]
+        if not self._latest or self._latest[0] is not last:
+            self._add_test(last)
+        self._write(history)
+        found = {"test_accuracy": last.get("test_accuracy"), "test_loss": last.get("test_loss")}
+        if not self._test or not self._latest:
+            return {**found, "test_examples": 0, "confusion": [], "mistakes": []}
+        _, indices, logits = self._latest
+        pairs = Counter(zip(self._test.labels[indices].tolist(), logits.argmax(axis=1).tolist(), strict=True))
+        return {
+            **found,
+            "test_examples": len(indices),
+            "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
+            "mistakes": _worst_mistakes(self._test.subset(indices), logits),
+        }
+
+    def _add_test(self, row: dict[str, Any]) -> None:
+        if self._test:
+            indices, logits = self._classify(self._test, "Testing")
+            score = Score.of(logits, self._test.labels[indices])
+            row.update(test_accuracy=score.accuracy, test_loss=score.loss)
+            self._latest = row, indices, logits
+
+    def _write(self, history: History) -> None:
+        if self._logs is None:
+            return
+        if self._writer is None:
+            for path in self._logs.glob("events.out.tfevents.*"):  # an interrupted attempt's
+                path.unlink()
+            self._writer = tf.summary.create_file_writer(str(self._logs))
+        for step, row in enumerate(history, 1):
+            for key in {key for key in _TAGS if key in row and (step, key) not in self._written}:
+                with self._writer.as_default(step):
+                    tf.summary.scalar(_TAGS[key], row[key])
+                self._written.add((step, key))
+        self._writer.flush()
+
+
+def _worst_mistakes(examples: Examples, logits: np.ndarray) -> list[dict[str, Any]]:
+    """Those that gave the true class the least probability."""
+    logs, predicted = log_softmax(logits, axis=1), logits.argmax(axis=1)
+    wrong = np.flatnonzero(predicted != examples.labels)
+    worst = wrong[np.argsort(logs[wrong, examples.labels[wrong]])[:_MISTAKES]]
+    return [
+        {
+            "file": examples.names[index],
+            "label": int(examples.labels[index]),
+            "predicted": int(predicted[index]),
+            "probability": float(np.exp(logs[index].max())),
+            "thumbnail": _thumbnail(pixels),
+        }
+        for [index], [pixels] in examples.batches(worst, 1)
+    ]
+
+
+def _thumbnail(pixels: np.ndarray) -> str:
+    image, buffer = Image.fromarray(pixels), io.BytesIO()
+    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+    image.save(buffer, "JPEG", quality=80)
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -1,0 +1,44 @@
+import json
+from pathlib import Path
+
+import pytest
+from helpers import fails, write_model
+
+from elastic_keras import cli
+from elastic_keras.bench.score import score
+
+
+def test_the_score_by_hand():
+    def case(train, serve, throughput):
+        serving = {"serve_1": {"compute": serve + 1}, "serve_2": {"compute": serve - 1}}
+        return {"train": {"loading": 1, "compute": train - 1}, **serving, "throughput": throughput}
+
+    # The geometric means are 16, 4 and 2, and their product with the load's 2 is 4 to the fourth.
+    repeat = {"load": 2, "use_cases": {"a": case(8, 2, 1), "b": case(32, 8, 4)}}
+    assert score(repeat, 0.5) == pytest.approx(0.5 * 2 * 60 / 4)
+
+
+def test_a_small_benchmark_and_a_comparison(instant_profile, tmp_path, capsys):
+    small = ["bench", "--model", str(write_model(tmp_path / "own.keras")), "--scale_factor", "0.1"]
+    cli.main(
+        [*small, "--repeats", "2", "--price", "80", "--watts", "6", "--out", "a", "--device_name", "one"]
+    )
+    found = json.loads(Path("a/bench.json").read_text())
+    summary, scores = found["summary"], [score(repeat, 0.1) for repeat in found["repeats"]]
+    assert found["workload"]["images"] == {"train": 64, "serve": 13, "score": 13}
+    assert summary["score"] == pytest.approx(
+        {"mean": sum(scores) / 2, "deviation": abs(scores[0] - scores[1]) / 2**0.5}
+    )
+    assert summary["price_over_score"] == pytest.approx(160 / sum(scores))
+    assert list(summary["use_cases"]) == ["head", "elastic", "full"] and summary["watt_hours"] > 0
+    assert all(
+        s > 0 for case in summary["use_cases"].values() for p in case["stages"].values() for s in p.values()
+    )
+    assert "earlier benchmark" in fails(capsys, cli.main, *small, "--out", "a")
+
+    Path("b.json").write_text(json.dumps({**found, "device": "two", "price": None}))
+    cli.main(["bench", "--compare", "a", "b.json", "--out", "both"])
+    assert capsys.readouterr().out.splitlines()[2].split() == ["one", "two"]
+    assert Path("both/time_breakdown.png").exists()
+    cli.main([*small, "--repeats", "1", "--use_cases", "head", "--out", "c"])
+    assert "use_cases is" in fails(capsys, cli.main, "bench", "--compare", "a", "c")

@@ -1,0 +1,40 @@
+import argparse
+import re
+from pathlib import Path
+
+import pytest
+
+from elastic_keras.cli import bench, deploy, flags
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize(
+    ("page", "add_flags"),
+    [
+        ("train", flags.add_training),
+        ("profile", flags.add_profiling),
+        ("predict", deploy.add_predicting),
+        ("export", deploy.add_exporting),
+        ("report", deploy.add_reporting),
+        ("bench", bench.add_flags),
+    ],
+)
+def test_a_commands_page_names_all_its_flags(page, add_flags):
+    parser = argparse.ArgumentParser(add_help=False)
+    add_flags(parser)
+    named = set(re.findall(r"--\w+", (ROOT / "docs" / f"{page}.md").read_text("utf-8")))
+    assert set(re.findall(r"--\w+", parser.format_usage())) <= named
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            assert target.exists(), (page.name, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.+)$", target.read_text("utf-8"), re.MULTILINE)
+                assert anchor in {title.lower().replace("`", "").replace(" ", "-") for title in titles}, (
+                    page.name,
+                    anchor,
+                )
