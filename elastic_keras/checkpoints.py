@@ -1,5 +1,6 @@
 """Checkpoints on disk. Each is one zip file, which holds the arrays that changed and points to the rest."""
 
+import io
 import json
 import zipfile
 import zlib
@@ -107,11 +108,9 @@ class Checkpoints:
                 content = self._content(number)
                 parts = {part: dict(state) for part, state in content["values"].items()}
                 for name, (holder, expected, _) in content["arrays"].items():
-                    with (
-                        zipfile.ZipFile(self._path(holder)) as archive,
-                        archive.open(f"{name}.npy") as member,
-                    ):
-                        array = np.lib.format.read_array(member, allow_pickle=False)
+                    with zipfile.ZipFile(self._path(holder)) as archive:
+                        data = archive.read(f"{name}.npy")  # whole, so that damage shows before parsing
+                    array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
                     if checksum(array) != expected:
                         raise ValueError(f"{name} has changed")
                     part, _, key = name.partition("/")

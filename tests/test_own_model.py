@@ -9,6 +9,7 @@ import pytest
 from helpers import convnet, fails, train, write_stripes
 from keras import layers
 
+from elastic_keras import cli
 from elastic_keras.models.own import OwnModel
 from elastic_keras.runs.results import read_result
 
@@ -85,3 +86,18 @@ def test_files_that_cannot_serve_are_refused(small, capsys):
         (["--weights", "hub"], "its own weights"),
     ):
         assert message in fails(capsys, lambda argv: train(*argv), *small, *flags)
+
+
+def test_the_usual_transfer_model_trains_and_exports(small, capsys):
+    """Augmentation, preprocessing as bare ops, and a frozen base that is called with training=False."""
+    base, pixels = convnet().get_layer("base"), keras.Input((8, 8, 3))
+    base.trainable = False
+    x = keras.Sequential([layers.RandomFlip(), layers.RandomRotation(0.1)])(pixels)
+    x = base(keras.applications.mobilenet_v2.preprocess_input(x), training=False)
+    x = layers.Dropout(0.2)(layers.GlobalAveragePooling2D()(x))
+    keras.Model(pixels, layers.Dense(7, activation="softmax")(x)).save("usual.keras")
+    train(*small, "--model", "usual.keras", "--rho", 0.5, "--out", "run")
+    assert "frozen, and stay so" in capsys.readouterr().err
+    assert read_result(Path("run"))["backbone_tensors_trained"] == 0
+    cli.main(["export", "run", "--out", "usual.tflite"])
+    assert Path("usual.labels.txt").read_text().split() == ["a", "b", "c"]

@@ -66,7 +66,7 @@ def _parse(file: Path, is_path: Callable[[str], bool], exists: Callable[[str], b
     for separator in _SEPARATORS:
         reader = csv.reader(io.StringIO(str(text or ""), None), delimiter=separator, skipinitialspace=True)
         try:
-            rows = [[cell.strip("\ufeff").strip() for cell in row] for row in reader]
+            rows = [[cell.strip("\ufeff\0").strip() for cell in row] for row in reader]
         except csv.Error:
             continue
         width = max(map(len, rows), default=0)

@@ -33,6 +33,11 @@ class Outputs:
     cache_dir: str | None = None
 
     @property
+    def tag(self) -> str:
+        """Marks this run's files in folders that it may share with others."""
+        return hashlib.sha256(bytes(self.folder.resolve())).hexdigest()[:12]
+
+    @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder / CHECKPOINTS)
 
@@ -41,8 +46,7 @@ class Outputs:
         """For this run's cached features alone."""
         if self.cache_dir is None:
             return self.folder / CHECKPOINTS / "cached-features"
-        digest = hashlib.sha256(bytes(self.folder.resolve())).hexdigest()[:12]
-        return Path(self.cache_dir).expanduser() / f"elastic-keras-{digest}"
+        return Path(self.cache_dir).expanduser() / f"elastic-keras-{self.tag}"
 
     def check_room(self, model_bytes: int) -> None:
         """Now, and not after hours of training. The last checkpoint may be as large as the model."""

@@ -77,7 +77,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, An
         profile = replace(profile, forms=session.plan.decide("forms", lambda: profile.forms))
 
     classify = Classifier(anatomy.model, anatomy.inputs, forms_of(profile), profile.conditions.xla)
-    tester = Tester(classify, data.test, settings.test_every, outputs.tensorboard)
+    tester = Tester(classify, data.test, settings.test_every, outputs)
     with stopping_on_signals(session):
         if session.has("trained"):
             result = session.begin(anatomy.model)

@@ -3,7 +3,6 @@
 import base64
 import io
 from collections import Counter
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from PIL import Image
 from scipy.special import log_softmax
 
 from elastic_keras.data.examples import Examples
+from elastic_keras.runs.folder import Outputs
 from elastic_keras.training.scoring import Classifier, Score
 
 _TAGS = {
@@ -27,10 +27,11 @@ History = list[dict[str, Any]]
 
 
 class Tester:
-    """Tests every `every` epochs, or only at the end for 0. `logs` is TensorBoard's folder."""
+    """Tests every `every` epochs, or only at the end for 0."""
 
-    def __init__(self, classify: Classifier, test: Examples | None, every: int, logs: Path | None) -> None:
-        self._classify, self._test, self._every, self._logs = classify, test, every, logs
+    def __init__(self, classify: Classifier, test: Examples | None, every: int, outputs: Outputs) -> None:
+        self._classify, self._test, self._every = classify, test, every
+        self._logs, self._suffix = outputs.tensorboard, f".{outputs.tag}.v2"
         self._latest: tuple[dict[str, Any], np.ndarray, np.ndarray] | None = None
         self._writer: Any = None
         self._written: set[tuple[int, str]] = set()
@@ -69,9 +70,9 @@ class Tester:
         if self._logs is None:
             return
         if self._writer is None:
-            for path in self._logs.glob("events.out.tfevents.*"):  # an interrupted attempt's
+            for path in self._logs.glob(f"events.*{self._suffix}"):  # an interrupted attempt's
                 path.unlink()
-            self._writer = tf.summary.create_file_writer(str(self._logs))
+            self._writer = tf.summary.create_file_writer(str(self._logs), filename_suffix=self._suffix)
         for step, row in enumerate(history, 1):
             for key in {key for key in _TAGS if key in row and (step, key) not in self._written}:
                 with self._writer.as_default(step):
