@@ -1,6 +1,7 @@
 """Checkpoints, --resume and --plan. An unbroken run is the independent answer."""
 
 import errno
+import glob
 import itertools
 import multiprocessing
 import os
@@ -124,14 +125,14 @@ def test_runs_that_are_killed_at_random_end_with_the_weights_of_an_unbroken_run(
         while True:
             process, _ = start(out)
             process.join(rng.uniform(0, 0.7 * length) if kills < wanted or not torn else None)
-            partial = f"checkpoints/.partial-{process.pid}-*"
-            while (kills % 2 or kills >= wanted) and process.is_alive() and not any(out.glob(partial)):
+            partial = f"{out}/checkpoints/.partial-{process.pid}-*"
+            while (kills % 2 or kills >= wanted) and process.is_alive() and not glob.glob(partial):
                 pass
             process.kill()
             process.join()
             if process.exitcode != -signal.SIGKILL:
                 break
-            kills, torn = kills + 1, torn + any(out.glob(partial))
+            kills, torn = kills + 1, torn + bool(glob.glob(partial))
         assert process.exitcode == 0 and weights_of(out) == weights_of("unbroken")
     print(f"{kills} kills in {runs} run(s), {torn} of them during a checkpoint write")
 
