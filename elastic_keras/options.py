@@ -80,3 +80,8 @@ class Result:
     phases: dict[str, float] = field(default_factory=dict)
     planned_phases: dict[str, float] = field(default_factory=dict)
     telemetry: dict[str, Any] | None = None
+
+    def trained_positions(self) -> set[int]:
+        """The tensors of every selection, less those of rounds that were undone."""
+        lasting = (s for s in self.selections if "round" not in s or self.rounds[s["round"] - 1]["kept"])
+        return {position for selection in lasting for position in selection["positions"]}

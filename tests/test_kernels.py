@@ -72,8 +72,8 @@ def test_forms_are_swapped_in_only_where_they_apply_and_only_for_a_while():
 
 
 @pytest.mark.parametrize("name", ["input_gradient", "kernel_gradient"])
-def test_a_stock_gradient_does_not_need_the_forward_op(name):
-    conv = Conv((5, 5), (3, 3), 2, 2, (1, 1), "SAME")
+def test_a_dilated_stock_gradient_does_not_need_the_forward_op(name):
+    conv = Conv((5, 5), (3, 3), 2, 2, (1, 1), "SAME", dilation=(2, 2))
     shapes = [[4, 5, 5, 2], conv.kernel_shape if name == "input_gradient" else [4, 5, 5, 2]]
     graph = (
         tf.function(partial(getattr(conv, name), "stock"))

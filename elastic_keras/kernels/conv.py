@@ -120,6 +120,9 @@ class Conv:
 
     # What differs between the kinds of layer.
 
+    _INPUT_GRADIENT = staticmethod(tf.raw_ops.Conv2DBackpropInput)
+    _KERNEL_GRADIENT = staticmethod(tf.raw_ops.Conv2DBackpropFilter)
+
     def _stock(self, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         return tf.nn.convolution(x, kernel, self.strides, self.padding, dilations=self.dilation)
 
@@ -138,12 +141,14 @@ class Conv:
     def _stock_input_gradient(self, shape: list[Any], dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if self.dilation != (1, 1):
             return _pull_back(lambda x: self._stock(x, kernel), shape, dy)
-        return tf.raw_ops.Conv2DBackpropInput(
-            input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes
-        )
+        return self._INPUT_GRADIENT(input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes)
 
     def _stock_kernel_gradient(self, x: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
-        return _pull_back(lambda kernel: self._stock(x, kernel), self.kernel_shape, dy)
+        if self.dilation != (1, 1):
+            return _pull_back(lambda kernel: self._stock(x, kernel), self.kernel_shape, dy)
+        return self._KERNEL_GRADIENT(
+            input=x, filter_sizes=self.kernel_shape, out_backprop=dy, **self._attributes
+        )
 
     @property
     def _attributes(self) -> dict[str, Any]:
@@ -202,6 +207,9 @@ def _pull_back(linear: Callable[[tf.Tensor], tf.Tensor], shape: list[Any], dy: t
 class Depthwise(Conv):
     """Each channel has one filter of its own, so the matmul form's products are element-wise."""
 
+    _INPUT_GRADIENT = staticmethod(tf.raw_ops.DepthwiseConv2dNativeBackpropInput)
+    _KERNEL_GRADIENT = staticmethod(tf.raw_ops.DepthwiseConv2dNativeBackpropFilter)
+
     @property
     def signature(self) -> str:
         return f"depthwise {super().signature}"
@@ -225,10 +233,3 @@ class Depthwise(Conv):
     def _correlate(self, patches: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
         by_tap = tf.reshape(patches, [-1, len(self._table[0]), self.channels])
         return tf.reduce_sum(by_tap * dy[:, None], axis=0)
-
-    def _stock_input_gradient(self, shape: list[Any], dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        if self.dilation != (1, 1):
-            return super()._stock_input_gradient(shape, dy, kernel)
-        return tf.raw_ops.DepthwiseConv2dNativeBackpropInput(
-            input_sizes=shape, filter=kernel, out_backprop=dy, **self._attributes
-        )

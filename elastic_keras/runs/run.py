@@ -157,8 +157,8 @@ def _train(
 
 def _settle(anatomy: Anatomy, result: Result, session: Session) -> None:
     """The last checkpoint, so that a power cut while saving or testing costs no training."""
-    positions = {p for selection in result.selections for p in selection["positions"]}
-    trained = {str(p): anatomy.tensors[p] for p in positions | set(np.flatnonzero(anatomy.head))}
+    positions = result.trained_positions() | set(np.flatnonzero(anatomy.head))
+    trained = {str(position): anatomy.tensors[position] for position in positions}
     found = session.hold("trained", lambda: trained)
     for position, value in (found or {}).items():
         trained[position].assign(value)

@@ -262,11 +262,6 @@ class FastRecipe:
 
         return errors(features.earlier) <= 1.5 * errors(features.final) + 0.03
 
-    def _kept(self) -> set[int]:
-        """The tensors that were trained in rounds that were kept."""
-        rounds = self._result.rounds
-        return {p for s in self._result.selections if rounds[s["round"] - 1]["kept"] for p in s["positions"]}
-
     def _train_deeper(self, rounds: Rounds, split: Split, start: heads.Linear, best: Score) -> str:
         """Run rounds for as long as they improve validation, and leave the best weights in the model."""
         result, tensors = self._result, self._anatomy.tensors
@@ -274,7 +269,7 @@ class FastRecipe:
         def settled() -> State:
             return {
                 "score": asdict(best),
-                **{str(position): weights[position][1] for position in self._kept()},
+                **{str(position): weights[position][1] for position in result.trained_positions()},
             }
 
         with self._session.holding("best", settled) as found:
@@ -290,7 +285,7 @@ class FastRecipe:
                     return order
                 weights, better = snapshot(tensors), False
                 try:
-                    if not self._kept():
+                    if not result.trained_positions():
                         heads.install(start, self._layer)
                     if (score := rounds.run(Order(**order), split, result)) is None:
                         return "the time left could not pay for another round"
@@ -305,7 +300,7 @@ class FastRecipe:
                 if better:
                     best, result.validation_accuracy = score, score.accuracy
                     result.backbone_tensors_trained = len(
-                        self._kept() - set(np.flatnonzero(self._anatomy.head))
+                        result.trained_positions() - set(np.flatnonzero(self._anatomy.head))
                     )
 
     def _next_round(self, rounds: Rounds, split: Split) -> dict[str, Any] | str:

@@ -111,6 +111,5 @@ def train(
         len(examples), epochs, stock_updates
     )
     result.train_examples, result.stop_reason = examples.readable, "the last epoch ended"
-    trained = {position for selection in result.selections for position in selection["positions"]}
-    result.backbone_tensors_trained = len(trained - set(np.flatnonzero(anatomy.head)))
+    result.backbone_tensors_trained = len(result.trained_positions() - set(np.flatnonzero(anatomy.head)))
     return result
