@@ -17,7 +17,7 @@ _WARM_UP = 20
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input_size", type=int, default=224)
-    parser.add_argument("--changes", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=200)
     parser.add_argument("--profile_dir")
     given = parser.parse_args()
     runtime.start_quietly()
@@ -30,7 +30,7 @@ def main() -> None:
     rng, side = np.random.default_rng(0), given.input_size
     model = build_classifier(find_record("resnet50", "hub"), None, side, 10)
     trainers = [ElasticModel(model, 0.5, interval_steps=n, profile_dir=given.profile_dir) for n in (1, 10**6)]
-    steps = _WARM_UP + given.changes
+    steps = _WARM_UP + given.steps
     times: list[list[float]] = [[], []]
     memory = []
     for trainer in trainers:

@@ -19,13 +19,13 @@ def test_the_score_by_hand():
 
 
 def test_a_small_benchmark_and_a_comparison(instant_profile, tmp_path, capsys):
-    small = ["bench", "--model", str(write_model(tmp_path / "own.keras")), "--scale_factor", "0.1"]
+    small = ["bench", "--model", str(write_model(tmp_path / "own.keras")), "--scale_factor", "0.05"]
     cli.main(
         [*small, "--repeats", "2", "--price", "80", "--watts", "6", "--out", "a", "--device_name", "one"]
     )
     found = json.loads(Path("a/bench.json").read_text())
-    summary, scores = found["summary"], [score(repeat, 0.1) for repeat in found["repeats"]]
-    assert found["workload"]["images"] == {"train": 64, "serve": 13, "score": 13}
+    summary, scores = found["summary"], [score(repeat, 0.05) for repeat in found["repeats"]]
+    assert found["workload"]["images"] == {"train": 64, "serve": 13, "score": 6}
     assert summary["score"] == pytest.approx(
         {"mean": sum(scores) / 2, "deviation": abs(scores[0] - scores[1]) / 2**0.5}
     )

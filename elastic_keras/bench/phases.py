@@ -19,6 +19,7 @@ from elastic_keras.data.pipeline import run_padded
 from elastic_keras.files import scratch_folder
 from elastic_keras.graph.cuts import Sections
 from elastic_keras.graph.modes import preserved
+from elastic_keras.planner import Costs
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.profiling.steps import inference
 from elastic_keras.runs import subject
@@ -32,7 +33,8 @@ from elastic_keras.training.session import Session
 from elastic_keras.units import format_duration
 
 _SCHEMES = {"elastic": "elastic_training", "full": "full_training"}
-_RHO = 0.5
+# Of our own full step. A fixed rho would not do, as the faster kernels alone can meet it on small images.
+_ELASTIC_SHARE = 0.5
 _THREAD_ROUNDS = 5
 
 
@@ -115,7 +117,10 @@ class Benchmark:
             regression = heads.Regression(layer.kernel.shape[-1], layer.use_bias, lambda: False)
             heads.install(regression.fit(features, examples.labels, heads.DEFAULT_PENALTY), layer)
         else:
-            options = replace(self.settings, train_type=_SCHEMES[use_case], rho=_RHO, optimizer="adam")
+            rho = min(
+                _ELASTIC_SHARE * Costs.of(profile, ("fused_adam",)).full / profile.yardstick(("adam",)), 1
+            )
+            options = replace(self.settings, train_type=_SCHEMES[use_case], rho=rho, optimizer="adam")
             paper.train(anatomy, profile, examples, options, options.record.adam_rate, session, augment=False)
 
     def _classify(self, part: Part, stages: Stages) -> np.ndarray:

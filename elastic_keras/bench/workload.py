@@ -19,7 +19,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.errors import ElasticError
 
-IMAGES_AT_SCALE_1 = {"train": 640, "serve": 128, "score": 128}
+IMAGES_AT_SCALE_1 = {"train": 1280, "serve": 256, "score": 128}
 _RENDERED_SIDE = 256
 
 Stages = dict[str, float]

@@ -25,7 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--model", default="resnet18", metavar="NAME", help="as for train (default: resnet18)")
     add("--weights", metavar="SOURCE", help="as for train")
     add("--input_size", type=int, metavar="N", help=f"default: {_INPUT_SIZE}, or a model file's own")
-    add("--num_epochs", type=int, default=2, metavar="N", help="of elastic and full training (default: 2)")
+    add("--num_epochs", type=int, default=3, metavar="N", help="of elastic and full training (default: 3)")
     add("--use_cases", nargs="+", choices=_USE_CASES, default=_USE_CASES, help="default: all")
     add("--scale_factor", type=float, default=1.0, metavar="SF", help="scales the images; may be below 1")
     add("--repeats", type=int, default=5, metavar="N", help="default: 5")

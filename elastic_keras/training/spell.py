@@ -87,6 +87,7 @@ class Spell:
                         tensor.assign(found[f"weight-{position}"])
                 found.clear()
             stream = batches(journal.steps)
+            counters: list[keras.Metric] = []
             with console.progress("Training", total, "step", journal.steps) as bar:
                 for step in range(journal.steps, total):
                     if pace:
@@ -98,7 +99,9 @@ class Spell:
                     journal.epoch = step // self.steps_per_epoch
                     logs = loop.step(data, step % self.interval == 0, journal)
                     epoch_logs += 1, float(logs["loss"]), float(logs["accuracy"])
-                    trainer.reset_metrics()
+                    counters = counters or trainer.metrics  # which walks every layer
+                    for counter in counters:
+                        counter.reset_state()
                     bar.update()
                     if journal.steps % self.steps_per_epoch == 0:
                         end_epoch()

@@ -1,0 +1,65 @@
+"""Train each named model elastically on real images, in turns with a stock Keras full step."""
+
+import argparse
+import itertools
+from functools import partial
+
+import keras
+import numpy as np
+
+from benchmarks.stock import freeze_statistics
+from elastic_keras import ElasticModel
+from elastic_keras.data import sources
+from elastic_keras.data.examples import Dataset
+from elastic_keras.data.splits import endless_shuffle
+from elastic_keras.models.build import build_classifier
+from elastic_keras.models.records import find_record
+from elastic_keras.options import PAPER_BATCH_SIZE, Options
+from elastic_keras.profiling.timing import interleaved
+from elastic_keras.training.paper import make_optimizer
+
+_WEIGHTS = {"resnet50": "hub", "vit": "hub", "vgg16": "none", "mobilenetv2": "none"}
+
+
+def measure(name: str, data: Dataset, given: argparse.Namespace) -> str:
+    record = find_record(name, _WEIGHTS[name])
+    model, stock = (
+        build_classifier(record, _WEIGHTS[name], given.input_size, len(data.class_names)) for _ in range(2)
+    )
+    freeze_statistics(stock)
+    elastic = ElasticModel(model, given.rho, profile_dir=given.profile_dir)
+    stream = data.train.batches(endless_shuffle(np.arange(len(data.train)), 0), PAPER_BATCH_SIZE)
+    batches = [
+        (x.astype("float32"), data.train.labels[i]) for i, x in itertools.islice(stream, given.steps + 1)
+    ]
+
+    def step(trainer: keras.Model, turns: "itertools.cycle[tuple[np.ndarray, np.ndarray]]") -> None:
+        trainer.train_on_batch(*next(turns))
+
+    for trainer in (elastic, stock):
+        loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+        trainer.compile(make_optimizer(Options(), record.sgd_rate, 10**6), loss)
+    works = [partial(step, trainer, itertools.cycle(batches)) for trainer in (elastic, stock)]
+    ours, theirs = np.array(interleaved(works, given.steps))
+    return (
+        f"{name}: {len(elastic.selections[-1]['tensors'])} tensors; stock {np.median(theirs):.3f} s, "
+        f"and ours at {np.median(ours / theirs):.2f} of it"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--dataset", required=True)
+    parser.add_argument("--models", nargs="+", choices=list(_WEIGHTS), default=list(_WEIGHTS))
+    parser.add_argument("--input_size", type=int, default=96)
+    parser.add_argument("--rho", type=float, default=0.6)
+    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--profile_dir")
+    given = parser.parse_args()
+    data = sources.load(given.dataset, None, given.input_size)
+    for name in given.models:
+        print(measure(name, data, given), flush=True)
+
+
+if __name__ == "__main__":
+    main()
