@@ -1,6 +1,7 @@
 """--model with a file or an earlier run."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import keras
@@ -76,7 +77,10 @@ def test_files_that_cannot_serve_are_refused(small, capsys):
     keras.Sequential([keras.Input((8, 8, 3)), layers.Lambda(lambda x: x)]).save("code.keras")
     keras.Sequential([keras.Input((8,)), layers.Dense(2)]).save("table.keras")
     Path("cut.keras").write_bytes(small[3].read_bytes()[:2000])
+    with zipfile.ZipFile("future.keras", "w") as archive:
+        archive.writestr("metadata.json", '{"keras_version": "9.1.0"}')
     for flags, message in (
+        (["--model", "future.keras"], "which Keras 9.1 saved"),
         (["--model", "code.keras"], "safe mode"),
         (["--model", "table.keras"], "RGB or grey images"),
         (["--model", "cut.keras"], "cut short"),

@@ -7,6 +7,9 @@ import warnings
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tqdm import tqdm
+
+from elastic_keras.console import printable
 from elastic_keras.errors import ElasticError, ElasticWarning, Stopped
 
 
@@ -39,9 +42,7 @@ def guarded(command: Callable[[], None]) -> None:
 
 def _show_ours(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
     if issubclass(category, ElasticWarning):
-        from tqdm import tqdm
-
-        tqdm.write(f"warning: {message}", file=sys.stderr)
+        tqdm.write(f"warning: {printable(message)}", file=sys.stderr)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

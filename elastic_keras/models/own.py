@@ -1,5 +1,6 @@
 """A model from a .keras file, made into a classifier of the data's classes."""
 
+import json
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,19 @@ _AFTER_A_HEAD = (
 )
 
 
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
+def _saved_by(path: Path) -> list[int]:
+    """Empty if the file does not say."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _release(json.loads(archive.read("metadata.json"))["keras_version"])
+    except (AttributeError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        return []
+
+
 def load_model(path: Path) -> keras.Model:
     """In safe mode, which refuses a file that would run code."""
     if not zipfile.is_zipfile(path):
@@ -38,6 +52,11 @@ def load_model(path: Path) -> keras.Model:
             raise ElasticError(
                 f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
                 "Rebuild it from stock layers, or load it yourself and call elastic_keras.finetune."
+            ) from error
+        if (release := _saved_by(path)) > _release(keras.__version__):
+            raise ElasticError(
+                f"Could not load {path}, which Keras {release[0]}.{release[1]} saved; this is Keras "
+                f"{keras.__version__}. Upgrade Keras, or save the model with this release."
             ) from error
         raise ElasticError(
             f"Could not load {path}: {brief(error)}\nIt must be a whole .keras file of stock layers. "
