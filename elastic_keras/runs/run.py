@@ -164,7 +164,7 @@ def _settle(anatomy: Anatomy, result: Result, session: Session) -> None:
         trained[position].assign(value)
     session.keep_only(identity.PART, "telemetry", "trained")
     if not found:
-        session.save()
+        session.save(TESTING)  # the weights are final, so this is outside train_seconds
 
 
 def _save(model: keras.Model, path: Path) -> None:

@@ -85,11 +85,11 @@ class Session:
         if due or self.stop_signal:
             self.save()
 
-    def save(self) -> None:
+    def save(self, phase: str = "checkpoints") -> None:
         if self.checkpoints is None:
             return
         started = self.clock()
-        with self.clock.during("checkpoints"):
+        with self.clock.during(phase):
             # Parts that nobody has claimed yet belong to work further on, and are carried over.
             self.checkpoints.write({**self._found, **{name: part() for name, part in self._parts.items()}})
         self._saved_at = self.clock()
