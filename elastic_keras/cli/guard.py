@@ -30,6 +30,7 @@ def guarded(command: Callable[[], None]) -> None:
             sys.exit(128 + stop.signal_number)
         except BrokenPipeError:  # the reader, such as head, has seen enough
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(141)  # as after SIGPIPE: the command did not finish
         except KeyboardInterrupt:
             _fail("Interrupted.", 130)
         except OSError as error:
