@@ -90,6 +90,12 @@ def gradients(loss_of: Callable[[], tf.Tensor], variables: Sequence[keras.Variab
     return tape.gradient(loss, values)
 
 
+def dense(grads: Sequence[Any], variables: Sequence[keras.Variable]) -> list[tf.Tensor]:
+    """Plain tensors in place of sparse gradients, and zeros in place of missing ones."""
+    pairs = zip(grads, variables, strict=True)
+    return [tf.zeros(v.shape, v.dtype) if g is None else tf.convert_to_tensor(g) for g, v in pairs]
+
+
 def apply_gradients(optimizer: keras.Optimizer, grads: Sequence[Any], variables: Sequence[Any]) -> None:
     pairs = [(g, variable) for g, variable in zip(grads, variables, strict=True) if g is not None]
     if pairs:

@@ -1,20 +1,25 @@
-"""Faster equivalents of slow stock ops. They are swapped in only while a step is traced."""
+"""Faster equivalents of slow stock ops. They are swapped in only while a step is traced or applied."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import keras
 
+from elastic_keras.graph.modes import apply_gradients
 from elastic_keras.kernels.layers import layer_forms
 from elastic_keras.kernels.updates import fused_updates
 from elastic_keras.profiles import Forms
 
 
-@contextmanager
-def faster(model: keras.Model, optimizer: keras.Optimizer | None, forms: Forms | None) -> Iterator[None]:
-    """Use `forms` for the model's layers, and fuse the optimizer's updates. None means all stock."""
-    if forms is None:
-        yield
-        return
-    with layer_forms(model, forms), fused_updates(optimizer):
-        yield
+def faster(model: keras.Model, forms: Forms | None) -> AbstractContextManager[None]:
+    """Use `forms` for the model's layers. None means all stock."""
+    return nullcontext() if forms is None else layer_forms(model, forms)
+
+
+def update(
+    optimizer: keras.Optimizer, found: Sequence[Any], tensors: Sequence[keras.Variable], forms: Forms | None
+) -> None:
+    """Apply the gradients, with fused updates unless `forms` is None."""
+    with fused_updates(None if forms is None else optimizer):
+        apply_gradients(optimizer, found, tensors)

@@ -8,7 +8,7 @@ import numpy as np
 
 from elastic_keras import kernels
 from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.graph.modes import apply_gradients, frozen_statistics, gradients
+from elastic_keras.graph.modes import frozen_statistics, gradients
 from elastic_keras.graph.trace import compiled, with_batch_size
 from elastic_keras.profiles import Forms
 from elastic_keras.profiling.timing import made_up_batch, stand_in_loss
@@ -40,9 +40,9 @@ class WholeSteps:
         model = self._anatomy.model
 
         def step(x: Any) -> None:
-            with frozen_statistics(model), kernels.faster(model, self._optimizer, forms):
+            with frozen_statistics(model), kernels.faster(model, forms):
                 found = gradients(lambda: stand_in_loss(model, model(x, training=True)), tensors)
-                apply_gradients(self._optimizer, found, tensors)
+                kernels.update(self._optimizer, found, tensors, forms)
 
         return partial(
             compiled(step, self._xla), made_up_batch(with_batch_size(self._anatomy.inputs, batch_size))
@@ -51,7 +51,7 @@ class WholeSteps:
 
 def inference(model: keras.Model, forms: Forms | None, xla: bool) -> Any:
     def forward(x: Any) -> Any:
-        with kernels.faster(model, None, forms):
+        with kernels.faster(model, forms):
             return model(x, training=False)
 
     return compiled(forward, xla)

@@ -45,7 +45,7 @@ def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) 
                 losses.append(stand_in_loss(model, model(x, training=True)))
             return losses[0]
 
-        with frozen_statistics(model), kernels.faster(model, None, forms):
+        with frozen_statistics(model), kernels.faster(model, forms):
             found = gradients(loss_of, anatomy.tensors)
         values = {i: g.values if isinstance(g, tf.IndexedSlices) else g for i, g in enumerate(found)}
         ends.update({i: g for i, g in values.items() if g is not None})

@@ -130,15 +130,19 @@ def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
 
 
 def _refuse_earlier_work(outputs: Outputs, settings: Settings, files: list[Path]) -> None:
-    unfinished = bool(outputs.checkpoints.numbers())
-    if settings.resume and (unfinished or files[0].exists()):
+    def flag_for(path: Path) -> str:
+        return "--out" if settings.out and path.parent == outputs.folder else "--run_name"
+
+    result = outputs.folder / RESULT
+    finished, started = result.exists(), bool(outputs.checkpoints.numbers())
+    if settings.resume and (finished or started):
         return
-    for path in files:
-        flag = "--out" if settings.out and path.parent == outputs.folder else "--run_name"
-        if unfinished and not files[0].exists():
-            raise ElasticError(
-                f"{outputs.folder} holds an unfinished run. Add --resume to carry on with it, "
-                f"choose another {flag}, or remove the folder."
-            )
-        if path.exists():
-            raise ElasticError(f"{path} holds an earlier run's work. Choose another {flag}, or remove it.")
+    if started and not finished:
+        raise ElasticError(
+            f"{outputs.folder} holds an unfinished run. Add --resume to carry on with it, "
+            f"choose another {flag_for(result)}, or remove the folder."
+        )
+    if path := next(filter(Path.exists, files), None):
+        raise ElasticError(
+            f"{path} holds an earlier run's work. Choose another {flag_for(path)}, or remove it."
+        )

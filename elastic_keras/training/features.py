@@ -94,7 +94,7 @@ class Passes:
                     found.setdefault("final", inputs), *args, **kwargs
                 )
 
-            with replaced("call", [head], listen), kernels.faster(model, None, self.forms):
+            with replaced("call", [head], listen), kernels.faster(model, self.forms):
                 outputs = keras.tree.flatten(model(x, training=False))
             one_score_per_class = len(outputs) == len(taps) + 1 and outputs[-1].shape[1:] == [classes]
             if not one_score_per_class or found["final"].shape[1:].num_elements() != width:
@@ -115,11 +115,11 @@ class Passes:
 
         Returns the number of whole views. One that time runs out on is dropped.
         """
-        prefix = self.sections.prefix(cut)
-        function = inference(prefix, self.forms, self.xla) if prefix else None
         missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
         if not (count := sum(map(len, missing))):
             return len(wanted)
+        prefix = self.sections.prefix(cut)
+        function = inference(prefix, self.forms, self.xla) if prefix else None
         with console.progress("Caching", count, "image") as bar:
             for number, order in enumerate(missing):
                 draws = np.random.default_rng([seed, number]).random((len(self.examples), 2))

@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from elastic_keras import kernels
 from elastic_keras.errors import ElasticError
-from elastic_keras.graph.modes import frozen_statistics, gradients, preserved
+from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved
 from elastic_keras.profiles import Forms
 from elastic_keras.training import slots
-from elastic_keras.training.step import update
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,9 @@ class Probe:
         self._variables = variables = [self._tensors[i] for i in np.flatnonzero(among)]
 
         def dense_gradients(batch: Any) -> list[tf.Tensor]:
-            with frozen_statistics(self._model), kernels.faster(self._model, None, self._forms):
+            with frozen_statistics(self._model), kernels.faster(self._model, self._forms):
                 found = gradients(lambda: self._loss_of(batch), variables)
-            pairs = zip(found, variables, strict=True)
-            return [tf.zeros(v.shape, v.dtype) if g is None else tf.convert_to_tensor(g) for g, v in pairs]
+            return dense(found, variables)
 
         self._gradients = self._compile(dense_gradients)
 
@@ -87,7 +85,7 @@ class Probe:
                 before = [variable.value.read_value() for variable in self._variables]
                 # Not traced, since a trace would keep slots for every probed tensor alive. A loss-scaling
                 # optimizer divides by its scale; for the others, scale_loss is the identity.
-                update(
+                kernels.update(
                     self._optimizer,
                     list(map(self._optimizer.scale_loss, found)),
                     self._variables,

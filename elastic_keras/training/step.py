@@ -10,9 +10,8 @@ import tensorflow as tf
 
 from elastic_keras import kernels
 from elastic_keras.graph.gates import gated
-from elastic_keras.graph.modes import apply_gradients, frozen_statistics, gradients
+from elastic_keras.graph.modes import dense, frozen_statistics, gradients
 from elastic_keras.graph.trace import compiled
-from elastic_keras.kernels.updates import fused_updates
 from elastic_keras.profiles import Forms
 
 Logs = dict[str, Any]
@@ -42,16 +41,9 @@ def _backward(
         model._loss_tracker.update_state(loss, sample_weight=tf.shape(keras.tree.flatten(x)[0])[0])
         return model.optimizer.scale_loss(finish(loss))
 
-    with frozen_statistics(model), kernels.faster(model, None, forms):
+    with frozen_statistics(model), kernels.faster(model, forms):
         found = gradients(objective, tensors)
     return found, model.compute_metrics(x, y, predictions, sample_weight=sample_weight)
-
-
-def update(
-    optimizer: keras.Optimizer, found: Sequence[Any], tensors: Sequence[keras.Variable], forms: Forms | None
-) -> None:
-    with fused_updates(None if forms is None else optimizer):
-        apply_gradients(optimizer, found, tensors)
 
 
 def train_step(
@@ -65,7 +57,7 @@ def train_step(
         return loss + l1_penalty * sum(tf.reduce_sum(tf.abs(t.value)) for t in tensors if len(t.shape) > 1)
 
     found, logs = _backward(model, tensors, forms, data, penalised)
-    update(model.optimizer, found, tensors, forms)
+    kernels.update(model.optimizer, found, tensors, forms)
     return logs
 
 
@@ -94,7 +86,7 @@ class GatedStep:
         """The metrics, and each tensor's mean square gradient, which is zero outside `mask`."""
         found, squares, logs = self._function(data, tf.constant(mask))
         chosen = [(g, self._tensors[i]) for g, i in zip(found, self._positions, strict=True) if mask[i]]
-        update(self._model.optimizer, [g for g, _ in chosen], [t for _, t in chosen], self._forms)
+        kernels.update(self._model.optimizer, [g for g, _ in chosen], [t for _, t in chosen], self._forms)
         mean_squares = np.zeros(len(mask))
         mean_squares[self._positions] = squares.numpy()
         return logs, mean_squares
@@ -109,9 +101,7 @@ class GatedStep:
 
         tensors = [self._tensors[i] for i in self._positions]
         found, logs = _backward(self._model, tensors, self._forms, data, count_ops)
-        pairs = zip(found, tensors, strict=True)
-        dense = [tf.zeros(t.shape, t.dtype) if g is None else tf.convert_to_tensor(g) for g, t in pairs]
-        found = gated(dense, tf.gather(mask, self._positions), forward_ops)
+        found = gated(dense(found, tensors), tf.gather(mask, self._positions), forward_ops)
         sums = tf.stack([2 * tf.nn.l2_loss(tf.cast(g, tf.float32)) for g in found])
         scale = self._model.optimizer.scale_loss(tf.constant(1.0))
         return found, sums / tf.square(scale) / [float(np.prod(t.shape)) for t in tensors], logs
