@@ -8,6 +8,7 @@ from typing import Any
 from elastic_keras import runtime
 from elastic_keras.cli import flags
 from elastic_keras.cli.guard import guarded
+from elastic_keras.clock import TESTING, Clock
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.settings import Settings
 from elastic_keras.units import format_duration
@@ -39,9 +40,17 @@ def compare(given: dict[str, Any]) -> None:
     )
     keras.utils.set_random_seed(settings.seed)
     model = build_classifier(settings.record, settings.weights, settings.side, len(data.class_names))
-    history = stock.fine_tune(model, train, validation, given["stock_epochs"], given["stock_rate"])
-    accuracy = model.evaluate(*stock.arrays(data.test), verbose=0)[1]
-    full = {"history": history, "train_seconds": history[-1]["seconds"], "test_accuracy": accuracy}
+    history: list[dict[str, float]] = []
+    clock = Clock("training")
+
+    def validate(epoch: int, logs: Any) -> None:
+        with clock.during(TESTING):
+            accuracy = stock.score(model, validation, 32)["test_accuracy"]
+        history.append({"seconds": clock(), "validation_accuracy": accuracy})
+
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
+    stock.fine_tune(model, train, given["stock_epochs"], given["stock_rate"], callbacks=(callback,))
+    full = {"history": history, "train_seconds": history[-1]["seconds"], **stock.score(model, data.test, 32)}
 
     print()
     figure, [axes] = figures.new_figure()

@@ -1,20 +1,28 @@
-"""Full fine-tuning with stock Keras `fit`. It shares our model and image reader, and no training code."""
+"""The contestants in stock Keras. They share our model and image reader, and no training code."""
 
+import argparse
+import json
 import math
 import time
+from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 
+from elastic_keras.boards import peak_rss_mb
+from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
+from elastic_keras.models.build import build_classifier
+from elastic_keras.models.records import find_record
 
 
 def freeze_statistics(model: keras.Model) -> None:
     for layer in model.layers:
         if isinstance(layer, keras.Model):
             freeze_statistics(layer)
-        elif isinstance(layer, keras.layers.BatchNormalization):
+        elif isinstance(layer, keras.layers.BatchNormalization) and layer.trainable:
             layer.trainable = False
             layer.gamma.trainable = layer.beta.trainable = True
 
@@ -25,24 +33,95 @@ def arrays(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
 
 
 def fine_tune(
-    model: keras.Model, train: Examples, validation: Examples, epochs: int, rate: float
-) -> list[dict[str, float]]:
-    """Adam with a cosine decay, at batch size 32. The history's seconds leave validation out."""
-    start = time.perf_counter()
+    model: keras.Model,
+    train: Examples,
+    epochs: int,
+    rate: float,
+    batch_size: int = 32,
+    callbacks: tuple[keras.callbacks.Callback, ...] = (),
+    sgd: bool = False,
+) -> None:
+    """Adam or SGD, with a cosine decay and random mirroring; batch normalisation keeps its statistics."""
     x, y = arrays(train)
+    batches = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(len(y)).batch(batch_size)
+    batches = batches.map(lambda x, y: (tf.image.random_flip_left_right(tf.cast(x, tf.float32)), y))
     freeze_statistics(model)
-    schedule = keras.optimizers.schedules.CosineDecay(rate, epochs * math.ceil(len(y) / 32))
-    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
-    model.compile(keras.optimizers.Adam(schedule), loss, metrics=["accuracy"])
-    history: list[dict[str, float]] = []
+    schedule = keras.optimizers.schedules.CosineDecay(rate, epochs * math.ceil(len(y) / batch_size))
+    optimizer = keras.optimizers.SGD(schedule, 0.9) if sgd else keras.optimizers.Adam(schedule)
+    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(True))
+    model.fit(batches.prefetch(1), epochs=epochs, shuffle=False, verbose=2, callbacks=list(callbacks))
 
-    def validate(epoch: int, logs: Any) -> None:
-        nonlocal start
-        paused = time.perf_counter()
-        accuracy = float(np.mean(model.predict(held_x, verbose=0).argmax(axis=1) == held_y))
-        history.append({"seconds": paused - start, "validation_accuracy": accuracy})
-        start += time.perf_counter() - paused
 
-    held_x, held_y = arrays(validation)
-    model.fit(x, y, 32, epochs, verbose=2, callbacks=[keras.callbacks.LambdaCallback(on_epoch_end=validate)])
-    return history
+def features(model: keras.Model, train: Examples, batch_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """One forward pass, with the images streaming from disk."""
+    backbone = keras.Model(model.input, model.get_layer("head").input)
+    found = [
+        (backbone.predict_on_batch(x.astype(np.float32)), train.labels[indices])
+        for indices, x in train.batches(range(len(train)), batch_size)
+    ]
+    return np.concatenate([x for x, _ in found]), np.concatenate([y for _, y in found])
+
+
+def probe(model: keras.Model, train: Examples, batch_size: int) -> None:
+    """Logistic regression on the features, with its penalty chosen by cross-validation."""
+    from sklearn.linear_model import LogisticRegressionCV
+
+    fitted = LogisticRegressionCV(Cs=np.logspace(-1, 3, 5), cv=3, scoring="neg_log_loss", max_iter=300)
+    fitted.fit(*features(model, train, batch_size))
+    model.get_layer("head").set_weights([fitted.coef_.T, fitted.intercept_])
+
+
+def score(model: keras.Model, test: Examples, batch_size: int) -> dict[str, float]:
+    hidden, labels = features(model, test, batch_size)
+    logits = np.array(model.get_layer("head")(hidden))
+    return {
+        "test_accuracy": float(np.mean(logits.argmax(axis=1) == labels)),
+        "test_loss": float(np.mean(keras.losses.sparse_categorical_crossentropy(labels, logits, True))),
+        "test_examples": len(labels),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("scheme", choices=["full", "last_stage", "probe", "forward"])
+    for name in ("dataset", "model", "out"):
+        parser.add_argument(f"--{name}", required=True)
+    for name, default in (("input_size", 224), ("batch_size", 32), ("num_epochs", 6), ("seed", 0)):
+        parser.add_argument(f"--{name}", type=int, default=default)
+    parser.add_argument("--learning_rate", type=float, default=5e-4)
+    parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam")
+    given = parser.parse_args()
+
+    data = sources.load(given.dataset, None, given.input_size)
+    assert data.test is not None
+    keras.utils.set_random_seed(given.seed)
+    model = build_classifier(find_record(given.model, None), None, given.input_size, len(data.class_names))
+    ends: list[float] = []
+    stopwatch = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: ends.append(time.perf_counter())
+    )
+    start = time.perf_counter()
+    if given.scheme == "forward":
+        features(model, data.train, given.batch_size)
+    elif given.scheme == "probe":
+        probe(model, data.train, given.batch_size)
+    else:
+        for layer in model.layers:
+            layer.trainable = given.scheme == "full" or layer.name.startswith(("layer4.", "head"))
+        fine_tune(
+            model,
+            data.train,
+            given.num_epochs,
+            given.learning_rate,
+            given.batch_size,
+            (stopwatch,),
+            given.optimizer == "sgd",
+        )
+    result: dict[str, Any] = {"train_seconds": time.perf_counter() - start, "peak_rss_mb": peak_rss_mb()}
+    if ends[1:]:
+        result["step_seconds"] = float(np.median(np.diff(ends)))
+    Path(given.out).write_text(json.dumps({**result, **score(model, data.test, given.batch_size)}))
+
+
+if __name__ == "__main__":
+    main()

@@ -118,15 +118,6 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def available_memory(root: Path = Path("/")) -> int:
-    """Bytes that can still be allocated, within the container's limit if there is one."""
-    available = int(psutil.virtual_memory().available)
-    for name in ("sys/fs/cgroup/memory.max", "sys/fs/cgroup/memory/memory.limit_in_bytes"):
-        if (limit := read(root / name)).isdigit():
-            available = min(available, int(limit) - psutil.Process().memory_info().rss)
-    return max(available, 0)
-
-
 def peak_rss_mb() -> float:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset / 2**20

@@ -18,7 +18,7 @@ OPTIMIZERS = ("sgd", "adam")
 
 @dataclass(frozen=True)
 class Options:
-    """None leaves a choice to the recipe. `budget` is in seconds, and `energy_budget` in watt-hours."""
+    """None leaves a choice to the recipe. Units are seconds, watt-hours and bytes."""
 
     train_type: str = DEFAULT_SCHEME
     rho: float | None = None
@@ -33,12 +33,13 @@ class Options:
     interval_steps: int | None = None
     seed: int = 0
     cache_dir: str | None = None
+    memory_limit: float | None = None
 
     def __post_init__(self) -> None:
         find_scheme(self.train_type)
         if self.rho is not None:
             check_rho(self.rho)
-        for name in ("budget", "energy_budget", "learning_rate", "interval"):
+        for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval"):
             check_positive(name, getattr(self, name))
         for name in ("num_epochs", "batch_size", "interval_steps"):
             check_positive(name, getattr(self, name), whole=True)
@@ -80,6 +81,7 @@ class Result:
     phases: dict[str, float] = field(default_factory=dict)
     planned_phases: dict[str, float] = field(default_factory=dict)
     telemetry: dict[str, Any] | None = None
+    yardstick_estimated: bool = False
 
     def trained_positions(self) -> set[int]:
         """The tensors of every selection, less those of rounds that were undone."""

@@ -12,20 +12,25 @@ from elastic_keras.profiles import Profile, Updates
 
 @dataclass(frozen=True, eq=False)
 class Costs:
-    """Seconds per step. The arrays run over tensors, output-most first; `update` includes the gradient."""
+    """Seconds per step. The arrays run over tensors, output-most first; `update` includes the gradient.
+
+    Only the first `depth` tensors can be trained in the memory that there is. None means all.
+    """
 
     forward: float
     reach: np.ndarray
     update: np.ndarray
     head: np.ndarray
+    depth: int | None = None
 
     @classmethod
-    def of(cls, profile: Profile, updates: Updates) -> "Costs":
+    def of(cls, profile: Profile, updates: Updates, depth: int | None = None) -> "Costs":
         return cls(
             forward=sum(layer.forward for layer in profile.layers),
             reach=np.array([tensor.reach for tensor in profile.tensors]),
             update=np.array([tensor.gradient + tensor.updating(updates) for tensor in profile.tensors]),
             head=np.array([tensor.head for tensor in profile.tensors], dtype=bool),
+            depth=depth,
         )
 
     def step(self, mask: np.ndarray) -> float:
@@ -41,21 +46,26 @@ class Costs:
 
     def behind(self, tensors: int, forward: float) -> "Costs":
         """The costs behind a cut, which leaves the first `tensors` and `forward` seconds of the pass."""
-        return Costs(forward, self.reach[:tensors], self.update[:tensors], self.head[:tensors])
+        return Costs(forward, self.reach[:tensors], self.update[:tensors], self.head[:tensors], self.depth)
 
     def with_backward_times(self, factor: float) -> "Costs":
         return replace(self, reach=self.reach * factor, update=self.update * factor)
 
+    @property
+    def open(self) -> np.ndarray:
+        """The tensors that there is a choice about."""
+        return ~self.head & (np.arange(len(self.head)) < (math.inf if self.depth is None else self.depth))
+
     def reachable(self, step_seconds: float) -> np.ndarray:
         """The head, and each tensor that would fit into the step beside it."""
         spent = self.forward + self.update[self.head].sum()
-        return self.head | (spent + self.reach + self.update <= step_seconds)
+        return self.head | self.open & (spent + self.reach + self.update <= step_seconds)
 
     def choose(self, importance: np.ndarray, step_seconds: float) -> np.ndarray:
         """The head, whatever it costs, and the most important other tensors that fit into the step."""
         left = step_seconds - self.forward - self.update[self.head].sum()
         reach = np.maximum(self.reach, self.reach[self.head].max(initial=0))
-        return self.head | solver.select(reach, self.update, np.where(self.head, 0, importance), max(left, 0))
+        return self.head | solver.select(reach, self.update, np.where(self.open, importance, 0), max(left, 0))
 
 
 @dataclass(frozen=True)
@@ -100,11 +110,11 @@ class Round:
     value: float
 
 
-# A plan's worth rises, ever more slowly, with the share of importance that it trains, its epochs and its
-# views. The formula only has to rank plans; validation data judges the outcome.
+# A plan's worth rises, ever more slowly, with the share of importance that it trains and with its epochs. It
+# falls as views are repeated. The formula only has to rank plans; validation data judges the outcome.
 _SHARE_TO_MOST_OF_THE_GAIN = 0.22
-_EPOCHS_TO_MOST_OF_THE_GAIN = 1.5
-_LOSS_WITH_ONE_VIEW = 0.15
+_EPOCHS_TO_MOST_OF_THE_GAIN = 1.2
+_LOSS_AS_VIEWS_REPEAT = 0.15
 _MIN_STEPS = 8
 
 
@@ -115,14 +125,14 @@ def plan_round(
     work: Workload,
     seconds: float,
     epochs: list[int],
-    good_enough: float = 1.0,
+    price: float = 0.0,
 ) -> Round | None:
-    """The cut, views, epochs and tensors, chosen together: the cheapest plan that is `good_enough`.
+    """The cut, views, epochs and tensors, chosen together for the most worth less the cost of time.
 
-    That is a share of the worth of the best plan that fits.
+    `price` is the worth that the time of one forward pass over the training images must buy.
     Returns None if `seconds` cannot pay for a cache and for training anything but the head behind it.
     """
-    importance = np.where(costs.head, 0, np.maximum(importance, 0))
+    importance = np.where(costs.open, np.maximum(importance, 0), 0)
     steps_per_epoch = math.ceil(work.train / work.batch_size)
     plans = []
     for index, cut in enumerate(cuts):
@@ -145,11 +155,13 @@ def plan_round(
             mask = behind.choose(importance[: cut.tensors], allowance)
             share = importance[: cut.tensors][mask].sum() / (importance.sum() or 1)
             value = 1 - math.exp(-share / _SHARE_TO_MOST_OF_THE_GAIN)
-            value *= (1 - math.exp(-count / _EPOCHS_TO_MOST_OF_THE_GAIN)) * (1 - _LOSS_WITH_ONE_VIEW / views)
+            value *= 1 - math.exp(-count / _EPOCHS_TO_MOST_OF_THE_GAIN)
+            value *= 1 - _LOSS_AS_VIEWS_REPEAT * (1 / views - 1 / count)
             if value > 0:
                 total = fixed + steps * behind.step(mask)
                 plans.append(
                     Round(index, views, count, behind, mask, allowance, total, filling, closing, value)
                 )
-    best = max((plan.value for plan in plans), default=0)
-    return min((p for p in plans if p.value >= good_enough * best), key=lambda p: p.seconds, default=None)
+    # On very little data a pass takes no time, and the seconds that anyone would wait for are a trace's.
+    unit = max(steps_per_epoch * costs.forward, work.trace_seconds)
+    return max(plans, key=lambda plan: plan.value - price * plan.seconds / unit, default=None)

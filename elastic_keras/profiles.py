@@ -15,15 +15,15 @@ from elastic_keras.boards import slug
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.files import read_document, user_cache, write_document
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 POOLED = "pooled"
 TIMING_PHASE = "whole steps"
 UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam", "decay")
 PASSES = ("forward", "input_gradient", "kernel_gradient")
 CONV_FORMS = {
-    "forward": ("stock", "matmul"),
-    "input_gradient": ("stock", "matmul", "conv"),
-    "kernel_gradient": ("stock", "matmul"),
+    "forward": ("stock", "matmul", "taps"),
+    "input_gradient": ("stock", "matmul", "taps", "conv"),
+    "kernel_gradient": ("stock", "matmul", "taps"),
 }
 _FIX = "Delete it, and the next run measures a new one."
 
@@ -93,6 +93,18 @@ class StepSamples:
 
 
 @dataclass(frozen=True)
+class LiteRT:
+    """What converting the model takes, and a forward pass's time there as a share of TensorFlow's."""
+
+    conversion_seconds: float
+    share: float
+
+    def pays_for(self, seconds: float) -> bool:
+        """For a pass that takes TensorFlow this long. A small gain is not worth the converter's memory."""
+        return self.conversion_seconds + self.share * seconds < 0.75 * seconds
+
+
+@dataclass(frozen=True)
 class Pool:
     """Where a pooled profile comes from. Its times are `slow_factor` times those of the mean board."""
 
@@ -105,7 +117,10 @@ class Pool:
 
 @dataclass(frozen=True)
 class Profile:
-    """Times are in seconds per batch. Layers are in call order; tensors are output-most first."""
+    """Times are in seconds per batch. Layers are in call order; tensors are output-most first.
+
+    With more than one of `pieces`, a full step did not fit in memory, and whole steps are sums of pieces.
+    """
 
     model: str
     conditions: Conditions
@@ -116,6 +131,8 @@ class Profile:
     tensors: list[TensorCost]
     telemetry: dict[str, Any] | None = None
     pool: Pool | None = None
+    pieces: int = 1
+    litert: LiteRT | None = None
 
     def measured(self, kind: str) -> float:
         return float(typical([step.seconds for step in self.steps])[[s.kind for s in self.steps].index(kind)])
@@ -151,6 +168,8 @@ def load(path: Path) -> Profile:
             tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
             telemetry=content.get("telemetry"),
             pool=Pool(**{**pool, "members": [Conditions(**c) for c in pool["members"]]}) if pool else None,
+            pieces=int(content.get("pieces", 1)),  # this and the next since version 3
+            litert=LiteRT(**content["litert"]) if content.get("litert") else None,
         )
         _validate(profile)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -168,6 +187,7 @@ def _validate(profile: Profile) -> None:
     positive += [tensor.update[kind] for tensor in profile.tensors for kind in UPDATE_KINDS]
     positive.append(sum(layer.forward for layer in profile.layers))
     positive += [profile.pool.slow_factor] if profile.pool else []
+    positive += vars(profile.litert).values() if profile.litert else []
     others = [seconds for tensor in profile.tensors for seconds in (tensor.reach, tensor.gradient)]
     others += [seconds for layer in profile.layers for seconds in (layer.forward, layer.input_gradient)]
     if not all(0 < s < math.inf for s in positive) or not all(0 <= s < math.inf for s in others):

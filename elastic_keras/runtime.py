@@ -1,14 +1,14 @@
 """Starting TensorFlow, and waiting for it."""
 
-import ctypes
+import gc
 import logging
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
+from elastic_keras import memory
 from elastic_keras.errors import ElasticError, brief
 
 
@@ -33,12 +33,14 @@ def silenced() -> Iterator[None]:
 def start_quietly() -> None:
     """Import TensorFlow without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    memory.keep_freed()  # before any thread has a heap of its own
     if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
         grow_gpu_memory()
         return
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     with silenced():  # some lines are written before TensorFlow's logging is set up
         grow_gpu_memory()
+    gc.freeze()  # or every trace's garbage collections would walk all of TensorFlow's modules again
     for name in ("tensorflow", "absl", "huggingface_hub"):
         logging.getLogger(name).setLevel(logging.ERROR)
 
@@ -59,20 +61,6 @@ def grow_gpu_memory() -> None:
         # Refused when the program has already used or configured the GPU; its choice stands.
         with suppress(RuntimeError, ValueError):
             tf.config.experimental.set_memory_growth(gpu, True)
-
-
-def keep_freed_memory() -> None:
-    """Ask glibc to keep freed memory for reuse, unless the environment has tuned it.
-
-    Left alone, it may hand a step's activations back to the kernel and fault them in again at the next step.
-    Whether it does depends on the heap's history, and it can add half to a step's time, so that no profile
-    would hold.
-    """
-    tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
-    if not tuned and platform.libc_ver()[0] == "glibc":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3  # from malloc.h
-        for parameter, size in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25)):
-            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def wait(result: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Quantities that users type: durations, energy, rho and counts."""
+"""Quantities that users type: durations, energy, sizes, rho and counts."""
 
 import math
 import numbers
@@ -9,6 +9,11 @@ from elastic_keras.errors import ElasticError
 
 _SECONDS = {"s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _WATT_HOURS = {"mwh": 1e-3, "wh": 1, "kwh": 1e3, "j": 1 / 3600, "kj": 1 / 3.6}
+_BYTES = {
+    prefix + suffix: base**power
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))
+}
 _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(sec|min|[smhd])\s*"
 
 
@@ -30,10 +35,23 @@ def parse_duration(value: str | float | timedelta, name: str = "budget") -> floa
 
 def parse_energy(text: str, name: str = "energy_budget") -> float:
     """Watt-hours in `5Wh`, `500mWh`, `0.1kWh`, `900J` or `18kJ`."""
+    return _quantity(text, _WATT_HOURS, f"{name} must be a positive energy such as 5Wh, 500mWh or 18kJ")
+
+
+def parse_size(text: str, name: str = "memory_limit") -> float:
+    """Bytes in `1.5GB`, `800MB` or `2GiB`. A lone `G` or `M` is binary, as it is to Docker and systemd."""
+    return _quantity(text, _BYTES, f"{name} must be a positive size such as 1.5GB, 800MB or 2GiB")
+
+
+def _quantity(text: str, units: dict[str, float], complaint: str) -> float:
     found = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)", text.strip().lower())
-    if not found or found[2] not in _WATT_HOURS or not float(found[1]):
-        raise ElasticError(f"{name} must be a positive energy such as 5Wh, 500mWh or 18kJ; got {text!r}.")
-    return float(found[1]) * _WATT_HOURS[found[2]]
+    if not found or found[2] not in units or not float(found[1]):
+        raise ElasticError(f"{complaint}; got {text!r}.")
+    return float(found[1]) * units[found[2]]
+
+
+def format_size(size: float) -> str:
+    return f"{size / 1e9:.2f}GB" if size >= 1e9 else f"{size / 1e6:.0f}MB"
 
 
 def format_duration(seconds: float) -> str:

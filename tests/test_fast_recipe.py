@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import keras
 import numpy as np
@@ -12,8 +13,11 @@ from elastic_keras import ElasticError, ElasticModel, ElasticWarning, finetune
 from elastic_keras.clock import Clock
 from elastic_keras.data.examples import Examples
 from elastic_keras.graph.cuts import Sections
+from elastic_keras.kernels import litert
+from elastic_keras.memory import Limit
+from elastic_keras.profiles import LiteRT
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.training import fast
+from elastic_keras.training import fast, rounds
 from elastic_keras.training.cache import Cache, Storage
 from elastic_keras.training.features import Passes
 from elastic_keras.training.head import Regression
@@ -39,9 +43,11 @@ def test_training_behind_a_float32_cache_equals_training_without_one():
     anatomy = anatomy_of(model)
     sections = Sections(anatomy)
     cut = next(cut for cut in sections.cuts if cut.name == "stem")
-    storage = Storage(None)
+    storage = Storage(None, Limit())
     cache = Cache(storage, "test", (14, *cut.shape), np.float32)
-    passes = Passes(anatomy, sections, Examples.from_arrays(x, y), {}, False, storage, Session(Clock()))
+    passes = Passes(
+        anatomy, sections, Examples.from_arrays(x, y), made_up_profile(anatomy), storage, Session(Clock())
+    )
     passes.fill(cut, cache, [np.arange(14)], 0, lambda: False)
     for name in ("first", "norm"):
         whole.get_layer("base").get_layer(name).trainable = False
@@ -56,7 +62,7 @@ def test_training_behind_a_float32_cache_equals_training_without_one():
 
 
 def test_a_large_cache_goes_to_disk_leaves_no_file_and_survives_large_values(tmp_path):
-    storage = Storage(tmp_path / "cache")
+    storage = Storage(tmp_path / "cache", Limit())
     storage.memory = 100
     cache = Cache(storage, "test", (4, 10), np.float16)
     values = np.geomspace(1, 1e7, 40, dtype="float32").reshape(4, 10)
@@ -179,3 +185,42 @@ def test_bad_data(data, message):
 def test_a_regression_is_sent_to_elastic_model():
     with pytest.raises(ElasticError, match="use ElasticModel"):
         finetune(convnet(classes=1), stripes(12), verbose=False)
+
+
+def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
+    def probe(self, split, depth, number):
+        return [1.0 if number == 1 or position < 4 else 0.0 for position in range(10)]
+
+    monkeypatch.setattr(rounds.Rounds, "probe", probe)
+    monkeypatch.setattr(fast, "_FIRST_ROUND_EPOCHS", 2)
+    model, validation = convnet(), stripes(150, seed=1)
+    result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.01, verbose=False)
+    first, second = result.rounds[:2]
+    assert first["tensors_behind_cut"] > second["tensors_behind_cut"] == 4
+    # The second cache came from the layers as the first round left them.
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("timed", "conversions"), [(LiteRT(0.1, 0.3), 2), (LiteRT(1e3, 0.3), 0), (LiteRT(0.1, 0.9), 0)]
+)
+def test_litert_runs_the_frozen_layers_only_where_it_pays(monkeypatch, timed, conversions):
+    converted, accelerated, obtain = [], litert.accelerated, Profiler.obtain
+    monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
+    monkeypatch.setattr(Profiler, "obtain", lambda *a: replace(obtain(*a), litert=timed))
+    model, validation = convnet(), stripes(150, seed=1)
+    model.get_layer("base").get_layer("first").trainable = model.get_layer("base").get_layer(
+        "norm"
+    ).trainable = False
+    result = finetune(
+        model,
+        stripes(300),
+        validation,
+        budget="1h",
+        epochs=6,
+        learning_rate=0.02,
+        verbose=False,
+    )
+    assert len(converted) == conversions and all(converted)
+    assert result.rounds[0]["kept"]
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)

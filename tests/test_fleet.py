@@ -103,7 +103,7 @@ def test_a_pool_plans_for_a_slow_board_and_serves_a_sibling_alone(board, monkeyp
     for name, seconds in zip("abc", (1, 2, 3), strict=True):
         board(name, seconds, noise=0)
     cli.main(["fleet", "pool", "boards", "--out", "boards", "--quantile", "0.75"])
-    monkeypatch.setattr(profiler, "measure", lambda anatomy, _: made_up_profile(anatomy, 9))
+    monkeypatch.setattr(profiler, "measure", lambda anatomy, *_: made_up_profile(anatomy, 9))
     anatomy = anatomy_of(convnet())
     pooled = Profiler("boards", "sibling").obtain(anatomy)
     assert pooled.conditions.device == "sibling" and pooled.pool.step_seconds == {"a": 1, "b": 2, "c": 3}

@@ -8,9 +8,10 @@ from helpers import anatomy_of, every_layer_as
 from keras import layers
 
 from elastic_keras.graph.trace import ancestors
+from elastic_keras.kernels import update
 from elastic_keras.kernels.conv import Conv
 from elastic_keras.kernels.layers import geometry, layer_forms
-from elastic_keras.kernels.updates import can_fuse, fused_updates
+from elastic_keras.kernels.updates import can_fuse, fused_updates, hasten_vectors
 from elastic_keras.profiles import CONV_FORMS, PASSES
 
 
@@ -46,7 +47,7 @@ def test_every_form_equals_the_stock_layer_and_its_gradients():
                     found, answer, atol=1e-4, err_msg=f"{conv.signature} {name} {form}"
                 )
                 tested.add((type(conv), name, form))
-    assert len(tested) == 2 * 7
+    assert len(tested) == 2 * 10
 
 
 def test_forms_are_swapped_in_only_where_they_apply_and_only_for_a_while():
@@ -103,3 +104,17 @@ def test_fused_updates_equal_stock(make):
             fused.apply([gradient], [ours])
         plain.apply([gradient], [stock])
     np.testing.assert_allclose(ours.numpy(), stock.numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("forms", [None, {}])
+def test_hastened_vectors_move_as_under_a_stock_optimizer_of_their_own(forms):
+    ours, theirs = ([keras.Variable(np.ones(shape, "float32")) for shape in ((2, 3), (3,))] for _ in range(2))
+    optimizer, stock = keras.optimizers.Adam(0.01), [keras.optimizers.Adam(rate) for rate in (0.01, 0.1)]
+    hasten_vectors(optimizer, 10)
+    for _ in range(3):
+        found = [tf.random.normal(variable.shape) for variable in ours]
+        update(optimizer, found, ours, forms)
+        for own, gradient, variable in zip(stock, found, theirs, strict=True):
+            own.apply([gradient], [variable])
+    for a, b in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-5)

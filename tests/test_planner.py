@@ -33,8 +33,8 @@ def test_a_round_fits_its_time_with_the_cache_counted():
 
 def test_the_cut_follows_the_importance_and_the_time():
     shallow, even = np.array([1, 1, 1] + [1e-4] * 7), np.ones(10)
-    assert plan_round(COSTS, CUTS, shallow, work(), 1000, [4], 0.95).cut == 2
-    assert plan_round(COSTS, CUTS, even, work(), 1000, [4], 0.95).cut == 0
+    assert plan_round(COSTS, CUTS, shallow, work(), 1000, [4], 0.005).cut == 2
+    assert plan_round(COSTS, CUTS, even, work(), 1000, [4], 0.005).cut == 0
     assert plan_round(COSTS, CUTS, even, work(), 40, [4]).cut == 2
     assert plan_round(COSTS, CUTS, even, work(), 5, [4]) is None
 

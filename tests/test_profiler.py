@@ -6,7 +6,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import anatomy_of, convnet, every_layer_as, made_up_profile, text_model
+from helpers import anatomy_of, changed, convnet, every_layer_as, made_up_profile, text_model
 from keras import layers
 
 from elastic_keras import ElasticError, boards, profiles
@@ -81,7 +81,7 @@ def test_calibration_recovers_known_factors():
 def stored(tmp_path, monkeypatch):
     measured = []
 
-    def measure(anatomy, conditions):
+    def measure(anatomy, conditions, *_):
         measured.append(conditions)
         return replace(made_up_profile(anatomy), conditions=conditions)
 
@@ -153,3 +153,13 @@ def test_a_board_is_named_after_its_device_tree(tmp_path):
     (tree / "model").write_bytes(b"Raspberry Pi 4 Model B Rev 1.4\0")
     (tree / "serial-number").write_bytes(b"10000000a1b2c3d4\0")
     assert boards.default_device_name(tmp_path) == "raspberry-pi-4-model-b-rev-1.4-b2c3d4"
+
+
+def test_litert_is_timed_for_the_fast_recipe_and_stored(instant_profile, monkeypatch, tmp_path):
+    monkeypatch.setattr(profiling, "_LITERT_LEAST_SECONDS", 0)
+    model = convnet()
+    anatomy, before = anatomy_of(model), model.get_weights()
+    assert Profiler(tmp_path / "paper").obtain(anatomy).litert is None
+    timed = Profiler(tmp_path, litert=True).obtain(anatomy).litert
+    assert timed.share > 0 and timed == Profiler(tmp_path).obtain(anatomy).litert
+    assert not changed(before, model)

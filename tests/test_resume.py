@@ -85,7 +85,7 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
     first = read_result(Path("first"))
     assert any(s["joined"] for s in first["selections"]) and first["backbone_tensors_trained"]
 
-    monkeypatch.setattr(cache, "available_memory", lambda: 40_000)  # some tables go to disk
+    monkeypatch.setattr(cache, "_MOST_MEMORY", 10_000)  # some tables go to disk
     again = [*flags, "--plan", "first", "--out", "second", "--resume"]
     stops = list(
         itertools.takewhile(lambda count: stop_at(count, again), (5 * 2**n for n in itertools.count()))

@@ -109,9 +109,9 @@ class Benchmark:
         anatomy, profile, session = self._anatomy, self.profile, Session(Clock())
         if use_case == "head":
             layer = heads.head_layer(anatomy)
-            xla = profile.conditions.xla
+            storage = Storage(None, session.limit)
             passes = Passes(
-                anatomy, Sections(anatomy), examples, forms_of(profile), xla, Storage(None), session
+                anatomy, Sections(anatomy), examples, replace(profile, litert=None), storage, session
             )
             features = passes.first(layer, np.arange(len(examples)), None, None, lambda: False).final
             regression = heads.Regression(layer.kernel.shape[-1], layer.use_bias, lambda: False)
@@ -121,7 +121,9 @@ class Benchmark:
                 _ELASTIC_SHARE * Costs.of(profile, ("fused_adam",)).full / profile.yardstick(("adam",)), 1
             )
             options = replace(self.settings, train_type=_SCHEMES[use_case], rho=rho, optimizer="adam")
-            paper.train(anatomy, profile, examples, options, options.record.adam_rate, session, augment=False)
+            paper.train(
+                anatomy, profile, examples, options, options.record.plain_adam_rate, session, augment=False
+            )
 
     def _classify(self, part: Part, stages: Stages) -> np.ndarray:
         pixels, inputs = part.pixels(self.settings.side, self._shape.threads, stages), self._anatomy.inputs

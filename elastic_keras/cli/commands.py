@@ -45,7 +45,8 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
         else f"{accuracy:.1%} on {result['test_examples']} images"
     )
     print(f"Test accuracy  {tested}")
-    print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's")
+    estimated = ", which was estimated in pieces" * result["yardstick_estimated"]
+    print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's{estimated}")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
     print(f"Stopped        because {result['stop_reason']}")
     if (telemetry := result["telemetry"]) and telemetry["train_watt_hours"] is not None:
@@ -58,12 +59,12 @@ def profile(flags: dict[str, Any]) -> None:
     check_positive("samples", flags["samples"], whole=True)
     runtime.start_quietly()
     from elastic_keras.planner import Costs
-    from elastic_keras.profiling.profiler import forms_of, measure
+    from elastic_keras.profiling.profiler import forms_of
     from elastic_keras.runs.subject import build_alone, profiler_for
 
     anatomy, profiler = build_alone(settings, settings.num_classes or 200, "none"), profiler_for(settings)
     conditions = profiler.conditions(anatomy, settings.yardstick_batch_size)
-    found = measure(anatomy, conditions, flags["samples"], settings.watts)
+    found = profiler.measure(anatomy, conditions, flags["samples"], settings.watts)
     path = profiler.save(found)
     costs = Costs.of(found, ("sgd",) if forms_of(found) is None else ("fused_sgd",))
     for label, seconds, batch_size in (
@@ -72,4 +73,6 @@ def profile(flags: dict[str, Any]) -> None:
         ("Head only", costs.floor, anatomy.batch_size),
     ):
         print(f"{label:<16}{1000 * seconds:6.0f} ms at batch size {batch_size}")
+    if found.pieces > 1:
+        print(f"Estimated       in {found.pieces} pieces, since a full step does not fit in memory")
     print(f"Saved           {path}, in {format_duration(found.profile_seconds)}")

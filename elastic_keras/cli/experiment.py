@@ -25,6 +25,7 @@ _CHECKOUT = Path(__file__).parents[2]
 _NOT_PART_OF_A_RUNS_IDENTITY = (
     "profile_dir",
     "cache_dir",
+    "memory_limit",
     "num_classes",
     "save_model",
     "checkpoint_every",

@@ -9,7 +9,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.models.records import MODELS
 from elastic_keras.options import OPTIMIZERS, PAPER_RHO
 from elastic_keras.schemes import DEFAULT_SCHEME, SCHEMES
-from elastic_keras.units import parse_duration, parse_energy
+from elastic_keras.units import parse_duration, parse_energy, parse_size
 
 
 class Parser(argparse.ArgumentParser):
@@ -105,6 +105,12 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         choices=("measured", "stock"),
         default="measured",
         help="stock turns off the faster convolutions and fused updates (default: measured)",
+    )
+    add(
+        "--memory_limit",
+        type=_parsed_by(parse_size),
+        metavar="SIZE",
+        help="plan to stay within this, such as 1.5GB (default: what is available)",
     )
     parser.set_defaults(original=original)
 

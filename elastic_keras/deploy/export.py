@@ -5,22 +5,21 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import keras
 import numpy as np
 import tensorflow as tf
 from scipy.special import softmax
 
 from elastic_keras import console
-from elastic_keras.boards import usable_cores
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
 from elastic_keras.errors import ElasticError, ElasticWarning, brief
 from elastic_keras.files import replacing, write_text
+from elastic_keras.kernels import litert
 from elastic_keras.runs.results import FinishedRun
-from elastic_keras.runtime import silenced
 
 _CHECKED, _CALIBRATED = 64, 128
 # By quantisation: the least share of images with Keras's class, and the most that probabilities may move.
@@ -66,7 +65,8 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.parent) as scratch:
         saved = Path(scratch, "model")
         console.say(f"Converting {run.model_file}.")
-        _write_saved_model(model, saved, 1 if kind == "litert" else None)
+        inputs = tf.TensorSpec([1 if kind == "litert" else None, *model.input_shape[1:]])
+        litert.write_saved_model(model, lambda x: model(x, training=False), inputs, saved)
         content = _convert(saved, quantize, calibration) if kind == "litert" else None
         runner = _litert_runner(content) if content else _saved_model_runner(saved)
         found = [runner(x.astype(np.float32)) for _, x in checked.batches(indices, 1)]
@@ -109,56 +109,27 @@ def _real_images(run: FinishedRun, folder: str | None, side: int) -> tuple[Examp
     )
 
 
-def _write_saved_model(model: keras.Model, folder: Path, batch_size: int | None) -> None:
-    archive = keras.export.ExportArchive()
-    archive.track(model)
-    signature = [tf.TensorSpec([batch_size, *model.input_shape[1:]], tf.float32, name="pixels")]
-    archive.add_endpoint("serve", lambda pixels: model(pixels, training=False), signature)
-    with silenced():
-        archive.write_out(str(folder))
-
-
 def _convert(saved: Path, quantize: str | None, calibration: Examples) -> bytes:
-    """From a SavedModel, because TensorFlow 2.16 can abort the process when given a Keras 3 model."""
+    settings: dict[str, Any] = {"optimizations": [tf.lite.Optimize.DEFAULT]} if quantize else {}
+    if quantize == "float16":
+        settings["target_spec"] = tf.lite.TargetSpec(supported_types=[tf.float16])
+    if quantize == "int8":
+        settings["representative_dataset"] = lambda: (
+            [x.astype(np.float32)] for _, x in calibration.batches(range(len(calibration)), 1)
+        )
     try:
-        with silenced():
-            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
-            converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
-            if quantize:
-                converter.optimizations = [tf.lite.Optimize.DEFAULT]
-            if quantize == "float16":
-                converter.target_spec.supported_types = [tf.float16]
-            if quantize == "int8":
-                converter.representative_dataset = lambda: (
-                    [x.astype(np.float32)] for _, x in calibration.batches(range(len(calibration)), 1)
-                )
-            return converter.convert()
-    except ElasticError:
-        raise
-    except Exception as error:  # the converter's errors have no public base class
+        return litert.convert(saved, **settings)
+    except litert.NotConvertibleError as error:
         raise ElasticError(
-            f"The model does not convert to LiteRT's built-in ops: {brief(error)}\nUse --format savedmodel."
+            f"The model does not convert to LiteRT's built-in ops: {error}\nUse --format savedmodel."
         ) from error
 
 
 def _litert_runner(content: bytes) -> Runner:
-    try:
-        from ai_edge_litert.interpreter import Interpreter
-    except ImportError:
-        Interpreter = getattr(tf.lite, "Interpreter", None)
-    if Interpreter is None:
+    if litert.interpreter_class() is None:
         raise ElasticError("Checking the export needs an extra: pip install 'elastic-keras[litert]'")
-    with silenced():
-        interpreter = Interpreter(model_content=content, num_threads=usable_cores())
-        interpreter.allocate_tensors()
-    [pixels], [logits] = interpreter.get_input_details(), interpreter.get_output_details()
-
-    def runner(x: np.ndarray) -> np.ndarray:
-        interpreter.set_tensor(pixels["index"], x)
-        interpreter.invoke()
-        return interpreter.get_tensor(logits["index"])
-
-    return runner
+    run = litert.runner(content)
+    return lambda x: next(iter(run(x).values()))
 
 
 def _saved_model_runner(folder: Path) -> Runner:

@@ -32,6 +32,7 @@ def pool(devices: Devices, quantile: float) -> Profile:
     tensors = pooled(
         lambda p: [[t.reach, t.gradient, *(t.update[k] for k in UPDATE_KINDS)] for t in p.tensors]
     )
+    timed = [member.litert for member in members if member.litert]
     stock = [step.kind for step in first.steps].index("stock")
     return Profile(
         model=first.model,
@@ -52,6 +53,8 @@ def pool(devices: Devices, quantile: float) -> Profile:
             )
             for tensor, (reach, gradient, *updates) in zip(first.tensors, tensors, strict=True)
         ],
+        pieces=max(member.pieces for member in members),
+        litert=max(timed, key=lambda t: t.share) if len(timed) == len(members) else None,
         pool=Pool(
             members=[member.conditions for member in members],
             quantile=quantile,

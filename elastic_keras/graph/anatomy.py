@@ -1,6 +1,7 @@
 """A model's trainable tensors in backward order, what each one is, and a fingerprint of the whole."""
 
 import hashlib
+import math
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.errors import ElasticError
+from elastic_keras.graph.footprint import Footprint
 from elastic_keras.graph.modes import all_layers, frozen_statistics
 from elastic_keras.graph.trace import CallLog, ancestors, compiled
 
@@ -37,6 +39,7 @@ class Anatomy:
     layer_inputs: list[tuple[keras.Layer, tuple[int, ...]]]
     fingerprint: str
     trace_seconds: float
+    footprint: Footprint
 
     @property
     def batch_size(self) -> int:
@@ -102,7 +105,11 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     ]
     fingerprint = hashlib.sha256(repr((outline, len(tensors), len(log.layers))).encode()).hexdigest()[:16]
     seconds = time.perf_counter() - start
-    return Anatomy(model, inputs, log.layers, tensors, owners, head_mask, log.inputs, fingerprint, seconds)
+    sizes = [math.prod(tensor.shape) * tf.as_dtype(tensor.dtype).size for tensor in tensors]
+    footprint = Footprint.of(ops, data, upstream, sizes)
+    return Anatomy(
+        model, inputs, log.layers, tensors, owners, head_mask, log.inputs, fingerprint, seconds, footprint
+    )
 
 
 def _lineage(

@@ -38,10 +38,15 @@ class Sections:
             self.cuts += self._inner_cuts()
 
     def prefix(self, cut: Cut) -> keras.Model | None:
-        return None if cut.tensor is None else keras.Model(self._input, cut.tensor)
+        return None if cut.tensor is None else self.between(self.cuts[0], cut)
 
     def suffix(self, cut: Cut) -> keras.Model:
-        return self._anatomy.model if cut.tensor is None else keras.Model(cut.tensor, self._output)
+        return self._anatomy.model if cut.tensor is None else self.between(cut, None)
+
+    def between(self, start: Cut, end: Cut | None) -> keras.Model:
+        """From one cut to a later one, or to the output."""
+        source = self._input if start.tensor is None else start.tensor
+        return keras.Model(source, end.tensor if end else self._output)
 
     def tapped(self, cuts: list[Cut]) -> keras.Model | None:
         """A model that returns what crosses each of the inner `cuts`, and then the output."""

@@ -13,6 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 Pair = tuple[int, int]
+# One product per tap can pay only on a small map, where enough of a kernel's reads are of padding.
+_TAPS_MAX_PIXELS, _TAPS_MIN_PADDING = 64, 0.3
 
 
 @dataclass(frozen=True)
@@ -78,11 +80,26 @@ class Conv:
     def offers(self, form: str) -> bool:
         if form == "conv":
             return self.strides == self.dilation == (1, 1) and self.kernel != (1, 1)
-        return form == "stock" or len(self._table[0]) > 0
+        if form == "stock" or not len(self._table[0]):
+            return form == "stock"
+        small = self.size[0] * self.size[1] <= _TAPS_MAX_PIXELS
+        return form != "taps" or bool(small and np.mean(self._table[1] < 0) >= _TAPS_MIN_PADDING)
+
+    def _taps(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """For each live tap: its number, the input pixels that it meets, and their output pixels."""
+        live, table = self._table
+        return [(tap, c[c >= 0], np.flatnonzero(c >= 0)) for tap, c in zip(live, table.T, strict=True)]
+
+    def _by_tap(self, kernel: tf.Tensor) -> list[tf.Tensor]:
+        return tf.unstack(tf.reshape(kernel, [self.kernel[0] * self.kernel[1], -1, self.filters]))
 
     def forward(self, form: str, x: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         if form == "stock":
             return self._stock(x, kernel)
+        if form == "taps":
+            matrices = self._by_tap(kernel)
+            terms = [(self._multiply(_rows(x, ins), matrices[tap]), outs) for tap, ins, outs in self._taps()]
+            return _add_up(terms, self.output_shape)
         return tf.reshape(self._multiply(self._patches(x), self._matrix(kernel)), [-1, *self.output_shape])
 
     def input_gradient(self, form: str, dy: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -94,6 +111,10 @@ class Conv:
             after = [self.size[a] + self.kernel[a] - 1 - self.output_size[a] - before[a] for a in (0, 1)]
             padding = [[0, 0], [before[0], after[0]], [before[1], after[1]], [0, 0]]
             return self._backwards(dy, tf.reverse(kernel, [0, 1]), padding)
+        if form == "taps":
+            matrices = self._by_tap(kernel)
+            terms = [(self._spread(_rows(dy, outs), matrices[tap]), ins) for tap, ins, outs in self._taps()]
+            return _add_up(terms, self.input_shape)
 
         patches = self._spread(tf.reshape(dy, [-1, self.filters]), self._matrix(kernel))
         targets = self._table[1].ravel()
@@ -112,7 +133,10 @@ class Conv:
         if form == "stock":
             return self._stock_kernel_gradient(x, dy)
         live, taps = self._table[0], self.kernel[0] * self.kernel[1]
-        gradient = self._correlate(self._patches(x), tf.reshape(dy, [-1, self.filters]))
+        if form == "taps":
+            gradient = tf.stack([self._correlate(_rows(x, i), _rows(dy, o)) for _, i, o in self._taps()])
+        else:
+            gradient = self._correlate(self._patches(x), tf.reshape(dy, [-1, self.filters]))
         if len(live) < taps:
             per_tap = tf.reshape(gradient, [len(live), -1])
             gradient = tf.scatter_nd(live[:, None], per_tap, [taps, int(np.prod(self.kernel_shape)) // taps])
@@ -195,6 +219,19 @@ def _gather(x: tf.Tensor, rows: int, width: int, indices: np.ndarray) -> tf.Tens
     return tf.gather(x, np.where(indices < 0, rows, indices).astype(np.int32), axis=1)
 
 
+def _rows(maps: tf.Tensor, pixels: np.ndarray) -> tf.Tensor:
+    """One row for each of these pixels of each example."""
+    height, width, channels = maps.shape[1:]
+    return tf.reshape(_gather(maps, height * width, channels, pixels), [-1, channels])
+
+
+def _add_up(terms: list[tuple[tf.Tensor, np.ndarray]], shape: list[int]) -> tf.Tensor:
+    """Maps of `shape`, from pairs of rows as `_rows` makes them and the pixels that they belong to."""
+    stacked = tf.concat([tf.reshape(rows, [-1, len(pixels), shape[2]]) for rows, pixels in terms], axis=1)
+    belongs = np.arange(shape[0] * shape[1])[:, None] == np.concatenate([pixels for _, pixels in terms])
+    return tf.reshape(tf.matmul(tf.constant(belongs, stacked.dtype), stacked), [-1, *shape])
+
+
 def _pull_back(linear: Callable[[tf.Tensor], tf.Tensor], shape: list[Any], dy: tf.Tensor) -> tf.Tensor:
     """TensorFlow's own gradient of `linear`. Nothing needs its forward op, so a trace prunes that."""
     operand = tf.zeros(shape)
@@ -231,5 +268,5 @@ class Depthwise(Conv):
         return dy[:, None] * matrix
 
     def _correlate(self, patches: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
-        by_tap = tf.reshape(patches, [-1, len(self._table[0]), self.channels])
+        by_tap = tf.reshape(patches, [-1, patches.shape[1] // self.channels, self.channels])
         return tf.reduce_sum(by_tap * dy[:, None], axis=0)

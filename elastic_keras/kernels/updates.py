@@ -59,3 +59,19 @@ def _fused(optimizer: Any, stock: Callable[..., None]) -> Callable[..., None]:
         return None
 
     return update_step
+
+
+def hasten_vectors(optimizer: keras.Optimizer, factor: float) -> None:
+    """Make `kernels.update` give biases and normalisations' tensors `factor` times the rate."""
+    vars(optimizer)["_vector_factor"] = factor
+
+
+def rate_factor(optimizer: keras.Optimizer | None, variable: Any) -> float:
+    return getattr(optimizer, "_vector_factor", 1) if len(variable.shape) == 1 else 1
+
+
+def vector_rates(optimizer: keras.Optimizer) -> AbstractContextManager[None]:
+    def hastened(_: Any, update_step: Callable[..., None]) -> Callable[..., None]:
+        return lambda g, variable, rate: update_step(g, variable, rate * rate_factor(optimizer, variable))
+
+    return replaced("update_step", [optimizer] * hasattr(optimizer, "_vector_factor"), hastened)

@@ -25,6 +25,11 @@ class Record:
     adam_rate: float
     bgr: bool = False
 
+    @property
+    def plain_adam_rate(self) -> float:
+        """For the paper recipe, where Adam has no warm-up, no decay and no validation to undo a collapse."""
+        return min(self.sgd_rate, self.adam_rate, 5e-4)
+
 
 _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CAFFE = (103.939, 116.779, 123.68), (1.0, 1.0, 1.0)
@@ -32,8 +37,8 @@ _SYMMETRIC = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
 
 # The first record of a model is the default of `train`.
 RECORDS = (
-    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, sgd_rate=1e-3, adam_rate=5e-4),
-    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, sgd_rate=1e-3, adam_rate=5e-4),
+    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, sgd_rate=1e-3, adam_rate=1.5e-3),
+    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, sgd_rate=1e-3, adam_rate=1e-3),
     Record("resnet50", "keras", "ResNet50", *_CAFFE, sgd_rate=1e-4, adam_rate=1e-4, bgr=True),
     Record("vgg16", "keras", "VGG16", *_CAFFE, sgd_rate=1e-4, adam_rate=3e-5, bgr=True),
     Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, sgd_rate=1e-4, adam_rate=1e-4),

@@ -4,38 +4,47 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras import boards, console, profiles
+from elastic_keras import boards, console, memory, profiles
 from elastic_keras.clock import PROFILING
 from elastic_keras.errors import brief, warn
 from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.graph.cuts import Sections
+from elastic_keras.kernels import litert
 from elastic_keras.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
 from elastic_keras.profiling.forms import choose_forms
+from elastic_keras.profiling.pieces import boundaries, measure_in_pieces
+from elastic_keras.profiling.prefix import time_litert
 from elastic_keras.profiling.steps import WholeSteps
 from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
 from elastic_keras.profiling.updates import time_updates
-from elastic_keras.runtime import keep_freed_memory
 from elastic_keras.telemetry.monitor import Monitor
 from elastic_keras.units import format_duration
 
+_NO_LIMIT = memory.Limit()
+_LITERT_LEAST_SECONDS = 0.03  # for a forward pass; trying LiteRT on a quicker one would outlast the profile
 _ROUNDS = 6
 _WARM_UP = 5  # for a stated number of rounds, which is meant for comparing boards
 
 
 @dataclass(frozen=True)
 class Profiler:
-    """Where profiles live, and the mode that training will run in."""
+    """Where profiles live, and the mode that training will run in. `litert` is for the fast recipe."""
 
     directory: str | Path | None = None
     device_name: str | None = None
     xla: bool = False
     kernels: str = "measured"
+    memory_limit: float | None = None
+    litert: bool = False
 
     def conditions(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Conditions:
         gpus = tf.config.get_visible_devices("GPU")
@@ -81,11 +90,26 @@ class Profiler:
             return replace(profile, conditions=conditions)
         if before_measuring:
             before_measuring()
-        profile = measure(anatomy, conditions)
+        profile = self.measure(anatomy, conditions)
         try:
             console.say(f"Saved the profile as {self.save(profile)}.")
         except OSError as error:
             warn(f"The profile was not saved ({brief(error)}). Name a writable profile_dir to reuse it.")
+        return profile
+
+    def measure(
+        self, anatomy: Anatomy, conditions: Conditions, rounds: int | None = None, watts: float | None = None
+    ) -> Profile:
+        limit = memory.Limit(self.memory_limit)
+        profile = measure(anatomy, conditions, rounds, watts, limit)
+        possible = self.litert and self.kernels == "measured" and not (conditions.gpu or self.xla)
+        slow = profile.measured("inference") >= _LITERT_LEAST_SECONDS
+        if possible and slow and litert.conversion_bytes(anatomy.model) <= limit.room():
+            start = time.perf_counter()
+            profile = replace(profile, litert=time_litert(anatomy, profile.forms))
+            memory.release()
+            seconds = profile.profile_seconds + time.perf_counter() - start
+            profile = replace(profile, profile_seconds=round(seconds, 2))
         return profile
 
     def save(self, profile: Profile) -> Path:
@@ -104,12 +128,35 @@ def forms_of(profile: Profile) -> profiles.Forms | None:
 
 
 def measure(
-    anatomy: Anatomy, conditions: Conditions, rounds: int | None = None, watts: float | None = None
+    anatomy: Anatomy,
+    conditions: Conditions,
+    rounds: int | None = None,
+    watts: float | None = None,
+    limit: memory.Limit = _NO_LIMIT,
 ) -> Profile:
     """With `rounds`, each whole step is timed exactly that often. `watts` is a stated power."""
+    footprint = anatomy.footprint
     with Monitor(watts) as monitor:
         monitor.enter(PROFILING)
-        profile = _measure(anatomy, conditions, rounds, monitor)
+        whole = partial(_measure, conditions=conditions, rounds=rounds, monitor=monitor)
+        starts, need = [], footprint.profiling
+        if need > (room := limit.room()) and isinstance(anatomy.inputs, tf.TensorSpec):
+            sections = Sections(anatomy)
+            starts = boundaries(anatomy, sections.cuts, room)
+            depths = [*(cut.behind for cut in starts), 0]
+            need = max(footprint.between(first, end).profiling for end, first in pairwise(depths))
+        limit.require(
+            need, f"Profiling {anatomy.model.name}", "use a smaller batch size, input size or model"
+        )
+        if starts[1:]:
+            console.say(
+                f"Profiling {anatomy.model.name} on {conditions.device}, once, in {len(starts)} pieces, "
+                "since a full step would not fit in memory. Full training's time will be an estimate."
+            )
+            profile = measure_in_pieces(anatomy, sections, starts, whole)
+        else:
+            profile = whole(anatomy)
+    memory.release()
     monitor.warn_of_trouble()
     return replace(profile, telemetry={**monitor.summary(), "train_watt_hours": None})
 
@@ -117,7 +164,7 @@ def measure(
 def _measure(anatomy: Anatomy, conditions: Conditions, rounds: int | None, monitor: Monitor) -> Profile:
     """Time the parts of a step, then scale them so that they add up to whole steps."""
     start = time.perf_counter()
-    keep_freed_memory()
+    memory.keep_freed()
     model, faster = anatomy.model, conditions.kernels == "measured"
     console.say(f"Profiling {model.name} on {conditions.device}, once, with made-up inputs and weights.")
     with made_up_weights(model), console.progress("Profiling", 4, "stage") as bar:

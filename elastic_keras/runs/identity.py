@@ -11,6 +11,7 @@ PART = "identity"
 _FREE = {
     *("cache_dir", "checkpoint_every", "data_dir", "device_name", "num_classes", "original", "out"),
     *("profile_dir", "resume", "run_name", "save_model", "save_txt", "test_every", "watts"),
+    "memory_limit",  # what it allowed is in the plan
 }
 _PATHS = ("dataset", "model", "weights")
 

@@ -7,7 +7,7 @@ from typing import Any
 from elastic_keras.errors import ElasticError
 from elastic_keras.files import read_document, write_document
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"
 _FIX = "Restore it from a copy, or remove its folder and run it again."
 _REQUIRED = {
@@ -24,7 +24,7 @@ def write_result(folder: Path, content: dict[str, Any]) -> None:
 
 
 def read_result(folder: Path) -> dict[str, Any]:
-    """In the present format. What version 1 did not record is empty."""
+    """In the present format. What earlier versions did not record is empty."""
     content = read_document(folder / RESULT, FORMAT_VERSION, "result", _FIX)
     for field, kind in _REQUIRED.items():
         if not isinstance(content.get(field), kind):  # type: ignore[arg-type]
@@ -39,7 +39,7 @@ def read_result(folder: Path) -> dict[str, Any]:
         "confusion": [],
         "mistakes": [],
     }
-    return {**since_version_2, **content}
+    return {**since_version_2, "yardstick_estimated": False, **content}
 
 
 def damaged(folder: Path, cause: str) -> ElasticError:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 import elastic_keras
-from elastic_keras import boards, console
+from elastic_keras import boards, console, memory
 from elastic_keras.clock import PROFILING, START_UP, TESTING, Clock
 from elastic_keras.data import sources
 from elastic_keras.data.decode import RESIZE_METHOD
@@ -57,6 +57,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, An
     settings, own = subject.open_own_model(settings)
     resumption = Resumption(settings, outputs, clock)
     session = resumption.session
+    session.limit = memory.Limit(settings.memory_limit)
     if earlier := session.hold("telemetry", monitor.state):
         monitor.carry_on_from(earlier)
     if settings.energy_budget:
@@ -66,6 +67,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, An
     resumption.check_data(data)
     anatomy, head_is_trained = subject.build(settings, own, data.class_names, settings.weights)
     resumption.check_model(anatomy, data)
+    memory.release()  # the checkpoint that the weights were read from
     outputs.check_room(4 * anatomy.model.count_params())
 
     with clock.during(PROFILING):
@@ -86,6 +88,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, An
             result = _train(options, anatomy, profile, data, session, tester, head_is_trained)
         clock.enter(TESTING)
         _settle(anatomy, result, session)
+    memory.release()
     for path in outputs.models:
         _save(anatomy.model, path)
     if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
@@ -148,7 +151,7 @@ def _train(
     record = settings.record
     if settings.recipe == "paper":
         examples = data.train + data.validation if data.validation else data.train  # it holds nothing out
-        rate = min(record.sgd_rate, record.adam_rate) if settings.optimizer == "adam" else record.sgd_rate
+        rate = record.plain_adam_rate if settings.optimizer == "adam" else record.sgd_rate
         return paper.train(anatomy, profile, examples, settings, rate, session, tester.end_epoch)
     rate = 8 * record.sgd_rate if settings.optimizer == "sgd" else record.adam_rate  # both for a batch of 32
     recipe = FastRecipe(anatomy, profile, settings, rate, session, head_is_trained)

@@ -16,7 +16,14 @@ from elastic_keras.runs.settings import Settings
 
 
 def profiler_for(settings: Settings) -> Profiler:
-    return Profiler(settings.profile_dir, settings.device_name, default_xla(), settings.kernels)
+    return Profiler(
+        settings.profile_dir,
+        settings.device_name,
+        default_xla(),
+        settings.kernels,
+        settings.memory_limit,
+        litert=settings.recipe == "fast",
+    )
 
 
 def open_own_model(settings: Settings) -> tuple[Settings, OwnModel | None]:

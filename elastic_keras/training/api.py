@@ -14,6 +14,7 @@ from elastic_keras.clock import PROFILING, Clock
 from elastic_keras.data.given import as_splits
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import dissect
+from elastic_keras.memory import Limit
 from elastic_keras.models.records import UNKNOWN_WEIGHTS
 from elastic_keras.options import Options, Result
 from elastic_keras.profiling.profiler import Profiler, default_xla
@@ -23,7 +24,7 @@ from elastic_keras.training.fast import FastRecipe
 from elastic_keras.training.floor import obtain_profile
 from elastic_keras.training.head import head_layer, not_a_classifier
 from elastic_keras.training.session import Session
-from elastic_keras.units import parse_duration
+from elastic_keras.units import parse_duration, parse_size
 
 
 def finetune(
@@ -40,6 +41,7 @@ def finetune(
     profile_dir: str | Path | None = None,
     device_name: str | None = None,
     cache_dir: str | Path | None = None,
+    memory_limit: str | float | None = None,
     verbose: bool = True,
 ) -> Result:
     """Fine-tune a classifier in place, within a time budget, and leave it at its best on validation data.
@@ -61,6 +63,8 @@ def finetune(
         profile_dir: As for `ElasticModel`.
         device_name: As for `ElasticModel`.
         cache_dir: Where a cache goes that is too large for memory. By default the user's cache folder.
+        memory_limit: What the whole process should stay within: bytes, or a size such as "1.5GB". By
+            default, what is available.
         verbose: Whether to print the plan and the progress.
 
     Returns:
@@ -76,11 +80,12 @@ def finetune(
         learning_rate=learning_rate,
         seed=seed,
         cache_dir=os.fspath(cache_dir) if cache_dir else None,
+        memory_limit=parse_size(memory_limit) if isinstance(memory_limit, str) else memory_limit,
     )
-    declared = _declared_input(model)
+    declared, limit = _declared_input(model), Limit(options.memory_limit)
     with console.verbosity(verbose), Monitor() as monitor:
         clock = Clock("reading", monitor.enter)
-        examples, held_out = as_splits(train, validation, declared, Storage(cache_dir).allocate)
+        examples, held_out = as_splits(train, validation, declared, Storage(cache_dir, limit).allocate)
         sample = next(examples.batches(range(len(examples)), 1))[1]
         _ = examples.reading_seconds  # timed now, on the clock
 
@@ -94,9 +99,13 @@ def finetune(
                 f"The labels go up to {highest}, but the model has {classes} outputs. "
                 f"Give it a head with {highest + 1}, and number the classes from 0."
             )
-        profiler = Profiler(profile_dir, device_name, default_xla())
+        profiler = Profiler(
+            profile_dir, device_name, default_xla(), memory_limit=options.memory_limit, litert=True
+        )
         profile = obtain_profile(profiler, anatomy, options, examples, held_out)
-        recipe = FastRecipe(anatomy, profile, options, UNKNOWN_WEIGHTS.adam_rate, Session(clock))
+        session = Session(clock)
+        session.limit = limit
+        recipe = FastRecipe(anatomy, profile, options, UNKNOWN_WEIGHTS.adam_rate, session)
         result = recipe.train(examples, held_out)
     result.profile_seconds, result.telemetry = clock.phases()[PROFILING], monitor.summary()
     monitor.warn_of_trouble()

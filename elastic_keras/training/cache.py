@@ -12,13 +12,15 @@ from typing import IO
 
 import numpy as np
 
-from elastic_keras.boards import available_memory
 from elastic_keras.checkpoints import State, checksum
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.files import scratch_folder
+from elastic_keras.memory import Limit
 from elastic_keras.training.session import Session
 
-_MEMORY_SHARE = 0.25  # of what is available; the rest is for training
+_MEMORY_SHARE = 0.15  # of what there is room for; the rest is for training
+# Beyond this a mapped file serves as well: its pages stay in memory for as long as nothing else needs it.
+_MOST_MEMORY = 2**28
 _DISK_SHARE = 0.8
 _HALF_MAX = float(np.finfo(np.float16).max)
 
@@ -110,12 +112,17 @@ class Storage:
     files have no name, so they disappear with the process however it ends.
     """
 
-    def __init__(self, folder: str | Path | None, session: Session | None = None) -> None:
+    def __init__(self, folder: str | Path | None, limit: Limit, session: Session | None = None) -> None:
         self._folder = scratch_folder(folder)
         self._session = session if session and session.checkpoints else None
         self._held = 0
-        self.memory = int(_MEMORY_SHARE * available_memory())
+        self.memory = min(int(_MEMORY_SHARE * limit.room()), _MOST_MEMORY)
         self.capacity = max(self.memory, int(_DISK_SHARE * shutil.disk_usage(self._folder).free))
+
+    @property
+    def unspent(self) -> int:
+        """Of the allowance of memory."""
+        return self.memory - self._held
 
     def allocate(self, shape: tuple[int, ...], dtype: np.dtype, path: Path | None = None) -> np.ndarray:
         size = math.prod(shape) * dtype.itemsize

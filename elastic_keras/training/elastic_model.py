@@ -12,11 +12,12 @@ import tensorflow as tf
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.trace import specs_of
+from elastic_keras.memory import Limit
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.schemes import DEFAULT_SCHEME, find_scheme
 from elastic_keras.training.journal import Journal
 from elastic_keras.training.loop import Loop
-from elastic_keras.training.policies import Policy, make_policy
+from elastic_keras.training.policies import Policy, depth_within, make_policy
 from elastic_keras.training.schedule import Schedule
 from elastic_keras.units import check_positive, check_rho
 
@@ -161,7 +162,14 @@ class ElasticModel(keras.Model):
                 profile = partial(
                     Profiler(self._profile_dir, self._device_name, bool(self.jit_compile)).obtain, anatomy
                 )
-                policy = make_policy(find_scheme(self._scheme), anatomy, self.rho, self.optimizer, profile)
+                policy = make_policy(
+                    find_scheme(self._scheme),
+                    anatomy,
+                    self.rho,
+                    self.optimizer,
+                    profile,
+                    lambda: depth_within(anatomy, Limit().room()),
+                )
             specs = (
                 specs_of(data)
                 if element_spec is None

@@ -21,7 +21,6 @@ from elastic_keras.graph.cuts import Sections
 from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.options import FAST_RHO, PAPER_EPOCHS, Options, Result
 from elastic_keras.profiles import Profile
-from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.training import head as heads
 from elastic_keras.training.cache import Storage
 from elastic_keras.training.features import Features, Passes
@@ -72,16 +71,14 @@ class FastRecipe:
         self._is_validation = np.arange(len(self._examples)) >= len(train)
 
         self._set_deadline(yardstick, reading.first)
-        passes = Passes(
-            self._anatomy,
-            self._sections,
-            self._examples,
-            forms_of(self._profile),
-            self._profile.conditions.xla,
-            Storage(options.cache_dir, session),
-            session,
+        session.limit.require(
+            self._anatomy.footprint.forward,
+            "One pass over the data",
+            "use a smaller batch size, input size or model",
         )
-        rounds = Rounds(passes, self._profile, options, reading.again)
+        storage = Storage(options.cache_dir, session.limit, session)
+        passes = Passes(self._anatomy, self._sections, self._examples, self._profile, storage, session)
+        rounds = Rounds(passes, options, reading.again)
         features = self._first_pass(passes, rounds)
         split = self._split(features.seen)
         self._clock.enter("head fit")
@@ -106,6 +103,7 @@ class FastRecipe:
 
         result.phases = self._clock.training_phases()
         result.train_seconds = sum(result.phases.values())
+        result.yardstick_estimated = self._profile.pieces > 1
         result.rho_achieved = result.train_seconds / yardstick
         result.train_examples, result.validation_examples = len(split.train), len(split.validation)
         result.chosen = {
@@ -163,7 +161,7 @@ class FastRecipe:
         most = self._options.num_epochs or most
         return sorted({math.ceil(most * share) for share in (1 / 6, 1 / 3, 1 / 2, 2 / 3, 1)})
 
-    def _choose_taps(self, rounds: Rounds) -> dict[str, int | None]:
+    def _choose_taps(self, passes: Passes, rounds: Rounds) -> dict[str, int | None]:
         """The cut that the first round will likely want cached, if that is cheap; and the trial's cut."""
         taps: dict[str, int | None] = {"cache": None, "trial": None}
         if self._result.stop_reason:
@@ -175,13 +173,13 @@ class FastRecipe:
         if guess and (self._options.stated or rounds.fits_in_memory(guess)):
             taps["cache"] = guess.cut
         if not self._options.stated:
-            misses = [abs(rounds.share_ahead(cut) - _TRIAL_DEPTH) for cut in self._sections.cuts]
+            misses = [abs(passes.share_ahead(cut) - _TRIAL_DEPTH) for cut in self._sections.cuts]
             taps["trial"] = min(range(1, len(misses)), key=misses.__getitem__, default=None)
         return taps
 
     def _first_pass(self, passes: Passes, rounds: Rounds) -> Features:
         session = self._session
-        taps = self._decide("taps", partial(self._choose_taps, rounds))
+        taps = self._decide("taps", partial(self._choose_taps, passes, rounds))
         cached = None
         if taps["cache"] is not None and not session.has("head"):
             cached = rounds.open_cache(taps["cache"], "first")
@@ -308,27 +306,24 @@ class FastRecipe:
         options, result = self._options, self._result
         self._clock.enter("planning")
         rate = result.rounds[-1]["learning_rate"] if result.rounds else self._rate
-        if not result.rounds:
-            depth = rounds.affordable_depth(split, self._epoch_choices(_FIRST_ROUND_EPOCHS)[0])
-            if depth is None:
-                return "the time left could not pay for training deeper"
-            result.planned_phases["planning"] = rounds.probe_seconds(depth)
-            self._decide("importance", partial(rounds.probe, split, depth))
-        elif (last := result.rounds[-1])["kept"]:
+        last = result.rounds[-1] if result.rounds else None
+        if last and last["kept"]:
             if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
                 return "the planned training is done"
-        elif (
-            len(result.rounds) == 1
-            and not options.learning_rate
-            and last["validation_accuracy"] + 0.03 < result.validation_accuracy
-        ):
+        elif last:
+            clear_loss = last["validation_accuracy"] + 0.03 < result.validation_accuracy
+            if len(result.rounds) > 1 or options.learning_rate or not clear_loss:
+                return "more training did not improve validation"
             rate /= 5  # a clear loss points to a rate too high for these weights
-        else:
-            return "more training did not improve validation"
-        epochs = _FIRST_ROUND_EPOCHS * 2 ** sum(done["kept"] for done in result.rounds)
-        plan = rounds.plan(split, self._session.seconds_left(), self._epoch_choices(epochs))
-        return (
-            asdict(rounds.order(plan, split, rate))
-            if plan
-            else "the time left could not pay for another round"
-        )
+        kept = sum(done["kept"] for done in result.rounds)
+        epochs = self._epoch_choices(_FIRST_ROUND_EPOCHS * 2**kept)
+        no_time = f"the time left could not pay for {'another round' if last else 'training deeper'}"
+        if not last or last["kept"]:
+            # The weights are new, so other tensors may matter now, and the cut follows them.
+            if (depth := rounds.affordable_depth(split, epochs[0])) is None:
+                return no_time
+            number, planned = len(result.rounds) + 1, result.planned_phases
+            planned["planning"] = planned.get("planning", 0) + rounds.probe_seconds(depth)
+            self._decide(f"importance {number}", partial(rounds.probe, split, depth, number))
+        plan = rounds.plan(split, self._session.seconds_left(), epochs, kept)
+        return asdict(rounds.order(plan, split, rate)) if plan else no_time

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras import console, kernels
+from elastic_keras import console, kernels, memory
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import run_padded, view
 from elastic_keras.errors import ElasticError
@@ -16,8 +16,10 @@ from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Cut, Sections
 from elastic_keras.graph.modes import replaced
 from elastic_keras.graph.trace import compiled
-from elastic_keras.profiles import Forms
-from elastic_keras.profiling.steps import inference
+from elastic_keras.kernels import litert
+from elastic_keras.kernels.litert import Forward
+from elastic_keras.profiles import Forms, Profile
+from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.training.cache import Cache, Storage
 from elastic_keras.training.head import not_a_classifier
 from elastic_keras.training.session import Session
@@ -38,10 +40,43 @@ class Passes:
     anatomy: Anatomy
     sections: Sections
     examples: Examples
-    forms: Forms | None
-    xla: bool
+    profile: Profile
     storage: Storage
     session: Session
+
+    @property
+    def forms(self) -> Forms | None:
+        return forms_of(self.profile)
+
+    @property
+    def xla(self) -> bool:
+        return self.profile.conditions.xla
+
+    def share_ahead(self, cut: Cut) -> float:
+        """The share of the forward pass that lies ahead of `cut`."""
+        pairs = list(zip(self.anatomy.layers, self.profile.layers, strict=True))
+        ahead = sum(cost.forward for layer, cost in pairs if id(layer) in cut.layers_ahead)
+        return ahead / sum(cost.forward for _, cost in pairs)
+
+    def _fastest(self, name: str, model: keras.Model, forward: Forward, examples: float) -> Forward:
+        """`forward` in LiteRT, if that pays for the work of so many `examples`; else in TensorFlow."""
+
+        def pays() -> bool:
+            seconds = examples / self.anatomy.batch_size * self.profile.measured("inference")
+            if not (self.profile.litert and self.profile.litert.pays_for(seconds)):
+                return False
+            return litert.conversion_bytes(model) <= self.session.limit.room()
+
+        def with_forms(x: tf.Tensor) -> Any:
+            with kernels.faster(model, self.forms):
+                return forward(x)
+
+        if self.session.plan.optional(f"{name} in LiteRT", pays):
+            console.say("Converting to LiteRT, which is faster here.")
+            if converted := litert.accelerated(model, forward, self.anatomy.inputs):
+                memory.release()
+                return converted
+        return compiled(with_forms, self.xla)
 
     def first(
         self,
@@ -94,7 +129,7 @@ class Passes:
                     found.setdefault("final", inputs), *args, **kwargs
                 )
 
-            with replaced("call", [head], listen), kernels.faster(model, self.forms):
+            with replaced("call", [head], listen):
                 outputs = keras.tree.flatten(model(x, training=False))
             one_score_per_class = len(outputs) == len(taps) + 1 and outputs[-1].shape[1:] == [classes]
             if not one_score_per_class or found["final"].shape[1:].num_elements() != width:
@@ -106,7 +141,7 @@ class Passes:
                 found["cached"] = x if cached.tensor is None else outputs[-2]
             return found
 
-        return compiled(forward, self.xla)
+        return self._fastest("first pass", model, forward, len(self.examples))
 
     def fill(
         self, cut: Cut, cache: Cache, wanted: list[np.ndarray], seed: int, out_of_time: Callable[[], bool]
@@ -118,8 +153,10 @@ class Passes:
         missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
         if not (count := sum(map(len, missing))):
             return len(wanted)
-        prefix = self.sections.prefix(cut)
-        function = inference(prefix, self.forms, self.xla) if prefix else None
+        function = None
+        if prefix := self.sections.prefix(cut):
+            work = count * self.share_ahead(cut)
+            function = self._fastest(cache.name, prefix, lambda x: {"y": prefix(x, training=False)}, work)
         with console.progress("Caching", count, "image") as bar:
             for number, order in enumerate(missing):
                 draws = np.random.default_rng([seed, number]).random((len(self.examples), 2))
@@ -128,7 +165,7 @@ class Passes:
                         cache.keep_views(number)
                         return number
                     x = view(x, number, draws[indices])
-                    values = run_padded(function, x, self.anatomy.inputs) if function else x
+                    values = run_padded(function, x, self.anatomy.inputs)["y"] if function else x
                     cache.view(number).write(indices, values)
                     bar.update(len(indices))
                     self.session.safe_point()

@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import keras
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+from threadpoolctl import ThreadpoolController
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import Anatomy
@@ -112,9 +115,10 @@ class Regression:
         if start is not None:
             initial[:-1], initial[-1] = start.kernel * scale, start(centre) / (constant or 1)
         settings = {"maxiter": _ITERATIONS, "maxcor": 6, "ftol": 1e-4}
-        found = minimize(
-            objective, initial.ravel(), jac=True, method="L-BFGS-B", callback=check_time, options=settings
-        )
+        with _one_thread():
+            found = minimize(
+                objective, initial.ravel(), jac=True, method="L-BFGS-B", callback=check_time, options=settings
+            )
         weights = found.x.reshape(shape).astype(np.float32)
         kernel = weights[:-1] / scale
         return Linear(kernel, constant * weights[-1] - centre @ kernel, penalty)
@@ -143,6 +147,15 @@ def seconds_to_fit(examples: int, features: int, classes: int) -> float:
     times = []
     for _ in range(3):
         start = time.perf_counter()
-        x.T @ (x @ w)
+        with _one_thread():
+            x.T @ (x @ w)
         times.append(time.perf_counter() - start)
     return 0.1 + _ITERATIONS * 1.5 * min(times) * examples / rows
+
+
+def _one_thread() -> AbstractContextManager[Any]:
+    """NumPy and SciPy each bring a pool of threads that spin while they wait, and so starve each other."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+_thread_pools = cache(ThreadpoolController)

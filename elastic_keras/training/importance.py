@@ -11,6 +11,7 @@ import tensorflow as tf
 from elastic_keras import kernels
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved
+from elastic_keras.kernels.updates import rate_factor
 from elastic_keras.profiles import Forms
 from elastic_keras.training import slots
 
@@ -77,20 +78,18 @@ class Probe:
         if metric == "weight":
             scores = _sums(tf.abs(variable.value) for variable in self._variables)
         elif metric == "gradient":
-            scores = _sums(tf.abs(g) for g in found)
+            scores = _sums(tf.abs(g) for g in found) * [
+                rate_factor(self._optimizer, v) for v in self._variables
+            ]
         else:
             assert self._optimizer is not None
-            state += [*self._model.trainable_variables, *self._optimizer.variables]
-            with preserved(state), slots.borrowed(self._optimizer):
+            with preserved([*state, *self._model.trainable_variables]):
                 before = [variable.value.read_value() for variable in self._variables]
                 # Not traced, since a trace would keep slots for every probed tensor alive. A loss-scaling
                 # optimizer divides by its scale; for the others, scale_loss is the identity.
-                kernels.update(
-                    self._optimizer,
-                    list(map(self._optimizer.scale_loss, found)),
-                    self._variables,
-                    self._forms,
-                )
+                with preserved(self._optimizer.variables), slots.borrowed(self._optimizer):
+                    found = list(map(self._optimizer.scale_loss, found))
+                    kernels.update(self._optimizer, found, self._variables, self._forms)
                 del found
                 after = zip(self._gradients(batch), before, self._variables, strict=True)
                 scores = _sums(g * (old - new.value) for g, old, new in after)

@@ -10,11 +10,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from elastic_keras import memory
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.trace import compiled
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import seconds_of
-from elastic_keras.runtime import keep_freed_memory, wait
+from elastic_keras.runtime import wait
 from elastic_keras.training import slots
 from elastic_keras.training.importance import Probe, Scores
 from elastic_keras.training.journal import Journal
@@ -35,7 +36,7 @@ class Loop:
     """
 
     def __init__(self, model: keras.Model, policy: Policy, specs: Any, interval: float, seed: int) -> None:
-        keep_freed_memory()
+        memory.keep_freed()
         self.policy = policy
         self.stop_on_nan = True
         self._model, self._specs = model, specs
@@ -193,6 +194,8 @@ class Loop:
                 return False
             self._gated = GatedStep(model, policy.tensors, policy.candidates(), policy.forms, self._specs)
             return True
+        if self._scores and not self._brisk:
+            memory.release()  # the last selection's trace, and what the probe has freed
         step = self._compile(partial(train_step, model, self._selected(), policy.forms, policy.l1_penalty))
         if not model.run_eagerly:
             step.get_concrete_function(self._specs)  # one trace then serves a short last batch too

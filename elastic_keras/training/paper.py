@@ -56,7 +56,12 @@ def train(
     steps = math.ceil(len(examples) / batch_size)
     rate = options.learning_rate or default_rate
     optimizer = make_optimizer(options, rate, epochs * steps)
-    policy = make_policy(scheme, anatomy, rho, optimizer, profile)
+    policy = make_policy(scheme, anatomy, rho, optimizer, profile, lambda: session.depth(anatomy))
+    session.limit.require(
+        anatomy.footprint.step(policy.mask),
+        f"A step of {scheme.label.lower()}",
+        "use the fast recipe, or a smaller batch size, input size or model",
+    )
     stock_updates = priced_as(optimizer, fused=False)
     step_seconds = planned_step_seconds(policy)
     console.say(
@@ -67,6 +72,7 @@ def train(
 
     result = session.begin(anatomy.model)
     result.rho_requested = session.plan.decide("rho", lambda: rho if scheme.metric else None)
+    result.yardstick_estimated = profile.pieces > 1
     result.planned_phases["training"] = epochs * steps * step_seconds
     result.chosen = {
         "num_epochs": epochs,

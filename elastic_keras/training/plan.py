@@ -28,5 +28,9 @@ class Plan:
             self.choices[name] = choose()
         return self.choices[name]
 
+    def optional(self, name: str, choose: Callable[[], T]) -> T | None:
+        """As `decide`, for a choice that the plans of earlier releases lack."""
+        return self.choices.get(name) if self.fixed else self.decide(name, choose)
+
     def selections(self, round_number: int | None) -> list[dict[str, Any]]:
         return [selection for selection in self._selections or [] if selection.get("round") == round_number]

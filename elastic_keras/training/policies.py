@@ -1,7 +1,7 @@
 """Selection policies: all that differs between one training scheme and another."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from elastic_keras import console
 from elastic_keras.errors import warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.kernels.updates import priced_as
@@ -95,8 +96,12 @@ def make_policy(
     rho: float,
     optimizer: keras.Optimizer,
     profile: Profile | Callable[[], Profile],
+    depth: Callable[[], int | None] = lambda: None,
 ) -> Policy:
-    """A `profile` given as a function is made only if the scheme cannot do without one."""
+    """A `profile` given as a function is made only if the scheme cannot do without one.
+
+    `depth` gives the number of tensors that there is memory to choose from.
+    """
     everything = np.ones_like(anatomy.head)
     masks = {
         "everything": everything,
@@ -122,6 +127,7 @@ def make_policy(
         )
         return Policy(anatomy.tensors, anatomy.head, forms, costs)
     assert scheme.metric is not None
+    costs = replace(costs, depth=depth())
     return ElasticPolicy(
         anatomy.tensors,
         anatomy.head,
@@ -131,3 +137,11 @@ def make_policy(
         step_seconds=costs.forward + _BACKWARD_SHARE * (rho * full_step - costs.forward),
         inference_seconds=profile.measured("inference"),
     )
+
+
+def depth_within(anatomy: Anatomy, room: int) -> int:
+    """How many tensors, counted from the output, can be probed and trained in `room` bytes."""
+    depth = int(np.searchsorted(anatomy.footprint.by_depth, room, side="right"))
+    if depth < len(anatomy.tensors):
+        console.say(f"Memory limits training to the last {depth} of {len(anatomy.tensors)} tensors.")
+    return depth

@@ -12,12 +12,12 @@ import tensorflow as tf
 from elastic_keras import console
 from elastic_keras.checkpoints import State
 from elastic_keras.data.pipeline import run_padded
+from elastic_keras.data.splits import balanced_order
 from elastic_keras.graph.cuts import Cut
 from elastic_keras.graph.trace import compiled
-from elastic_keras.kernels.updates import priced_as
+from elastic_keras.kernels.updates import hasten_vectors, priced_as
 from elastic_keras.options import Options, Result
 from elastic_keras.planner import Costs, CutCost, Round, Workload, plan_round
-from elastic_keras.profiles import Profile
 from elastic_keras.profiling.steps import inference
 from elastic_keras.schemes import find_scheme
 from elastic_keras.training.cache import Cache
@@ -32,8 +32,11 @@ from elastic_keras.units import format_duration
 
 LABEL_SMOOTHING = 0.1
 _PROBE_EXAMPLES = 16
+# For Adam. A run of a hundred steps cannot wait for the usual momentum of 0.9 to turn. And biases and
+# normalisations' tensors are few and each moves a whole channel, so they take, and repay, larger steps.
+_MOMENTUM, _VECTOR_FACTOR = 0.7, 10.0
 # Someone who states a budget is willing to spend it. Otherwise the last of the gain is not worth its time.
-_GOOD_ENOUGH = {True: 0.93, False: 0.9}
+_PRICE_OF_A_PASS = {True: 0.008, False: 0.025}
 # Tracing a full step takes about this many times as long as tracing the model's forward pass alone.
 STEP_TRACE_FACTOR = 7
 
@@ -48,7 +51,10 @@ class Split:
 
 @dataclass(frozen=True)
 class Order:
-    """A round as the plan records it. `phases` are the seconds that it expects each to take."""
+    """A round as the plan records it. `phases` are the seconds that it expects each to take.
+
+    The defaults are what a plan of an earlier release meant.
+    """
 
     cut: int
     views: int
@@ -58,15 +64,20 @@ class Order:
     rate: float
     step_seconds: float
     phases: dict[str, float]
+    momentum: float = 0.9
+    vector_factor: float = 1.0
 
 
 class Rounds:
     """Plans and runs rounds, and keeps the cache from one to the next."""
 
-    def __init__(self, passes: Passes, profile: Profile, options: Options, read_seconds: float) -> None:
+    def __init__(self, passes: Passes, options: Options, read_seconds: float) -> None:
         self._passes, self._options, self._session = passes, options, passes.session
-        self._anatomy, self._profile, self._read_seconds = passes.anatomy, profile, read_seconds
-        self._costs = Costs.of(profile, priced_as(self._optimizer(1.0), fused=passes.forms is not None))
+        self._anatomy, self._profile, self._read_seconds = passes.anatomy, passes.profile, read_seconds
+        updates = priced_as(self._optimizer(), fused=passes.forms is not None)
+        self._costs = Costs.of(
+            self._profile, updates, self._session.depth(self._anatomy, passes.storage.unspent)
+        )
         self._images = len(shape := self._anatomy.inputs.shape) == 4 and shape[-1] <= 4
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
         self._metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
@@ -87,32 +98,28 @@ class Rounds:
 
     @property
     def importance(self) -> np.ndarray:
-        """All equal until probed."""
-        return np.array(self._session.plan.choices.get("importance", np.ones(len(self._anatomy.tensors))))
-
-    def share_ahead(self, cut: Cut) -> float:
-        """The share of the forward pass that lies ahead of `cut`."""
-        pairs = zip(self._anatomy.layers, self._profile.layers, strict=True)
-        return (
-            sum(cost.forward for layer, cost in pairs if id(layer) in cut.layers_ahead) / self._costs.forward
-        )
+        """From the latest probe. Until there is one, a guess that favours the later tensors a little."""
+        choices = self._session.plan.choices
+        probes = [choices[name] for name in choices if name.startswith("importance")]
+        return np.array(probes[-1]) if probes else np.linspace(1, 0.4, len(self._anatomy.tensors))
 
     def plan(
-        self, split: Split, seconds: float, epochs: list[int], *, first_view_free: bool = False
+        self, split: Split, seconds: float, epochs: list[int], kept: int = 0, *, first_view_free: bool = False
     ) -> Round | None:
+        """Each of the rounds that were `kept` so far halves the price of time."""
         costs, cuts, work = self._prices(split, first_view_free)
-        return plan_round(
-            costs, cuts, self.importance, work, seconds, epochs, _GOOD_ENOUGH[self._options.stated]
-        )
+        price = _PRICE_OF_A_PASS[self._options.stated] / 2**kept
+        return plan_round(costs, cuts, self.importance, work, seconds, epochs, price)
 
     def affordable_depth(self, split: Split, epochs: int) -> int | None:
         """How many tensors are worth probing: those behind the deepest cut that leaves time to train."""
         costs, cuts, work = self._prices(split, first_view_free=False)
         for cut in cuts:
-            left = self._session.seconds_left() - self.probe_seconds(cut.tensors)
-            deepest = np.arange(len(self.importance)) == cut.tensors - 1
+            depth = cut.tensors if costs.depth is None else min(cut.tensors, costs.depth)
+            left = self._session.seconds_left() - self.probe_seconds(depth)
+            deepest = np.arange(len(self.importance)) == depth - 1
             if plan_round(costs, [cut], deepest.astype(float), work, left, [epochs]):
-                return cut.tensors
+                return depth
         return None
 
     def _prices(self, split: Split, first_view_free: bool) -> tuple[Costs, list[CutCost], Workload]:
@@ -121,7 +128,7 @@ class Rounds:
         cuts = []
         for cut in self._passes.sections.cuts:
             held = len(self.cached[1].views) if self.cached and self.cached[0] is cut else 0
-            ahead = self.share_ahead(cut)
+            ahead = self._passes.share_ahead(cut)
             cuts.append(
                 CutCost(
                     tensors=cut.behind,
@@ -153,16 +160,24 @@ class Rounds:
         size = len(self._passes.examples) * math.prod(cut.shape) * self._dtype(cut).itemsize
         return size <= min(self._passes.storage.memory, 2**29)
 
+    @property
+    def _probes_eagerly(self) -> bool:
+        """One short batch does not repay a trace. Untraced, an example needs about twice the memory."""
+        return self._anatomy.batch_size >= 2 * _PROBE_EXAMPLES
+
     def probe_seconds(self, depth: int) -> float:
         among = np.arange(len(self.importance)) < depth
-        batches = math.ceil(_PROBE_EXAMPLES / self._anatomy.batch_size)
-        tracing = STEP_TRACE_FACTOR * self._anatomy.trace_seconds * (0.4 + 0.4 * among.mean())
-        return tracing + batches * self._costs.step(among) * self._slowdown
+        factor = STEP_TRACE_FACTOR / 2 if self._probes_eagerly else STEP_TRACE_FACTOR
+        overhead = factor * self._anatomy.trace_seconds * (0.4 + 0.4 * among.mean())
+        return (
+            overhead + _PROBE_EXAMPLES / self._anatomy.batch_size * self._costs.step(among) * self._slowdown
+        )
 
-    def probe(self, split: Split, depth: int) -> list[float]:
-        """Score the first `depth` tensors on fresh shuffled batches, through the whole model."""
-        model, examples, size = self._anatomy.model, self._passes.examples, self._anatomy.batch_size
-        order = np.random.default_rng(self._options.seed).permutation(split.train)
+    def probe(self, split: Split, depth: int, number: int) -> list[float]:
+        """Score the first `depth` tensors for round `number`, on fresh batches, through the whole model."""
+        model, examples = self._anatomy.model, self._passes.examples
+        size = _PROBE_EXAMPLES if self._probes_eagerly else self._anatomy.batch_size
+        order = split.train[balanced_order(examples.labels[split.train], self._options.seed + number)]
         order = np.resize(order, math.ceil(_PROBE_EXAMPLES / size) * size)
         batches = [
             (tf.cast(x, self._anatomy.inputs.dtype), tf.constant(examples.labels[indices]))
@@ -172,9 +187,9 @@ class Rounds:
             model,
             self._anatomy.tensors,
             lambda batch: tf.reduce_mean(self._loss(batch[1], model(batch[0], training=True))),
-            None,
+            self._optimizer(),
             self._passes.forms,
-            partial(compiled, xla=self._passes.xla),
+            (lambda function: function) if self._probes_eagerly else partial(compiled, xla=self._passes.xla),
         )
         among = np.arange(len(self._anatomy.tensors)) < depth
         return probe.score(self._metric, batches, among).importance.tolist()
@@ -197,6 +212,8 @@ class Rounds:
                 "training": plan.seconds - plan.filling_seconds - plan.closing_seconds,
                 "validation": plan.closing_seconds,
             },
+            momentum=_MOMENTUM,
+            vector_factor=_VECTOR_FACTOR,
         )
 
     def run(self, order: Order, split: Split, result: Result) -> Score | None:
@@ -300,7 +317,7 @@ class Rounds:
             suffix,
             inputs,
             policy,
-            self._optimizer(0.0),
+            self._optimizer(order.momentum, order.vector_factor),
             self._loss,
             self._passes.xla,
             order.epochs,
@@ -325,11 +342,15 @@ class Rounds:
             targets, outputs, not self._softmax_output, LABEL_SMOOTHING
         )
 
-    def _optimizer(self, rate: float) -> keras.Optimizer:
+    def _optimizer(
+        self, momentum: float = _MOMENTUM, vector_factor: float = _VECTOR_FACTOR
+    ) -> keras.Optimizer:
         decay = self._options.weight_decay or None
         if self._options.optimizer == "sgd":
-            return keras.optimizers.SGD(rate, momentum=0.9, weight_decay=decay)
-        return keras.optimizers.Adam(rate, weight_decay=decay)
+            return keras.optimizers.SGD(0.0, momentum=0.9, weight_decay=decay)
+        optimizer = keras.optimizers.Adam(0.0, momentum, weight_decay=decay)
+        hasten_vectors(optimizer, vector_factor)
+        return optimizer
 
     def _dtype(self, cut: Cut) -> np.dtype:
         """Half precision, except for inputs other than images, which may need every digit."""

@@ -7,12 +7,16 @@ from dataclasses import asdict
 
 import keras
 
+from elastic_keras import memory
 from elastic_keras.checkpoints import Checkpoints, State
 from elastic_keras.clock import Clock
-from elastic_keras.errors import Stopped
+from elastic_keras.errors import Stopped, warn
+from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import random_state
 from elastic_keras.options import Result
 from elastic_keras.training.plan import Plan
+from elastic_keras.training.policies import depth_within
+from elastic_keras.units import format_size
 
 
 class Session:
@@ -31,6 +35,7 @@ class Session:
     ) -> None:
         self.clock, self.plan, self.checkpoints = clock, plan or Plan(), checkpoints
         self.ceiling = math.inf
+        self.limit = memory.Limit()
         self.seconds_of_energy: Callable[[], float] = lambda: math.inf
         self.stop_signal: int | None = None
         self._every, self._found = every, found or {}
@@ -39,6 +44,7 @@ class Session:
             clock.add(earlier["phases"])
             self.plan.choices = earlier["plan"]
         self._saved_at, self._saving_seconds = clock(), 0.0
+        self._over_limit = False
 
     def deadline(self) -> float:
         """On the clock. Under an energy budget it moves with the power drawn."""
@@ -46,6 +52,10 @@ class Session:
 
     def seconds_left(self) -> float:
         return self.deadline() - self.clock()
+
+    def depth(self, anatomy: Anatomy, reserved: int = 0) -> int | None:
+        """How many tensors there is memory to train, with `reserved` bytes set aside."""
+        return self.plan.optional("depth", lambda: depth_within(anatomy, self.limit.room() - reserved))
 
     def hold(self, part: str, state: Callable[[], State]) -> State | None:
         """Put `state()` into every checkpoint from now on. Returns what the checkpoint found had for it."""
@@ -81,6 +91,9 @@ class Session:
 
     def safe_point(self) -> None:
         """Write a checkpoint if one is due, and stop if a signal asked for that."""
+        if (stated := self.limit.stated) and not self._over_limit and memory.used() > stated:
+            self._over_limit = True
+            warn(f"The run needs more memory than was estimated, and is over {format_size(stated)}.")
         due = self.clock() - self._saved_at >= self._every and self.seconds_left() > 2 * self._saving_seconds
         if due or self.stop_signal:
             self.save()

@@ -1,0 +1,78 @@
+"""Accuracy against time: the contestants on each task, and the fast recipe with techniques taken out."""
+
+import math
+import statistics
+from typing import Any
+
+from benchmarks.arena import Arena, Row, shape
+from benchmarks.tasks import EUROSAT, Task
+
+SEEDS = (0, 1, 2)
+Table = dict[str, Any]
+
+
+def summary(rows: list[Row]) -> Row:
+    """Means over seeds. `error` comes from the test split's size, and `spread` is between seeds."""
+    accuracies = [row["test_accuracy"] for row in rows]
+    accuracy = statistics.mean(accuracies)
+    return {
+        "accuracy": accuracy,
+        "error": math.sqrt(accuracy * (1 - accuracy) / rows[0]["test_examples"]),
+        "spread": statistics.stdev(accuracies) if rows[1:] else None,
+        "seconds": statistics.mean(row["train_seconds"] for row in rows),
+        "peak_rss_mb": max(row["peak_rss_mb"] for row in rows),
+        "runs": rows,
+    }
+
+
+def fast(arena: Arena, task: Task, model: str, seed: int, budget: int | None = None, **change: Any) -> Row:
+    """`change` is a `variant`, or `kernels`."""
+    arena.profile(model, task.side, **{key: value for key, value in change.items() if key == "kernels"})
+    name = "-".join(map(str, [task.name, model, "fast", budget or "default", *change.values(), seed]))
+    flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
+    return arena.ours(name, **flags, **change, **({"budget": budget} if budget else {}))
+
+
+def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
+    epochs = (task.epochs + 1) // 2 if scheme == "last_stage" else task.epochs
+    flags = {**shape(task, model, arena.folders.final(task), epochs), "seed": seed}
+    name, tuned = f"{task.name}-{model}-{scheme}-{seed}", {}
+    if scheme != "probe":
+        flags["learning_rate"], tuned = arena.rate(task, model, scheme)
+    if scheme == "paper":
+        arena.profile(model, task.side, batch_size=task.batch_size)
+        row = arena.ours(name, recipe="paper", **flags)
+    else:
+        row = arena.stock(name, scheme, onednn := arena.onednn(task, model), **flags)
+        row["onednn"] = onednn
+    return {**row, "epochs": epochs, "learning_rate": flags.get("learning_rate"), "tuning": tuned}
+
+
+def race(arena: Arena, task: Task, model: str) -> Table:
+    """Seed by seed, so that the machine's drift hits all alike. ResNet50 repeats only the headline."""
+    rows: dict[str, list[Row]] = {}
+    for seed in SEEDS:
+        if model == "resnet18" or seed == 0 or task is EUROSAT:
+            rows.setdefault("fast", []).append(fast(arena, task, model, seed))
+        if model == "resnet18" or seed == 0:
+            for scheme in ("full", "probe", "last_stage", "paper"):
+                rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
+            for budget in task.budgets[model]:
+                rows.setdefault(f"fast {budget}s", []).append(fast(arena, task, model, seed, budget))
+    return {name: summary(found) for name, found in rows.items()}
+
+
+def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
+    """All under the task's shortest budget, and so at equal time."""
+    changes: dict[str, dict[str, str]] = {"everything": {}, "stock_kernels": {"kernels": "stock"}}
+    changes |= {
+        name: {"variant": name} for name in ("no_cache", "no_head_fit", "plain_adam", "last_k", "random")
+    }
+    rows = [
+        {
+            name: fast(arena, task, model, seed, task.budgets[model][0], **change)
+            for name, change in changes.items()
+        }
+        for seed in SEEDS
+    ]
+    return {name: summary([row[name] for row in rows]) for name in changes}

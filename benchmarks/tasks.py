@@ -1,0 +1,108 @@
+"""The benchmarks' data, laid out as folders of links so that every contestant reads the same files."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from elastic_keras.data import sources
+from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.splits import thin
+
+
+@dataclass(frozen=True)
+class Task:
+    """The counts are per class, and None means all. Batch size and epochs are the baselines'.
+
+    `budgets` are the fast recipe's for each model, in seconds.
+    """
+
+    name: str
+    folder: str
+    side: int
+    train: int | None
+    test: int | None
+    tuning_train: int
+    tuning_validation: int
+    batch_size: int
+    epochs: int
+    budgets: dict[str, tuple[int, ...]]
+
+
+EUROSAT = Task(
+    "eurosat",
+    "eurosat",
+    64,
+    None,
+    None,
+    50,
+    50,
+    batch_size=32,
+    epochs=6,
+    budgets={"resnet50": (25, 90), "resnet18": (15, 40)},
+)
+PET = Task(
+    "pet",
+    "oxford_iiit_pet",
+    224,
+    4,
+    6,
+    3,
+    4,
+    batch_size=8,
+    epochs=3,
+    budgets={"resnet50": (45,), "resnet18": (20,)},
+)
+TASKS = {task.name: task for task in (EUROSAT, PET)}
+
+
+@dataclass(frozen=True)
+class Folders:
+    data_dir: Path
+    work: Path
+
+    def whole(self, task: Task) -> Dataset:
+        return sources.load(str(self.data_dir / task.folder), None, task.side)
+
+    def final(self, task: Task) -> Path:
+        return self.thinned(task, task.train, task.test)
+
+    def thinned(self, task: Task, train: int | None, test: int | None) -> Path:
+        data = self.whole(task)
+        assert data.test is not None
+        parts = {"train": _thin(data.train, train), "test": _thin(data.test, test)}
+        return self._link(f"{task.name}-{train or 'all'}-{test or 'all'}", data.class_names, parts)
+
+    def tuning(self, task: Task) -> Path:
+        """Its test split is made of other training images, so tuning never sees a test image."""
+        data = self.whole(task)
+        train = _thin(data.train, task.tuning_train)
+        others = data.train.subset(np.flatnonzero(~np.isin(data.train.names, train.names)))
+        parts = {"train": train, "test": _thin(others, task.tuning_validation)}
+        return self._link(f"{task.name}-tuning", data.class_names, parts)
+
+    def repeated(self, task: Task, times: int) -> Path:
+        """Each training image that many times, for timing only."""
+        data = self.whole(task)
+        assert data.test is not None
+        parts = {
+            "train": data.train.subset(np.tile(range(len(data.train)), times)),
+            "test": _thin(data.test, 1),
+        }
+        return self._link(f"{task.name}-times-{times}", data.class_names, parts)
+
+    def _link(self, name: str, classes: list[str], parts: dict[str, Examples]) -> Path:
+        folder, seen = self.work / "data" / name, Counter[Path]()
+        for split, examples in parts.items():
+            for file, label in zip(map(Path, examples.names), examples.labels, strict=True):
+                link = folder / split / classes[label] / f"{'again-' * seen[file]}{file.name}"
+                seen[file] += 1
+                link.parent.mkdir(parents=True, exist_ok=True)
+                if not link.is_symlink():
+                    link.symlink_to(file.resolve(strict=True))
+        return folder
+
+
+def _thin(examples: Examples, per_class: int | None) -> Examples:
+    return thin(examples, per_class, seed=0) if per_class else examples

@@ -1,0 +1,81 @@
+"""Convert a forward pass to LiteRT, and run it there."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from elastic_keras.boards import usable_cores
+from elastic_keras.errors import ElasticError, brief
+from elastic_keras.runtime import silenced
+
+Forward = Callable[[tf.Tensor], Any]
+# The converter holds about this many copies of the weights at once, beside memory of its own.
+_COPIES, _OWN_BYTES = 6, 150_000_000
+
+
+class NotConvertibleError(ElasticError):
+    pass
+
+
+def write_saved_model(model: keras.Model, forward: Forward, inputs: tf.TensorSpec, folder: Path) -> None:
+    archive = keras.export.ExportArchive()
+    archive.track(model)
+    archive.add_endpoint("serve", lambda pixels: forward(pixels), [tf.TensorSpec.from_spec(inputs, "pixels")])
+    with silenced():
+        archive.write_out(str(folder))
+
+
+def convert(saved: Path, **settings: Any) -> bytes:
+    """From a SavedModel, because TensorFlow 2.16 can abort the process when given a Keras 3 model.
+
+    `settings` are attributes of the converter. By default it uses built-in ops only.
+    """
+    try:
+        with silenced():
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
+            for name, value in settings.items():
+                setattr(converter, name, value)
+            return converter.convert()
+    except ElasticError:
+        raise
+    except Exception as error:  # the converter's errors have no public base class
+        raise NotConvertibleError(brief(error)) from error
+
+
+def interpreter_class() -> Any:
+    """None if neither the `litert` extra nor TensorFlow has one."""
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError:
+        return getattr(tf.lite, "Interpreter", None)
+    return Interpreter
+
+
+def runner(content: bytes) -> Callable[[Any], dict[str, Any]]:
+    """From a batch to the outputs by name."""
+    with silenced():
+        interpreter = interpreter_class()(model_content=content, num_threads=usable_cores())
+        interpreter.allocate_tensors()
+    serve = interpreter.get_signature_runner("serve")
+    return lambda x: serve(pixels=x)
+
+
+def conversion_bytes(model: keras.Model) -> int:
+    return _OWN_BYTES + _COPIES * 4 * model.count_params()
+
+
+def accelerated(model: keras.Model, forward: Forward, inputs: tf.TensorSpec) -> Forward | None:
+    """`forward`, which returns a dictionary, on the present weights. None if LiteRT cannot run it."""
+    if interpreter_class() is None:
+        return None
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            write_saved_model(model, forward, inputs, Path(scratch))
+            run = runner(convert(Path(scratch)))
+    except Exception:  # whatever the cause, TensorFlow can do the work
+        return None
+    return lambda x: {name: tf.constant(y) for name, y in run(x.numpy()).items()}

@@ -1,0 +1,34 @@
+"""Find out whether LiteRT runs a model's forward pass faster than TensorFlow, and at what cost."""
+
+import time
+from functools import partial
+
+import keras
+import numpy as np
+
+from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.kernels import litert
+from elastic_keras.profiles import Forms, LiteRT
+from elastic_keras.profiling.steps import inference
+from elastic_keras.profiling.timing import interleaved, made_up_batch, made_up_weights
+
+
+def time_litert(anatomy: Anatomy, forms: Forms) -> LiteRT | None:
+    """None if the model does not convert, or if it then computes something else."""
+    model, x = anatomy.model, made_up_batch(anatomy.inputs)
+    with made_up_weights(model):
+        start = time.perf_counter()
+        converted = litert.accelerated(
+            model, lambda x: {"y": keras.tree.flatten(model(x, training=False))[0]}, anatomy.inputs
+        )
+        conversion_seconds = time.perf_counter() - start
+        if converted is None:
+            return None
+        usual = inference(model, forms, xla=False)
+        expected = keras.tree.flatten(usual(x))[0].numpy()
+        if not np.allclose(converted(x)["y"], expected, atol=1e-3 * np.abs(expected).max()):
+            return None
+        # Each runs twice in a row, since the other's idle threads spin for a while and slow the first run.
+        works = [partial(function, x) for function in (usual, usual, converted, converted)]
+        _, ours, _, theirs = np.array(interleaved(works, rounds=3, warm=True))
+    return LiteRT(round(conversion_seconds, 2), round(float(np.median(theirs / ours)), 3))
