@@ -28,7 +28,7 @@ def run(data_dir: Path, out: Path, parts: list[str]) -> None:
         raise ElasticError(f"{data_dir} has no {' or '.join(missing)} folder. See docs/performance.md.")
     warnings.simplefilter("ignore", ElasticWarning)
     arena, file = Arena(Folders(data_dir.resolve(), out.resolve())), out / "results.json"
-    results = json.loads(file.read_text()) if file.exists() else {"format_version": 1}
+    results: Row = json.loads(file.read_text()) if file.exists() else {"format_version": 1}
     for part in parts:
         results.update({"machine": boards.identity(), part: PARTS[part](arena)})
         file.write_text(json.dumps(results, indent=1) + "\n")

@@ -53,10 +53,9 @@ class Arena:
 
         return self.once(name, measure)
 
-    def ours(
-        self, name: str, variant: str | None = None, busy_after: float | None = None, **flags: Any
-    ) -> Row:
-        """`busy_after` is in seconds of training."""
+    def ours(self, name: str, **flags: Any) -> Row:
+        """Beside the command's flags: a `variant`, and `busy_after`, in seconds of training."""
+        variant, busy_after = flags.pop("variant", None), flags.pop("busy_after", None)
 
         def measure() -> Row:
             with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:

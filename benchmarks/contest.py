@@ -36,7 +36,8 @@ def fast(arena: Arena, task: Task, model: str, seed: int, budget: int | None = N
 def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
     epochs = (task.epochs + 1) // 2 if scheme == "last_stage" else task.epochs
     flags = {**shape(task, model, arena.folders.final(task), epochs), "seed": seed}
-    name, tuned = f"{task.name}-{model}-{scheme}-{seed}", {}
+    name = f"{task.name}-{model}-{scheme}-{seed}"
+    tuned: dict[float, float] = {}
     if scheme != "probe":
         flags["learning_rate"], tuned = arena.rate(task, model, scheme)
     if scheme == "paper":

@@ -50,7 +50,11 @@ def compare(given: dict[str, Any]) -> None:
 
     callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
     stock.fine_tune(model, train, given["stock_epochs"], given["stock_rate"], callbacks=(callback,))
-    full = {"history": history, "train_seconds": history[-1]["seconds"], **stock.score(model, data.test, 32)}
+    full: dict[str, Any] = {
+        "history": history,
+        "train_seconds": history[-1]["seconds"],
+        **stock.score(model, data.test, 32),
+    }
 
     print()
     figure, [axes] = figures.new_figure()

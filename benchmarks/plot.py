@@ -1,6 +1,7 @@
 """Draw the contest: test accuracy against training time, one panel for each task and model."""
 
 from pathlib import Path
+from typing import Any
 
 from matplotlib.ticker import LogLocator, NullFormatter, ScalarFormatter
 
@@ -20,7 +21,7 @@ _LOOKS = {
 def draw(races: dict[str, Table], stem: Path) -> None:
     rows = (len(races) + 1) // 2
     figure, panels = figures.new_figure(rows, min(len(races), 2), (10, 1 + 3.4 * rows))
-    handles = {}
+    handles: dict[str, Any] = {}
     for axes, (title, table) in zip(panels, races.items(), strict=False):
         for name, row in table.items():
             label, colour, marker = _LOOKS.get(name, _LOOKS["budgets"])
@@ -36,5 +37,5 @@ def draw(races: dict[str, Table], stem: Path) -> None:
         axes.xaxis.set_minor_formatter(NullFormatter())
     for axes in panels[len(races) :]:
         axes.remove()
-    figure.legend(handles.values(), handles, loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(list(handles.values()), list(handles), loc="outside upper center", ncols=3, frameon=False)
     figures.save(figure, stem, "Bars are one standard error from the size of the test split.")

@@ -53,11 +53,12 @@ def peak_memory(arena: Arena) -> Row:
         "dataset": arena.folders.thinned(PET, 1, 1),
         "model": "resnet50",
         "batch_size": 4,
-        "num_epochs": 2,
+        "num_epochs": 4,
     }
-    ours = arena.ours("memory-ours", recipe="paper", rho=0.5, interval=1, **flags)
-    stock = arena.stock("memory-stock", "full", False, optimizer="sgd", **flags)
-    return {"ratio": ours["peak_rss_mb"] / stock["peak_rss_mb"], "ours": ours, "stock": stock}
+    ours = arena.ours("memory-ours", recipe="paper", rho=0.5, interval_steps=32, **flags)
+    stock = arena.stock("memory-stock", "full", False, optimizer="sgd", **{**flags, "num_epochs": 2})
+    ratios = {f"{kind}_ratio": ours[f"peak_{kind}_mb"] / stock[f"peak_{kind}_mb"] for kind in ("rss", "own")}
+    return {**ratios, "ours": ours, "stock": stock}
 
 
 def memory_limit(arena: Arena) -> Row:

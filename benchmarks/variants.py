@@ -44,13 +44,14 @@ def patches(name: str, seed: int) -> list[Any]:
         return replace(order(self, *args), momentum=0.9, vector_factor=1.0)
 
     order = rounds.Rounds.order
-    return {
+    variants: dict[str, list[Any]] = {
         "no_cache": [patch.object(Sections, "_inner_cuts", lambda _: [])],
         "no_head_fit": [patch.object(head, "softened", untrained)],
         "plain_adam": [patch.object(rounds.Rounds, "order", plain)],
         "last_k": _choosing(np.arange, skip_misfits=False),
         "random": _choosing(lambda n: np.random.default_rng([seed, n]).permutation(n), skip_misfits=True),
-    }[name]
+    }
+    return variants[name]
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+import weakref
 from functools import partial
 
 import keras
@@ -7,7 +8,8 @@ import tensorflow as tf
 from helpers import anatomy_of, every_layer_as
 from keras import layers
 
-from elastic_keras.graph.trace import ancestors
+from elastic_keras import memory
+from elastic_keras.graph.trace import ancestors, compiled
 from elastic_keras.kernels import update
 from elastic_keras.kernels.conv import Conv
 from elastic_keras.kernels.layers import geometry, layer_forms
@@ -118,3 +120,16 @@ def test_hastened_vectors_move_as_under_a_stock_optimizer_of_their_own(forms):
             own.apply([gradient], [variable])
     for a, b in zip(ours, theirs, strict=True):
         np.testing.assert_allclose(a, b, atol=1e-5)
+
+
+def test_a_discarded_trace_is_freed():
+    model = keras.Sequential([keras.Input((4, 4, 2)), layers.Conv2D(2, 3)])
+    forms = every_layer_as("matmul", anatomy_of(model))
+
+    def forward(x):
+        with layer_forms(model, forms):
+            return model(x)
+
+    graph = weakref.ref(compiled(forward).get_concrete_function(tf.TensorSpec([4, 4, 4, 2])).graph)
+    memory.release()
+    assert graph() is None

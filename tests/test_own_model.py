@@ -61,7 +61,7 @@ def test_a_backbone_gets_a_head(shape):
 
 
 def test_a_run_carries_on_from_an_earlier_one_with_a_new_class(small, tmp_path, capsys):
-    train(*small, "--rho", 1, "--out", "first")
+    train(*small, "--train_type", "full_training", "--optimizer", "adam", "--out", "first")
     more = write_stripes(tmp_path / "more", 150)
     shutil.move(more / "c", more / "new")
     head_only = ["--dataset", more, "--rho", 0.001]

@@ -133,7 +133,7 @@ def test_a_truncated_deeply_nested_or_newer_profile_gives_our_error(stored):
         path.write_text(broken)
         with pytest.raises(ElasticError, match="damaged"):
             profiles.load(path)
-    path.write_text(text.replace('"format_version": 2', '"format_version": 99'))
+    path.write_text(text.replace(f'"format_version": {profiles.FORMAT_VERSION}', '"format_version": 99'))
     with pytest.raises(ElasticError, match="Upgrade"):
         profiles.load(path)
 

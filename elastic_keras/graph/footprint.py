@@ -14,6 +14,8 @@ _FORGETFUL = {
 _COPIES = 4
 # Activations and gradients in flight, and the ops' work space, in units of the largest activation.
 _IN_FLIGHT = 8
+# The heap has holes that fit nothing.
+_HOLES = 1.2
 # What the traces of a probe and a step keep, for each op of the forward pass.
 _TRACE_BYTES = 120_000
 
@@ -62,10 +64,10 @@ class Footprint:
     @property
     def by_depth(self) -> np.ndarray:
         """For training all the tensors down to each."""
-        return self._fixed + self.held + _COPIES * np.cumsum(self.sizes)
+        return (self._fixed + _HOLES * (self.held + _COPIES * np.cumsum(self.sizes))).astype(np.int64)
 
     def step(self, mask: np.ndarray) -> int:
-        return int(self._fixed + self.held[mask].max(initial=0) + _COPIES * self.sizes[mask].sum())
+        return int(self._fixed + _HOLES * (self.held[mask].max(initial=0) + _COPIES * self.sizes[mask].sum()))
 
     @property
     def profiling(self) -> int:

@@ -1,12 +1,13 @@
 """Which layers have other forms, and swapping those in."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras import layers
+from tensorflow.python.framework import ops
 
 from elastic_keras.graph.modes import all_layers, replaced
 from elastic_keras.kernels.conv import Conv, Depthwise
@@ -34,7 +35,10 @@ def geometry(layer: keras.Layer, shape: tuple[Any, ...]) -> Conv | None:
     )
 
 
-def layer_forms(model: keras.Model, forms: Forms) -> AbstractContextManager[None]:
+@contextmanager
+def layer_forms(model: keras.Model, forms: Forms) -> Iterator[None]:
+    graph, registered = tf.compat.v1.get_default_graph(), []
+
     def chosen(layer: keras.Layer, stock: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         @tf.autograph.experimental.do_not_convert
         def call(inputs: Any, *args: Any, **kwargs: Any) -> tf.Tensor:
@@ -42,8 +46,14 @@ def layer_forms(model: keras.Model, forms: Forms) -> AbstractContextManager[None
             if conv is None or conv.signature not in forms:
                 return stock(inputs, *args, **kwargs)
             y = conv.differentiable(forms[conv.signature], inputs, tf.convert_to_tensor(layer.kernel))
+            if tf.is_symbolic_tensor(y) and y.graph is graph:
+                registered.append(y.op.get_attr("_gradient_op_type").decode())
             return layer.activation(tf.nn.bias_add(y, layer.bias) if layer.use_bias else y)
 
         return call
 
-    return replaced("call", [layer for layer in all_layers(model) if type(layer) in _KINDS], chosen)
+    with replaced("call", [layer for layer in all_layers(model) if type(layer) in _KINDS], chosen):
+        yield
+    # TensorFlow files each custom gradient for good, and with it the whole trace. A tape has no use for that.
+    for name in registered:
+        ops._gradient_registry._registry.pop(name, None)

@@ -25,6 +25,7 @@ from elastic_keras.training.watch import StepWatch
 
 # Selections that last fewer steps than this share one gated trace, and are probed no more often than this.
 SHORT_INTERVAL = 16
+_LONG_INTERVAL = 32
 _STEPS_PER_PROBE_BATCH, _MAX_PROBE_BATCHES = 100, 4
 _NEW_GRADIENTS_WEIGHT = 0.3
 
@@ -42,6 +43,8 @@ class Loop:
         self._model, self._specs = model, specs
         self._rng = np.random.default_rng(seed)
         self._brisk = interval < SHORT_INTERVAL and isinstance(policy, ElasticPolicy | ScriptedPolicy)
+        # Where selections are far apart, the probe's trace and the step's are never in memory together.
+        self._spares_memory = interval >= _LONG_INTERVAL and isinstance(policy, ElasticPolicy)
         self._gated: GatedStep | None = None
         self._function: Callable[[Any], Logs] | None = None
         self._mask: np.ndarray | None = None
@@ -145,6 +148,9 @@ class Loop:
             count = min(max(self._seen // _STEPS_PER_PROBE_BATCH, 1), len(self._recent))
             batches = [self._recent[i] for i in self._rng.permutation(len(self._recent))[:count]] or [data]
             among = policy.costs.reachable(policy.step_seconds)
+            if self._spares_memory:
+                self._function = None
+                memory.release()
             self._scores = self._probe.score(policy.metric, batches, among)
             policy.importance = self._scores.importance
             self._mean_square_gradient = self._scores.mean_square_gradient.copy()
@@ -194,8 +200,9 @@ class Loop:
                 return False
             self._gated = GatedStep(model, policy.tensors, policy.candidates(), policy.forms, self._specs)
             return True
-        if self._scores and not self._brisk:
-            memory.release()  # the last selection's trace, and what the probe has freed
+        if self._spares_memory:
+            self._probe.forget()
+            memory.release()
         step = self._compile(partial(train_step, model, self._selected(), policy.forms, policy.l1_penalty))
         if not model.run_eagerly:
             step.get_concrete_function(self._specs)  # one trace then serves a short last batch too

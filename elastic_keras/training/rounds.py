@@ -74,6 +74,7 @@ class Rounds:
     def __init__(self, passes: Passes, options: Options, read_seconds: float) -> None:
         self._passes, self._options, self._session = passes, options, passes.session
         self._anatomy, self._profile, self._read_seconds = passes.anatomy, passes.profile, read_seconds
+        self._vector_factor = 1.0 if options.learning_rate else _VECTOR_FACTOR  # a stated rate is for all
         updates = priced_as(self._optimizer(), fused=passes.forms is not None)
         self._costs = Costs.of(
             self._profile, updates, self._session.depth(self._anatomy, passes.storage.unspent)
@@ -213,7 +214,7 @@ class Rounds:
                 "validation": plan.closing_seconds,
             },
             momentum=_MOMENTUM,
-            vector_factor=_VECTOR_FACTOR,
+            vector_factor=self._vector_factor,
         )
 
     def run(self, order: Order, split: Split, result: Result) -> Score | None:
@@ -342,14 +343,12 @@ class Rounds:
             targets, outputs, not self._softmax_output, LABEL_SMOOTHING
         )
 
-    def _optimizer(
-        self, momentum: float = _MOMENTUM, vector_factor: float = _VECTOR_FACTOR
-    ) -> keras.Optimizer:
+    def _optimizer(self, momentum: float = _MOMENTUM, vector_factor: float | None = None) -> keras.Optimizer:
         decay = self._options.weight_decay or None
         if self._options.optimizer == "sgd":
             return keras.optimizers.SGD(0.0, momentum=0.9, weight_decay=decay)
         optimizer = keras.optimizers.Adam(0.0, momentum, weight_decay=decay)
-        hasten_vectors(optimizer, vector_factor)
+        hasten_vectors(optimizer, vector_factor or self._vector_factor)
         return optimizer
 
     def _dtype(self, cut: Cut) -> np.dtype:
