@@ -24,6 +24,7 @@ from elastic_keras.runs.results import read_result
 Row = dict[str, Any]
 _FIRST_RATES = {"full": (5e-4, 2), "last_stage": (4e-3, 2), "paper": (1e-2, 3)}  # each with its grid's factor
 _MOST_RATES = 5
+SHORT_EPOCHS = 3
 _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
     *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason"),
@@ -75,6 +76,8 @@ class Arena:
 
     def profile(self, model: str, side: int, **flags: Any) -> Row:
         """Made in a process of its own, so that no run's peak memory includes it."""
+        if side == 224 and flags == {"batch_size": 4}:  # which is the default there
+            flags = {}
 
         def measure() -> Row:
             with tempfile.TemporaryDirectory() as scratch:
@@ -103,11 +106,11 @@ class Arena:
         return bool(on["step_seconds"] < off["step_seconds"])
 
     def rate(self, task: Task, model: str, scheme: str) -> tuple[float, dict[float, float]]:
-        """The best rate on held-out training images, and each one's accuracy there, after half the epochs.
+        """The best rate on held-out training images, and each one's accuracy there after a short run.
 
         The search starts with three rates, and goes on for as long as the best is at its edge.
         """
-        flags = shape(task, model, self.folders.tuning(task), (task.epochs + 1) // 2)
+        flags = shape(task, model, self.folders.tuning(task), SHORT_EPOCHS)
         start, factor = _FIRST_RATES[scheme]
 
         def trial(step: int) -> tuple[float, float]:

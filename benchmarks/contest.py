@@ -4,7 +4,7 @@ import math
 import statistics
 from typing import Any
 
-from benchmarks.arena import Arena, Row, shape
+from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
 from benchmarks.tasks import EUROSAT, Task
 
 SEEDS = (0, 1, 2)
@@ -34,7 +34,7 @@ def fast(arena: Arena, task: Task, model: str, seed: int, budget: int | None = N
 
 
 def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
-    epochs = (task.epochs + 1) // 2 if scheme == "last_stage" else task.epochs
+    epochs = SHORT_EPOCHS if scheme == "last_stage" else task.epochs
     flags = {**shape(task, model, arena.folders.final(task), epochs), "seed": seed}
     name = f"{task.name}-{model}-{scheme}-{seed}"
     tuned: dict[float, float] = {}

@@ -48,9 +48,9 @@ PET = Task(
     224,
     4,
     6,
-    3,
     4,
-    batch_size=8,
+    4,
+    batch_size=4,
     epochs=3,
     budgets={"resnet50": (45,), "resnet18": (20,)},
 )
