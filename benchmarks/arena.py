@@ -27,7 +27,7 @@ _MOST_RATES = 5
 SHORT_EPOCHS = 3
 _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
-    *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason"),
+    *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason", "chosen"),
 )
 
 
@@ -90,6 +90,7 @@ class Arena:
                 "stock_step_seconds": profile.yardstick(),
                 "pieces": profile.pieces,
                 "litert": profile.litert and vars(profile.litert),
+                "bfloat16": profile.bfloat16 and vars(profile.bfloat16),
                 **watched,
             }
 

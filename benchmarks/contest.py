@@ -39,7 +39,7 @@ def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Ro
     name = f"{task.name}-{model}-{scheme}-{seed}"
     tuned: dict[float, float] = {}
     if scheme != "probe":
-        flags["learning_rate"], tuned = arena.rate(task, model, scheme)
+        flags["learning_rate"], tuned = arena.rate(task, model, scheme.removesuffix("_bfloat16"))
     if scheme == "paper":
         arena.profile(model, task.side, batch_size=task.batch_size)
         row = arena.ours(name, recipe="paper", **flags)
@@ -52,11 +52,14 @@ def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Ro
 def race(arena: Arena, task: Task, model: str) -> Table:
     """Seed by seed, so that the machine's drift hits all alike. ResNet50 repeats only the headline."""
     rows: dict[str, list[Row]] = {}
+    schemes = ["full", "probe", "last_stage", "paper"]
+    if arena.profile(model, task.side).get("bfloat16"):  # what we may use, stock Keras may too
+        schemes.insert(1, "full_bfloat16")
     for seed in SEEDS:
         if model == "resnet18" or seed == 0 or task is EUROSAT:
             rows.setdefault("fast", []).append(fast(arena, task, model, seed))
         if model == "resnet18" or seed == 0:
-            for scheme in ("full", "probe", "last_stage", "paper"):
+            for scheme in schemes:
                 rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
             for budget in task.budgets[model]:
                 rows.setdefault(f"fast {budget}s", []).append(fast(arena, task, model, seed, budget))
@@ -66,9 +69,8 @@ def race(arena: Arena, task: Task, model: str) -> Table:
 def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
     """All under the task's shortest budget, and so at equal time."""
     changes: dict[str, dict[str, str]] = {"everything": {}, "stock_kernels": {"kernels": "stock"}}
-    changes |= {
-        name: {"variant": name} for name in ("no_cache", "no_head_fit", "plain_adam", "last_k", "random")
-    }
+    for name in ("float32", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"):
+        changes[name] = {"variant": name}
     rows = [
         {
             name: fast(arena, task, model, seed, task.budgets[model][0], **change)

@@ -2,7 +2,9 @@
 
 import argparse
 import json
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -10,6 +12,7 @@ import tensorflow as tf
 
 from benchmarks.stock import freeze_statistics
 from elastic_keras.graph.anatomy import dissect
+from elastic_keras.kernels import bfloat16
 from elastic_keras.models.build import build_classifier
 from elastic_keras.models.records import find_record
 from elastic_keras.options import PAPER_BATCH_SIZE
@@ -36,10 +39,16 @@ def main() -> None:
     )
     for trainer in trainers:
         trainer.compile(keras.optimizers.Adam(1e-9), keras.losses.SparseCategoricalCrossentropy(True))
-    ours, theirs = np.array(interleaved([partial(t.train_on_batch, x, y) for t in trainers], rounds=10))
-    print(
-        json.dumps({"ratio": np.median(theirs / ours), "ours": np.median(ours), "stock": np.median(theirs)})
-    )
+    ours, theirs = (partial(trainer.train_on_batch, x, y) for trainer in trainers)
+    works: dict[str, Callable[[], Any]] = {"stock": theirs, "ours": ours}
+    if profile.bfloat16:
+        works["ours_bfloat16"] = bfloat16.turned(True)(ours)
+        works["stock_bfloat16"] = bfloat16.turned(True)(theirs)
+    times = dict(zip(works, np.array(interleaved(list(works.values()), rounds=12)), strict=True))
+    rows = {
+        name: {"seconds": np.median(t), "ratio": np.median(times["stock"] / t)} for name, t in times.items()
+    }
+    print(json.dumps(rows))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ _LOOKS = {
     "budgets": ("Fast recipe, stated budgets", 1, "o"),
     "paper": ("Paper recipe", 2, "X"),
     "full": ("Stock Keras, whole model", 3, "s"),
+    "full_bfloat16": ("Stock Keras, whole model, bfloat16", 3, "P"),
     "last_stage": ("Stock Keras, last stage", 5, "D"),
     "probe": ("Linear probe", 4, "^"),
 }

@@ -83,7 +83,7 @@ def score(model: keras.Model, test: Examples, batch_size: int) -> dict[str, floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scheme", choices=["full", "last_stage", "probe", "forward"])
+    parser.add_argument("scheme", choices=["full", "full_bfloat16", "last_stage", "probe", "forward"])
     for name in ("dataset", "model", "out"):
         parser.add_argument(f"--{name}", required=True)
     for name, default in (("input_size", 224), ("batch_size", 32), ("num_epochs", 6), ("seed", 0)):
@@ -107,7 +107,9 @@ def main() -> None:
         probe(model, data.train, given.batch_size)
     else:
         for layer in model.layers:
-            layer.trainable = given.scheme == "full" or layer.name.startswith(("layer4.", "head"))
+            layer.trainable = given.scheme != "last_stage" or layer.name.startswith(("layer4.", "head"))
+        mixed = given.scheme == "full_bfloat16"
+        tf.config.optimizer.set_experimental_options({"auto_mixed_precision_onednn_bfloat16": mixed})
         fine_tune(
             model,
             data.train,

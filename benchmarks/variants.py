@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from elastic_keras import cli, planner, runtime
+from elastic_keras import cli, planner, profiles, runtime
 
 
 def _choosing(order_of: Callable[[int], np.ndarray], skip_misfits: bool) -> list[Any]:
@@ -48,6 +48,7 @@ def patches(name: str, seed: int) -> list[Any]:
         "no_cache": [patch.object(Sections, "_inner_cuts", lambda _: [])],
         "no_head_fit": [patch.object(head, "softened", untrained)],
         "plain_adam": [patch.object(rounds.Rounds, "order", plain)],
+        "float32": [patch.object(profiles.BFloat16, "pays", False)],
         "last_k": _choosing(np.arange, skip_misfits=False),
         "random": _choosing(lambda n: np.random.default_rng([seed, n]).permutation(n), skip_misfits=True),
     }

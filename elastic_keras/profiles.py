@@ -105,6 +105,19 @@ class LiteRT:
 
 
 @dataclass(frozen=True)
+class BFloat16:
+    """The times of a forward pass and of a training step in bfloat16, as shares of those in float32."""
+
+    forward: float
+    step: float
+
+    @property
+    def pays(self) -> bool:
+        """A small gain is not worth the lost digits."""
+        return max(self.forward, self.step) < 0.85
+
+
+@dataclass(frozen=True)
 class Pool:
     """Where a pooled profile comes from. Its times are `slow_factor` times those of the mean board."""
 
@@ -133,6 +146,22 @@ class Profile:
     pool: Pool | None = None
     pieces: int = 1
     litert: LiteRT | None = None
+    bfloat16: BFloat16 | None = None
+
+    def in_bfloat16(self) -> "Profile":
+        """With the times that our passes take in that precision. The yardstick stays as it is."""
+        assert self.bfloat16 is not None
+        forward, step = self.bfloat16.forward, self.bfloat16.step
+        return replace(
+            self,
+            steps=[
+                replace(s, seconds=[forward * t for t in s.seconds]) if s.kind == "inference" else s
+                for s in self.steps
+            ],
+            layers=[LayerCost(x.name, forward * x.forward, step * x.input_gradient) for x in self.layers],
+            tensors=[replace(t, reach=step * t.reach, gradient=step * t.gradient) for t in self.tensors],
+            litert=None,
+        )
 
     def measured(self, kind: str) -> float:
         return float(typical([step.seconds for step in self.steps])[[s.kind for s in self.steps].index(kind)])
@@ -168,8 +197,9 @@ def load(path: Path) -> Profile:
             tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
             telemetry=content.get("telemetry"),
             pool=Pool(**{**pool, "members": [Conditions(**c) for c in pool["members"]]}) if pool else None,
-            pieces=int(content.get("pieces", 1)),  # this and the next since version 3
+            pieces=int(content.get("pieces", 1)),  # this and the rest since version 3
             litert=LiteRT(**content["litert"]) if content.get("litert") else None,
+            bfloat16=BFloat16(**content["bfloat16"]) if content.get("bfloat16") else None,
         )
         _validate(profile)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
@@ -187,7 +217,7 @@ def _validate(profile: Profile) -> None:
     positive += [tensor.update[kind] for tensor in profile.tensors for kind in UPDATE_KINDS]
     positive.append(sum(layer.forward for layer in profile.layers))
     positive += [profile.pool.slow_factor] if profile.pool else []
-    positive += vars(profile.litert).values() if profile.litert else []
+    positive += [x for timed in (profile.litert, profile.bfloat16) if timed for x in vars(timed).values()]
     others = [seconds for tensor in profile.tensors for seconds in (tensor.reach, tensor.gradient)]
     others += [seconds for layer in profile.layers for seconds in (layer.forward, layer.input_gradient)]
     if not all(0 < s < math.inf for s in positive) or not all(0 <= s < math.inf for s in others):

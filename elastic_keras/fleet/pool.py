@@ -33,6 +33,7 @@ def pool(devices: Devices, quantile: float) -> Profile:
         lambda p: [[t.reach, t.gradient, *(t.update[k] for k in UPDATE_KINDS)] for t in p.tensors]
     )
     timed = [member.litert for member in members if member.litert]
+    mixed = [member.bfloat16 for member in members if member.bfloat16]
     stock = [step.kind for step in first.steps].index("stock")
     return Profile(
         model=first.model,
@@ -55,6 +56,7 @@ def pool(devices: Devices, quantile: float) -> Profile:
         ],
         pieces=max(member.pieces for member in members),
         litert=max(timed, key=lambda t: t.share) if len(timed) == len(members) else None,
+        bfloat16=max(mixed, key=lambda t: t.step) if len(mixed) == len(members) else None,
         pool=Pool(
             members=[member.conditions for member in members],
             quantile=quantile,

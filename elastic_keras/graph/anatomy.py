@@ -46,6 +46,11 @@ class Anatomy:
         return int(keras.tree.flatten(self.inputs)[0].shape[0])
 
     @property
+    def takes_images(self) -> bool:
+        shape = self.inputs.shape if isinstance(self.inputs, tf.TensorSpec) else []
+        return len(shape) == 4 and shape[-1] <= 4
+
+    @property
     def biases_and_norms(self) -> np.ndarray:
         return np.array(
             [

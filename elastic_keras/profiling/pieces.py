@@ -1,7 +1,7 @@
 """Profile a model whose full step does not fit in memory, one stretch between two cuts at a time."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import keras
 import numpy as np
@@ -10,7 +10,7 @@ import tensorflow as tf
 from elastic_keras import console, memory
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.cuts import Cut, Sections
-from elastic_keras.profiles import LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.profiles import BFloat16, LayerCost, Profile, StepSamples, TensorCost
 
 
 class _Entrance(keras.layers.Layer):
@@ -57,6 +57,8 @@ def measure_in_pieces(
 
     rounds = min(len(profile.steps[0].seconds) for profile in profiles)
     stock, inference = np.sum([[step.seconds[:rounds] for step in p.steps[:2]] for p in profiles], axis=0)
+    shares = [astuple(profile.bfloat16) for profile in profiles if profile.bfloat16]
+    weights = [profile.measured("inference") for profile in profiles]
     return replace(
         profiles[0],
         model=anatomy.model.name,
@@ -72,6 +74,7 @@ def measure_in_pieces(
             for tensor, head in zip(anatomy.tensors, anatomy.head, strict=True)
         ],
         pieces=len(profiles),
+        bfloat16=BFloat16(*np.average(shares, 0, weights).round(3).tolist()) if shares else None,
     )
 
 

@@ -17,11 +17,11 @@ from elastic_keras.clock import PROFILING
 from elastic_keras.errors import brief, warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Sections
-from elastic_keras.kernels import litert
+from elastic_keras.kernels import bfloat16, litert
 from elastic_keras.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.profiling.engines import time_bfloat16, time_litert
 from elastic_keras.profiling.forms import choose_forms
 from elastic_keras.profiling.pieces import boundaries, measure_in_pieces
-from elastic_keras.profiling.prefix import time_litert
 from elastic_keras.profiling.steps import WholeSteps
 from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
@@ -30,7 +30,7 @@ from elastic_keras.telemetry.monitor import Monitor
 from elastic_keras.units import format_duration
 
 _NO_LIMIT = memory.Limit()
-_LITERT_LEAST_SECONDS = 0.03  # for a forward pass; trying LiteRT on a quicker one would outlast the profile
+_LITERT_LEAST_SECONDS = 0.03  # for a forward pass; a quicker one is not worth trying in LiteRT
 _ROUNDS = 6
 _WARM_UP = 5  # for a stated number of rounds, which is meant for comparing boards
 
@@ -103,8 +103,10 @@ class Profiler:
         limit = memory.Limit(self.memory_limit)
         profile = measure(anatomy, conditions, rounds, watts, limit)
         possible = self.litert and self.kernels == "measured" and not (conditions.gpu or self.xla)
-        slow = profile.measured("inference") >= _LITERT_LEAST_SECONDS
-        if possible and slow and litert.conversion_bytes(anatomy.model) <= limit.room():
+        needed = profile.measured("inference") >= _LITERT_LEAST_SECONDS and not (
+            profile.bfloat16 and profile.bfloat16.pays
+        )
+        if possible and needed and litert.conversion_bytes(anatomy.model) <= limit.room():
             start = time.perf_counter()
             profile = replace(profile, litert=time_litert(anatomy, profile.forms))
             memory.release()
@@ -138,7 +140,9 @@ def measure(
     footprint = anatomy.footprint
     with Monitor(watts) as monitor:
         monitor.enter(PROFILING)
-        whole = partial(_measure, conditions=conditions, rounds=rounds, monitor=monitor)
+        on_cpu = conditions.kernels == "measured" and not (conditions.gpu or conditions.xla)
+        mixed = on_cpu and anatomy.takes_images and bfloat16.is_native()
+        whole = partial(_measure, conditions=conditions, rounds=rounds, monitor=monitor, mixed=mixed)
         starts, need = [], footprint.profiling
         if need > (room := limit.room()) and isinstance(anatomy.inputs, tf.TensorSpec):
             sections = Sections(anatomy)
@@ -161,8 +165,10 @@ def measure(
     return replace(profile, telemetry={**monitor.summary(), "train_watt_hours": None})
 
 
-def _measure(anatomy: Anatomy, conditions: Conditions, rounds: int | None, monitor: Monitor) -> Profile:
-    """Time the parts of a step, then scale them so that they add up to whole steps."""
+def _measure(
+    anatomy: Anatomy, conditions: Conditions, rounds: int | None, monitor: Monitor, mixed: bool
+) -> Profile:
+    """Time the parts of a step, then scale them to add up to whole steps. `mixed` tries bfloat16 too."""
     start = time.perf_counter()
     memory.keep_freed()
     model, faster = anatomy.model, conditions.kernels == "measured"
@@ -188,6 +194,8 @@ def _measure(anatomy: Anatomy, conditions: Conditions, rounds: int | None, monit
         interleaved(works, _WARM_UP - 1 if rounds else 0)
         monitor.enter(profiles.TIMING_PHASE)
         samples = interleaved(works, rounds or _ROUNDS, fill_seconds=0 if rounds else 3, warm=True)
+        monitor.enter(PROFILING)
+        shares = time_bfloat16(works[1], works[-1]) if mixed else None
         bar.update()
 
     update = updates["fused_sgd" if faster else "sgd"]
@@ -203,6 +211,7 @@ def _measure(anatomy: Anatomy, conditions: Conditions, rounds: int | None, monit
             for kind, mask, seconds in zip(kinds, trained, samples, strict=True)
         ],
         forms=forms or {},
+        bfloat16=shares,
         layers=[
             LayerCost(layer.name, _short(forward * parts.forward[i]), _short(reach * parts.input_gradient[i]))
             for i, layer in enumerate(anatomy.layers)

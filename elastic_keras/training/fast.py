@@ -19,11 +19,12 @@ from elastic_keras.errors import warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Sections
 from elastic_keras.graph.modes import restore, snapshot
+from elastic_keras.kernels import bfloat16
 from elastic_keras.options import FAST_RHO, PAPER_EPOCHS, Options, Result
 from elastic_keras.profiles import Profile
 from elastic_keras.training import head as heads
 from elastic_keras.training.cache import Storage
-from elastic_keras.training.features import Features, Passes
+from elastic_keras.training.features import BFLOAT16_AGREES, Features, Passes
 from elastic_keras.training.floor import USABLE, Floor
 from elastic_keras.training.rounds import LABEL_SMOOTHING, Order, Rounds, Split
 from elastic_keras.training.scoring import Score
@@ -61,6 +62,15 @@ class FastRecipe:
 
     def train(self, train: Examples, validation: Examples | None) -> Result:
         """Train the model in place."""
+        plan, shares = self._session.plan, self._profile.bfloat16
+        checkable = self._anatomy.batch_size > 1
+        mixed = bool(shares and plan.optional("bfloat16", lambda: shares.pays and checkable))
+        if mixed:
+            self._profile = self._profile.in_bfloat16()
+        with bfloat16.turned(mixed and plan.choices.get(BFLOAT16_AGREES, True)):
+            return self._train(train, validation)
+
+    def _train(self, train: Examples, validation: Examples | None) -> Result:
         options, result, session = self._options, self._result, self._session
         self._clock.enter("first pass")
         yardstick = self._profile.full_training_seconds(len(train), options.num_epochs or PAPER_EPOCHS)
@@ -112,6 +122,7 @@ class FastRecipe:
             "learning_rate": self._rate,
             "weight_decay": options.weight_decay or 0.0,
             "head_penalty": head.penalty,
+            "precision": "bfloat16" if bfloat16.is_on() else "float32",
         }
         return result
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
@@ -16,13 +17,15 @@ from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Cut, Sections
 from elastic_keras.graph.modes import replaced
 from elastic_keras.graph.trace import compiled
-from elastic_keras.kernels import litert
+from elastic_keras.kernels import bfloat16, litert
 from elastic_keras.kernels.litert import Forward
 from elastic_keras.profiles import Forms, Profile
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.training.cache import Cache, Storage
 from elastic_keras.training.head import not_a_classifier
 from elastic_keras.training.session import Session
+
+BFLOAT16_AGREES = "bfloat16 agrees"
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +102,7 @@ class Passes:
             outlets = {**tables, **({"cached": cached[1].view(0)} if cached else {})}
             with console.progress("Features", len(order), "image", len(order) - len(missing)) as bar:
                 for indices, x in self.examples.batches(missing, self.anatomy.batch_size):
+                    self._check_precision(function, x)
                     found = run_padded(function, x, self.anatomy.inputs)
                     if not (finite := np.isfinite(found["final"]).all(axis=1)).all():
                         name = self.examples.names[indices[finite.argmin()]]
@@ -115,6 +119,13 @@ class Passes:
         scores = tables["output"].values[seen]
         softmax = bool(scores.min() >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-2))
         return Features(tables["final"].values, tables["earlier"].values if earlier else None, seen, softmax)
+
+    def _check_precision(self, function: Forward, x: np.ndarray) -> None:
+        """Once: go back to float32 if bfloat16 changes the features, since the saved model will use that."""
+        check = partial(bfloat16.agrees, lambda: run_padded(function, x, self.anatomy.inputs)["final"])
+        if bfloat16.is_on() and not self.session.plan.optional(BFLOAT16_AGREES, check):
+            console.say("This model's features are too far off in bfloat16, so the run uses float32.")
+            bfloat16.turn(False)
 
     def _tapped(self, head: keras.Layer, earlier: Cut | None, cached: Cut | None) -> Any:
         taps = [cut for cut in (earlier, cached) if cut and cut.tensor is not None]

@@ -79,7 +79,6 @@ class Rounds:
         self._costs = Costs.of(
             self._profile, updates, self._session.depth(self._anatomy, passes.storage.unspent)
         )
-        self._images = len(shape := self._anatomy.inputs.shape) == 4 and shape[-1] <= 4
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
         self._metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
         self._softmax_output, self._slowdown = False, 1.0
@@ -140,7 +139,7 @@ class Rounds:
                 )
             )
         tracing = STEP_TRACE_FACTOR * self._anatomy.trace_seconds
-        views = 4 if self._images else 1
+        views = 4 if self._anatomy.takes_images else 1
         work = Workload(
             len(split.train), len(split.validation), batch_size, views, self._passes.storage.capacity, tracing
         )
@@ -353,5 +352,5 @@ class Rounds:
 
     def _dtype(self, cut: Cut) -> np.dtype:
         """Half precision, except for inputs other than images, which may need every digit."""
-        raw = cut.tensor is None and not self._images
+        raw = cut.tensor is None and not self._anatomy.takes_images
         return np.dtype(self._anatomy.inputs.dtype.as_numpy_dtype if raw else np.float16)

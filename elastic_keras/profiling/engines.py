@@ -1,14 +1,16 @@
-"""Find out whether LiteRT runs a model's forward pass faster than TensorFlow, and at what cost."""
+"""Time the other ways that the fast recipe can run a model: in LiteRT, and in bfloat16."""
 
 import time
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
 
 from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.kernels import litert
-from elastic_keras.profiles import Forms, LiteRT
+from elastic_keras.kernels import bfloat16, litert
+from elastic_keras.profiles import BFloat16, Forms, LiteRT
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import interleaved, made_up_batch, made_up_weights
 
@@ -32,3 +34,12 @@ def time_litert(anatomy: Anatomy, forms: Forms) -> LiteRT | None:
         works = [partial(function, x) for function in (usual, usual, converted, converted)]
         _, ours, _, theirs = np.array(interleaved(works, rounds=3, warm=True))
     return LiteRT(round(conversion_seconds, 2), round(float(np.median(theirs / ours)), 3))
+
+
+def time_bfloat16(forward: Callable[[], Any], step: Callable[[], Any]) -> BFloat16:
+    """From a forward pass and a training step, both traced already."""
+    mixed = bfloat16.turned(True)
+    works = [forward, step, mixed(forward), mixed(step)]
+    interleaved(works[2:], rounds=0)
+    times = np.array(interleaved(works, rounds=3, fill_seconds=0.5, warm=True))
+    return BFloat16(*np.median(times[2:] / times[:2], axis=1).round(3).tolist())
