@@ -8,6 +8,7 @@ from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
 from benchmarks.tasks import EUROSAT, Task
 
 SEEDS = (0, 1, 2)
+SPEED_UPS = (8, 3)  # the fast recipe's stated budgets are stock full training's time over these
 Table = dict[str, Any]
 
 
@@ -25,12 +26,13 @@ def summary(rows: list[Row]) -> Row:
     }
 
 
-def fast(arena: Arena, task: Task, model: str, seed: int, budget: int | None = None, **change: Any) -> Row:
+def fast(arena: Arena, task: Task, model: str, seed: int, speed_up: int | None = None, **change: Any) -> Row:
     """`change` is a `variant`, or `kernels`."""
     arena.profile(model, task.side, **{key: value for key, value in change.items() if key == "kernels"})
-    name = "-".join(map(str, [task.name, model, "fast", budget or "default", *change.values(), seed]))
+    name = "-".join(map(str, [task.name, model, "fast", speed_up or "default", *change.values(), seed]))
     flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
-    return arena.ours(name, **flags, **change, **({"budget": budget} if budget else {}))
+    budget = speed_up and round(baseline(arena, task, model, "full", 0)["train_seconds"] / speed_up, 1)
+    return {**arena.ours(name, **flags, **change, **({"budget": budget} if budget else {})), "budget": budget}
 
 
 def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
@@ -55,27 +57,22 @@ def race(arena: Arena, task: Task, model: str) -> Table:
     schemes = ["full", "probe", "last_stage", "paper"]
     if arena.profile(model, task.side).get("bfloat16"):  # what we may use, stock Keras may too
         schemes.insert(1, "full_bfloat16")
-    for seed in SEEDS:
-        if model == "resnet18" or seed == 0 or task is EUROSAT:
-            rows.setdefault("fast", []).append(fast(arena, task, model, seed))
-        if model == "resnet18" or seed == 0:
-            for scheme in schemes:
-                rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
-            for budget in task.budgets[model]:
-                rows.setdefault(f"fast {budget}s", []).append(fast(arena, task, model, seed, budget))
+    for seed in SEEDS if model == "resnet18" or task is EUROSAT else SEEDS[:1]:
+        rows.setdefault("fast", []).append(fast(arena, task, model, seed))
+        for scheme in schemes if model == "resnet18" or seed == 0 else schemes[:1]:
+            rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
+        for speed_up in SPEED_UPS:
+            rows.setdefault(f"fast 1/{speed_up}", []).append(fast(arena, task, model, seed, speed_up))
     return {name: summary(found) for name, found in rows.items()}
 
 
-def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
-    """All under the task's shortest budget, and so at equal time."""
+def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet50") -> Table:
+    """All under the contest's shortest budget, and so at equal time."""
     changes: dict[str, dict[str, str]] = {"everything": {}, "stock_kernels": {"kernels": "stock"}}
     for name in ("float32", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"):
         changes[name] = {"variant": name}
     rows = [
-        {
-            name: fast(arena, task, model, seed, task.budgets[model][0], **change)
-            for name, change in changes.items()
-        }
+        {name: fast(arena, task, model, seed, SPEED_UPS[0], **change) for name, change in changes.items()}
         for seed in SEEDS
     ]
     return {name: summary([row[name] for row in rows]) for name in changes}

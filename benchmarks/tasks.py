@@ -13,10 +13,7 @@ from elastic_keras.data.splits import thin
 
 @dataclass(frozen=True)
 class Task:
-    """The counts are per class, and None means all. Batch size and epochs are the baselines'.
-
-    `budgets` are the fast recipe's for each model, in seconds.
-    """
+    """The counts are per class, and None means all. Batch size and epochs are the baselines'."""
 
     name: str
     folder: str
@@ -27,33 +24,10 @@ class Task:
     tuning_validation: int
     batch_size: int
     epochs: int
-    budgets: dict[str, tuple[int, ...]]
 
 
-EUROSAT = Task(
-    "eurosat",
-    "eurosat",
-    64,
-    None,
-    None,
-    50,
-    50,
-    batch_size=32,
-    epochs=6,
-    budgets={"resnet50": (25, 90), "resnet18": (15, 40)},
-)
-PET = Task(
-    "pet",
-    "oxford_iiit_pet",
-    224,
-    4,
-    6,
-    4,
-    4,
-    batch_size=4,
-    epochs=3,
-    budgets={"resnet50": (45,), "resnet18": (20,)},
-)
+EUROSAT = Task("eurosat", "eurosat", 64, None, None, 50, 50, batch_size=32, epochs=6)
+PET = Task("pet", "oxford_iiit_pet", 224, 8, 8, 4, 4, batch_size=4, epochs=3)
 TASKS = {task.name: task for task in (EUROSAT, PET)}
 
 
