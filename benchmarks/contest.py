@@ -8,7 +8,7 @@ from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
 from benchmarks.tasks import EUROSAT, Task
 
 SEEDS = (0, 1, 2)
-SPEED_UPS = (8, 3)  # the fast recipe's stated budgets are stock full training's time over these
+SPEED_UPS = (8, 5)  # the fast recipe's stated budgets are stock full training's time over these
 Table = dict[str, Any]
 
 
@@ -31,7 +31,7 @@ def fast(arena: Arena, task: Task, model: str, seed: int, speed_up: int | None =
     arena.profile(model, task.side, **{key: value for key, value in change.items() if key == "kernels"})
     name = "-".join(map(str, [task.name, model, "fast", speed_up or "default", *change.values(), seed]))
     flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
-    budget = speed_up and round(baseline(arena, task, model, "full", 0)["train_seconds"] / speed_up, 1)
+    budget = speed_up and round(baseline(arena, task, model, "full", seed)["train_seconds"] / speed_up, 1)
     return {**arena.ours(name, **flags, **change, **({"budget": budget} if budget else {})), "budget": budget}
 
 
@@ -67,12 +67,11 @@ def race(arena: Arena, task: Task, model: str) -> Table:
 
 
 def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet50") -> Table:
-    """All under the contest's shortest budget, and so at equal time."""
-    changes: dict[str, dict[str, str]] = {"everything": {}, "stock_kernels": {"kernels": "stock"}}
-    for name in ("float32", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"):
-        changes[name] = {"variant": name}
+    """All under the contest's longer budget, and so at equal time."""
+    names = ("everything", "float32", "no_cache", "no_head_fit", "plain_adam", "last_k", "random")
+    changes = {**{name: {"variant": name} for name in names}, "stock_kernels": {"kernels": "stock"}}
     rows = [
-        {name: fast(arena, task, model, seed, SPEED_UPS[0], **change) for name, change in changes.items()}
+        {name: fast(arena, task, model, seed, SPEED_UPS[-1], **change) for name, change in changes.items()}
         for seed in SEEDS
     ]
     return {name: summary([row[name] for row in rows]) for name in changes}

@@ -45,6 +45,7 @@ def patches(name: str, seed: int) -> list[Any]:
 
     order = rounds.Rounds.order
     variants: dict[str, list[Any]] = {
+        "everything": [],
         "no_cache": [patch.object(Sections, "_inner_cuts", lambda _: [])],
         "no_head_fit": [patch.object(head, "softened", untrained)],
         "plain_adam": [patch.object(rounds.Rounds, "order", plain)],

@@ -163,5 +163,5 @@ def plan_round(
                     Round(index, views, count, behind, mask, allowance, total, filling, closing, value)
                 )
     # On very little data a pass takes no time, and the seconds that anyone would wait for are a trace's.
-    unit = max(steps_per_epoch * costs.forward, work.trace_seconds)
+    unit = max(steps_per_epoch * costs.forward, work.trace_seconds / 2)
     return max(plans, key=lambda plan: plan.value - price * plan.seconds / unit, default=None)

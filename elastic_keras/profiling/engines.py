@@ -41,5 +41,5 @@ def time_bfloat16(forward: Callable[[], Any], step: Callable[[], Any]) -> BFloat
     mixed = bfloat16.turned(True)
     works = [forward, step, mixed(forward), mixed(step)]
     interleaved(works[2:], rounds=0)
-    times = np.array(interleaved(works, rounds=3, fill_seconds=0.5, warm=True))
-    return BFloat16(*np.median(times[2:] / times[:2], axis=1).round(3).tolist())
+    best = np.min(interleaved(works, rounds=4, fill_seconds=1, warm=True), axis=1)  # noise only adds time
+    return BFloat16(*(best[2:] / best[:2]).round(3).tolist())

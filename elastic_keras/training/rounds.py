@@ -36,7 +36,7 @@ _PROBE_EXAMPLES = 16
 # normalisations' tensors are few and each moves a whole channel, so they take, and repay, larger steps.
 _MOMENTUM, _VECTOR_FACTOR = 0.7, 10.0
 # Someone who states a budget is willing to spend it. Otherwise the last of the gain is not worth its time.
-_PRICE_OF_A_PASS = {True: 0.008, False: 0.025}
+_PRICE_OF_A_PASS = {True: 0.008, False: 0.03}
 # Tracing a full step takes about this many times as long as tracing the model's forward pass alone.
 STEP_TRACE_FACTOR = 7
 
