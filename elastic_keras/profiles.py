@@ -114,7 +114,7 @@ class BFloat16:
     @property
     def pays(self) -> bool:
         """A small gain is not worth the lost digits."""
-        return max(self.forward, self.step) < 0.85
+        return max(self.forward, self.step) < 1 and (self.forward + self.step) / 2 < 0.85
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ def time_litert(anatomy: Anatomy, forms: Forms) -> LiteRT | None:
 def time_bfloat16(forward: Callable[[], Any], step: Callable[[], Any]) -> BFloat16:
     """From a forward pass and a training step, both traced already."""
     mixed = bfloat16.turned(True)
-    works = [forward, step, mixed(forward), mixed(step)]
-    interleaved(works[2:], rounds=0)
-    best = np.min(interleaved(works, rounds=4, fill_seconds=1, warm=True), axis=1)  # noise only adds time
-    return BFloat16(*(best[2:] / best[:2]).round(3).tolist())
+    works = [forward, mixed(forward), step, mixed(step)]
+    interleaved(works[1::2], rounds=1)
+    times = np.array(interleaved(works, rounds=5, warm=True))
+    return BFloat16(*np.median(times[1::2] / times[::2], axis=1).round(3).tolist())
