@@ -27,7 +27,7 @@ class Task:
 
 
 EUROSAT = Task("eurosat", "eurosat", 64, None, None, 50, 50, batch_size=32, epochs=6)
-PET = Task("pet", "oxford_iiit_pet", 224, 8, 8, 4, 4, batch_size=4, epochs=3)
+PET = Task("pet", "oxford_iiit_pet", 224, 4, 6, 4, 4, batch_size=4, epochs=3)
 TASKS = {task.name: task for task in (EUROSAT, PET)}
 
 

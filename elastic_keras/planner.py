@@ -113,7 +113,7 @@ class Round:
 # A plan's worth rises, ever more slowly, with the share of importance that it trains and with its epochs. It
 # falls as views are repeated. The formula only has to rank plans; validation data judges the outcome.
 _SHARE_TO_MOST_OF_THE_GAIN = 0.22
-_EPOCHS_TO_MOST_OF_THE_GAIN = 1.2
+_EPOCHS_TO_MOST_OF_THE_GAIN = 0.8
 _LOSS_AS_VIEWS_REPEAT = 0.15
 _MIN_STEPS = 8
 

@@ -316,7 +316,6 @@ class FastRecipe:
         """The fields of an `Order`, or the reason to stop."""
         options, result = self._options, self._result
         self._clock.enter("planning")
-        rate = result.rounds[-1]["learning_rate"] if result.rounds else self._rate
         last = result.rounds[-1] if result.rounds else None
         if last and last["kept"]:
             if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
@@ -325,7 +324,8 @@ class FastRecipe:
             clear_loss = last["validation_accuracy"] + 0.03 < result.validation_accuracy
             if len(result.rounds) > 1 or options.learning_rate or not clear_loss:
                 return "more training did not improve validation"
-            rate /= 5  # a clear loss points to a rate too high for these weights
+        # A clear loss in the first round points to a rate too high for these weights.
+        rate = self._rate / 5 if last and not result.rounds[0]["kept"] else self._rate
         kept = sum(done["kept"] for done in result.rounds)
         epochs = self._epoch_choices(_FIRST_ROUND_EPOCHS * 2**kept)
         no_time = f"the time left could not pay for {'another round' if last else 'training deeper'}"

@@ -35,6 +35,9 @@ _PROBE_EXAMPLES = 16
 # For Adam. A run of a hundred steps cannot wait for the usual momentum of 0.9 to turn. And biases and
 # normalisations' tensors are few and each moves a whole channel, so they take, and repay, larger steps.
 _MOMENTUM, _VECTOR_FACTOR = 0.7, 10.0
+# The fewer the layers that move at once, the higher the rate that they bear and need. It is inversely
+# proportional to the share of the tensors that training reaches, within these bounds on that share.
+_LEAST_REACH, _MOST_REACH = 0.32, 0.8
 # Someone who states a budget is willing to spend it. Otherwise the last of the gain is not worth its time.
 _PRICE_OF_A_PASS = {True: 0.008, False: 0.03}
 # Tracing a full step takes about this many times as long as tracing the model's forward pass alone.
@@ -196,13 +199,17 @@ class Rounds:
 
     def order(self, plan: Round, split: Split, rate: float) -> Order:
         steps = math.ceil(len(split.train) / self._anatomy.batch_size)
+        positions = np.flatnonzero(plan.mask).tolist()
+        if not self._options.learning_rate:
+            reach = (positions[-1] + 1) / len(self._anatomy.tensors)
+            rate *= _MOST_REACH / min(max(reach, _LEAST_REACH), _MOST_REACH)
         # Reselecting costs two traces, so by default it waits until they are a twentieth of the time.
         worthwhile = 20 * 6 * plan.closing_seconds / plan.costs.step(plan.mask)
         return Order(
             cut=plan.cut,
             views=plan.views,
             epochs=plan.epochs,
-            positions=np.flatnonzero(plan.mask).tolist(),
+            positions=positions,
             interval=self._options.interval_steps
             or math.ceil(max(self._options.interval * steps, worthwhile)),
             rate=rate,
