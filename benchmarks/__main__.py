@@ -23,11 +23,11 @@ RACES = {
 PARTS: dict[str, Callable[[Arena], Row]] = {**RACES, "ablation": contest.ablation, **TARGETS}
 
 
-def run(data_dir: Path, out: Path, parts: list[str]) -> None:
+def run(data_dir: Path, out: Path, parts: list[str], tune: bool) -> None:
     if missing := [task.folder for task in TASKS.values() if not (data_dir / task.folder).is_dir()]:
         raise ElasticError(f"{data_dir} has no {' or '.join(missing)} folder. See docs/performance.md.")
     warnings.simplefilter("ignore", ElasticWarning)
-    arena, file = Arena(Folders(data_dir.resolve(), out.resolve())), out / "results.json"
+    arena, file = Arena(Folders(data_dir.resolve(), out.resolve()), tune), out / "results.json"
     results: Row = json.loads(file.read_text()) if file.exists() else {"format_version": 1}
     for part in parts:
         results.update({"machine": boards.identity(), part: PARTS[part](arena)})
@@ -42,8 +42,9 @@ def main() -> None:
     parser.add_argument("--data_dir", type=Path, required=True, help="with eurosat/ and oxford_iiit_pet/")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="default: %(default)s")
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    parser.add_argument("--tune", action="store_true", help="search for the baselines' rates again")
     given = parser.parse_args()
-    guarded(lambda: run(given.data_dir, given.out, given.parts))
+    guarded(lambda: run(given.data_dir, given.out, given.parts, given.tune))
 
 
 if __name__ == "__main__":

@@ -24,6 +24,10 @@ from elastic_keras.runs.results import read_result
 Row = dict[str, Any]
 _FIRST_RATES = {"full": (5e-4, 2), "last_stage": (4e-3, 2), "paper": (1e-2, 3)}  # each with its grid's factor
 _MOST_RATES = 5
+_TUNED_RATES = {  # what `Arena.search` found, for both ResNets alike
+    "eurosat": {"full": 1e-3, "last_stage": 4e-3, "paper": 1e-2},
+    "pet": {"full": 2.5e-4, "last_stage": 1e-3, "paper": 1e-2},
+}
 SHORT_EPOCHS = 3
 _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
@@ -34,6 +38,7 @@ _KEPT = (
 @dataclass(frozen=True)
 class Arena:
     folders: Folders
+    tune: bool = False
 
     def once(self, name: str, measure: Callable[[], Row]) -> Row:
         file = self.folders.work / "runs" / f"{name}.json"
@@ -106,8 +111,11 @@ class Arena:
         )
         return bool(on["step_seconds"] < off["step_seconds"])
 
-    def rate(self, task: Task, model: str, scheme: str) -> tuple[float, dict[float, float]]:
-        """The best rate on held-out training images, and each one's accuracy there after a short run.
+    def rate(self, task: Task, model: str, scheme: str) -> float:
+        return self.search(task, model, scheme) if self.tune else _TUNED_RATES[task.name][scheme]
+
+    def search(self, task: Task, model: str, scheme: str) -> float:
+        """The rate that scores best on held-out training images after a short run.
 
         The search starts with three rates, and goes on for as long as the best is at its edge.
         """
@@ -130,7 +138,7 @@ class Arena:
                 break
             further = best + (1 if best > 0 else -1)
             scores[further] = trial(further)
-        return start * factor**best, {start * factor**step: scores[step][0] for step in sorted(scores)}
+        return start * factor**best
 
 
 def shape(task: Task, model: str, folder: Path, epochs: int) -> dict[str, Any]:

@@ -39,16 +39,15 @@ def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Ro
     epochs = SHORT_EPOCHS if scheme == "last_stage" else task.epochs
     flags = {**shape(task, model, arena.folders.final(task), epochs), "seed": seed}
     name = f"{task.name}-{model}-{scheme}-{seed}"
-    tuned: dict[float, float] = {}
     if scheme != "probe":
-        flags["learning_rate"], tuned = arena.rate(task, model, scheme.removesuffix("_bfloat16"))
+        flags["learning_rate"] = arena.rate(task, model, scheme.removesuffix("_bfloat16"))
     if scheme == "paper":
         arena.profile(model, task.side, batch_size=task.batch_size)
         row = arena.ours(name, recipe="paper", **flags)
     else:
         row = arena.stock(name, scheme, onednn := arena.onednn(task, model), **flags)
         row["onednn"] = onednn
-    return {**row, "epochs": epochs, "learning_rate": flags.get("learning_rate"), "tuning": tuned}
+    return {**row, "epochs": epochs, "learning_rate": flags.get("learning_rate")}
 
 
 def race(arena: Arena, task: Task, model: str) -> Table:
