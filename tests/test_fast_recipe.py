@@ -201,6 +201,15 @@ def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
     assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
 
 
+@pytest.mark.parametrize(("reach", "stated", "factor"), [(10, None, 1), (4, None, 2), (4, 0.01, 1)])
+def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
+    monkeypatch, reach, stated, factor
+):
+    monkeypatch.setattr(rounds.Rounds, "probe", lambda *_: [1.0] * reach + [0.0] * (10 - reach))
+    result = finetune(convnet(), stripes(60), budget="1h", epochs=1, learning_rate=stated, verbose=False)
+    assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
+
+
 @pytest.mark.parametrize(
     ("timed", "conversions"), [(LiteRT(0.1, 0.3), 2), (LiteRT(1e3, 0.3), 0), (LiteRT(0.1, 0.9), 0)]
 )

@@ -254,11 +254,13 @@ def test_any_damage_to_a_checkpoint_gives_it_whole_or_the_one_before(tmp_path):
 
 
 def test_stored_files_of_every_version_open(instant_profile):
-    for version in (1, 2):
+    versions = range(1, profiles.FORMAT_VERSION + 1)
+    for version in versions:
         profile = profiles.load(FIXTURES / f"profile_v{version}.json")
-        assert profile.yardstick() > 0 and bool(profile.telemetry) == (version == 2)
-    cli.main(["report", str(FIXTURES / "run_v1"), str(FIXTURES / "run_v2"), "--out", "both.html"])
-    assert "did not record its phases" in Path("both.html").read_text()
+        assert profile.yardstick() > 0 and bool(profile.telemetry) == (version >= 2)
+        assert profile.pieces == 1 and bool(profile.bfloat16) == (version >= 3)
+    cli.main(["report", *map(str, sorted(FIXTURES.glob("run_v*"))), "--out", "all.html"])
+    assert "did not record its phases" in Path("all.html").read_text()
 
     shutil.copytree(FIXTURES / "checkpoint_v1", "run")
     done = Checkpoints(Path("run/checkpoints")).read()["spell"]["steps"]
