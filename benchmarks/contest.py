@@ -65,9 +65,11 @@ def race(arena: Arena, task: Task, model: str) -> Table:
     return {name: summary(found) for name, found in rows.items()}
 
 
-def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet50") -> Table:
+def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
     """All under the contest's longer budget, and so at equal time."""
-    names = ("everything", "float32", "no_cache", "no_head_fit", "plain_adam", "last_k", "random")
+    names = ["everything", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"]
+    if arena.profile(model, task.side).get("bfloat16"):
+        names.append("float32")
     changes = {**{name: {"variant": name} for name in names}, "stock_kernels": {"kernels": "stock"}}
     rows = [
         {name: fast(arena, task, model, seed, SPEED_UPS[-1], **change) for name, change in changes.items()}
