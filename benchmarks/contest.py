@@ -66,13 +66,13 @@ def race(arena: Arena, task: Task, model: str) -> Table:
 
 
 def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
-    """All under the contest's longer budget, and so at equal time."""
+    """All under the contest's shorter budget: at equal time, and with too little of it to train all."""
     names = ["everything", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"]
     if arena.profile(model, task.side).get("bfloat16"):
         names.append("float32")
     changes = {**{name: {"variant": name} for name in names}, "stock_kernels": {"kernels": "stock"}}
     rows = [
-        {name: fast(arena, task, model, seed, SPEED_UPS[-1], **change) for name, change in changes.items()}
+        {name: fast(arena, task, model, seed, SPEED_UPS[0], **change) for name, change in changes.items()}
         for seed in SEEDS
     ]
     return {name: summary([row[name] for row in rows]) for name in changes}

@@ -64,7 +64,7 @@ def peak_memory(arena: Arena) -> Row:
 def memory_limit(arena: Arena) -> Row:
     """With no stored profile, and a budget that makes it train behind a cache too."""
     with tempfile.TemporaryDirectory() as empty:
-        flags = {"dataset": arena.folders.thinned(PET, None, 6), "budget": "400s", "profile_dir": empty}
+        flags = {"dataset": arena.folders.thinned(PET, None, 6), "rho": 0.04, "profile_dir": empty}
         row = arena.ours("memory-limit", memory_limit="1.5GB", **flags)
     return {"ratio": row["peak_own_mb"] * 2**20 / 1.5e9, **row}
 
