@@ -11,8 +11,8 @@ from benchmarks import contest, plot
 from benchmarks.arena import Arena, Row
 from benchmarks.targets import TARGETS
 from benchmarks.tasks import TASKS, Folders
-from elastic_keras import boards
 from elastic_keras.cli.guard import guarded
+from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError, ElasticWarning
 
 RACES = {

@@ -5,9 +5,9 @@ import argparse
 import numpy as np
 
 from elastic_keras import runtime
-from elastic_keras.boards import usable_cores
 from elastic_keras.data import sources
 from elastic_keras.data.splits import balanced_order
+from elastic_keras.device.boards import usable_cores
 from elastic_keras.runs.results import FinishedRun
 
 

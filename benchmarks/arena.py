@@ -18,7 +18,8 @@ import psutil
 
 from benchmarks.commands import busy_neighbour
 from benchmarks.tasks import Folders, Task
-from elastic_keras import memory, profiles
+from elastic_keras.device import memory
+from elastic_keras.planning import profiles
 from elastic_keras.runs.results import read_result
 
 Row = dict[str, Any]
@@ -72,8 +73,8 @@ class Arena:
 
                 out = Path(scratch) / "run"
                 words = _words(**{"out": out, "profile_dir": self.folders.work / "profiles", **flags})
-                program = ["benchmarks.variants", variant] if variant else ["elastic_keras"]
-                watched = _watch([*program, "train", *words], {}, on_line)
+                program = ["benchmarks.variants", variant] if variant else ["elastic_keras", "train"]
+                watched = _watch([*program, *words], {}, on_line)
                 result = read_result(out)
                 return {**{key: result[key] for key in _KEPT}, **watched}
 

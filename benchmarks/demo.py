@@ -8,10 +8,10 @@ from typing import Any
 from elastic_keras import runtime
 from elastic_keras.cli import flags
 from elastic_keras.cli.guard import guarded
-from elastic_keras.clock import TESTING, Clock
+from elastic_keras.common.clock import TESTING, Clock
+from elastic_keras.common.units import format_duration
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.settings import Settings
-from elastic_keras.units import format_duration
 
 
 def compare(given: dict[str, Any]) -> None:
@@ -20,9 +20,9 @@ def compare(given: dict[str, Any]) -> None:
     import keras
 
     from benchmarks import stock
+    from elastic_keras.backbones.build import build_classifier
     from elastic_keras.data import sources
     from elastic_keras.data.splits import VALIDATION_SHARE, hold_out
-    from elastic_keras.models.build import build_classifier
     from elastic_keras.reports import figures
     from elastic_keras.runs.run import run
 

@@ -11,15 +11,15 @@ import numpy as np
 import tensorflow as tf
 
 from benchmarks.stock import freeze_statistics
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import find_record
+from elastic_keras.engine.elastic_model import with_policy
+from elastic_keras.engine.policies import Policy
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.kernels import bfloat16
-from elastic_keras.models.build import build_classifier
-from elastic_keras.models.records import find_record
-from elastic_keras.options import PAPER_BATCH_SIZE
 from elastic_keras.profiling.profiler import Profiler, default_xla, forms_of
 from elastic_keras.profiling.timing import interleaved, noise
-from elastic_keras.training.elastic_model import with_policy
-from elastic_keras.training.policies import Policy
+from elastic_keras.recipes.options import PAPER_BATCH_SIZE
 
 
 def main() -> None:

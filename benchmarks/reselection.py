@@ -24,8 +24,8 @@ def main() -> None:
     import keras
 
     from elastic_keras import ElasticModel
-    from elastic_keras.models.build import build_classifier
-    from elastic_keras.models.records import find_record
+    from elastic_keras.backbones.build import build_classifier
+    from elastic_keras.backbones.records import find_record
 
     rng, side = np.random.default_rng(0), given.input_size
     model = build_classifier(find_record("resnet50", "hub"), None, side, 10)

@@ -19,19 +19,19 @@ import tensorflow as tf
 
 from benchmarks.stock import freeze_statistics
 from elastic_keras import solver
+from elastic_keras.backbones import vit
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import find_record
+from elastic_keras.engine.elastic_model import with_policy
+from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.kernels.updates import priced_as
-from elastic_keras.models import vit
-from elastic_keras.models.build import build_classifier
-from elastic_keras.models.records import find_record
-from elastic_keras.options import Options
-from elastic_keras.planner import Costs
+from elastic_keras.planning.planner import Costs
+from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler, default_xla, forms_of
 from elastic_keras.profiling.timing import interleaved, noise
-from elastic_keras.schemes import SCHEMES
-from elastic_keras.training.elastic_model import with_policy
-from elastic_keras.training.paper import make_optimizer
-from elastic_keras.training.policies import ElasticPolicy, Policy, make_policy
+from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.paper import make_optimizer
 
 BATCH, CLASSES, AT_ONCE = 4, 37, 5
 RHOS = (0.4, 0.5, 0.7)
@@ -43,7 +43,7 @@ def named(model: str, weights: str) -> keras.Model:
 
 def transformer() -> keras.Model:
     pixels = keras.Input((160, 160, 3))
-    features = vit.features(pixels, width=384, depth=6, heads=6)
+    features = vit.features(pixels, "vit", width=384, depth=6, heads=6)
     return keras.Model(pixels, keras.layers.Dense(CLASSES)(features), name="transformer")
 
 

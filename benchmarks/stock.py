@@ -11,11 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras.boards import peak_rss_mb
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import find_record
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
-from elastic_keras.models.build import build_classifier
-from elastic_keras.models.records import find_record
+from elastic_keras.device.boards import peak_rss_mb
 
 
 def freeze_statistics(model: keras.Model) -> None:

@@ -9,14 +9,14 @@ import numpy as np
 
 from benchmarks.stock import freeze_statistics
 from elastic_keras import ElasticModel
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import find_record
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.splits import endless_shuffle
-from elastic_keras.models.build import build_classifier
-from elastic_keras.models.records import find_record
-from elastic_keras.options import PAPER_BATCH_SIZE, Options
 from elastic_keras.profiling.timing import interleaved
-from elastic_keras.training.paper import make_optimizer
+from elastic_keras.recipes.options import PAPER_BATCH_SIZE, Options
+from elastic_keras.recipes.paper import make_optimizer
 
 _WEIGHTS = {"resnet50": "hub", "vit": "hub", "vgg16": "none", "mobilenetv2": "none"}
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import Any
 
-from elastic_keras import memory
+from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief
 
 

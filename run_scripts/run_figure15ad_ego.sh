@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
 # The same as run_figure15ad.sh, with elastic training alone.
-exec "$(dirname "$0")/python.sh" -m elastic_keras.cli.experiment 15ad --ego "$@"
+exec "$(dirname "$0")/python.sh" -m reproduction.conduct 15ad --ego "$@"

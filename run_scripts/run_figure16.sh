@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
 # Figure 16: elastic training and the baselines on CUB and Pet.
-exec "$(dirname "$0")/python.sh" -m elastic_keras.cli.experiment 16 "$@"
+exec "$(dirname "$0")/python.sh" -m reproduction.conduct 16 "$@"

@@ -1,3 +1,3 @@
 #!/usr/bin/env bash
 # The same as run_figure19.sh, with elastic training alone.
-exec "$(dirname "$0")/python.sh" -m elastic_keras.cli.experiment 19 --ego "$@"
+exec "$(dirname "$0")/python.sh" -m reproduction.conduct 19 --ego "$@"

@@ -62,8 +62,8 @@ def shared_data():
 def hub():
     """A function from a model's name to its downloaded checkpoint."""
     from elastic_keras import ElasticError
-    from elastic_keras.models.build import download
-    from elastic_keras.models.records import find_record
+    from elastic_keras.backbones.build import download
+    from elastic_keras.backbones.records import find_record
 
     def fetch(model):
         try:

@@ -10,12 +10,12 @@ from keras import layers
 from PIL import Image
 
 from elastic_keras import cli
+from elastic_keras.engine.elastic_model import with_policy
+from elastic_keras.engine.policies import Policy
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.kernels.layers import geometry
-from elastic_keras.profiles import PASSES, UPDATE_KINDS, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.planning.profiles import PASSES, UPDATE_KINDS, LayerCost, Profile, StepSamples, TensorCost
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.training.elastic_model import with_policy
-from elastic_keras.training.policies import Policy
 
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 

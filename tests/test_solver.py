@@ -81,6 +81,6 @@ def test_bad_input(arguments, message):
 def test_the_solver_the_planner_and_the_flags_load_without_tensorflow():
     code = (
         "import sys, elastic_keras.cli; assert 'numpy' not in sys.modules;"
-        "import elastic_keras.solver, elastic_keras.planner; assert 'tensorflow' not in sys.modules"
+        "import elastic_keras.solver, elastic_keras.planning.planner; assert 'tensorflow' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

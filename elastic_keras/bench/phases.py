@@ -11,26 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from elastic_keras import boards, console
 from elastic_keras.bench.workload import Part, Stages, prepare, timed
-from elastic_keras.clock import PROFILING, START_UP, Clock
+from elastic_keras.common import console
+from elastic_keras.common.clock import PROFILING, START_UP, Clock
+from elastic_keras.common.files import scratch_folder
+from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import run_padded
-from elastic_keras.files import scratch_folder
-from elastic_keras.graph.cuts import Sections
+from elastic_keras.device import boards
+from elastic_keras.device.monitor import Monitor
+from elastic_keras.graph.head import install
 from elastic_keras.graph.modes import preserved
-from elastic_keras.planner import Costs
+from elastic_keras.heads.logistic import DEFAULT_PENALTY
+from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.profiling.steps import inference
-from elastic_keras.runs import subject
+from elastic_keras.recipes import assembly
+from elastic_keras.recipes.fast.job import Job
+from elastic_keras.recipes.options import Variant
+from elastic_keras.runs.model import build, open_own_model
 from elastic_keras.runs.settings import Settings
-from elastic_keras.telemetry.monitor import Monitor
-from elastic_keras.training import head as heads
-from elastic_keras.training import paper
-from elastic_keras.training.cache import Storage
-from elastic_keras.training.features import Passes
-from elastic_keras.training.session import Session
-from elastic_keras.units import format_duration
+from elastic_keras.session.session import Session
+from elastic_keras.tasks.multiclass import MULTICLASS
 
 _SCHEMES = {"elastic": "elastic_training", "full": "full_training"}
 # Of our own full step. A fixed rho would not do, as the faster kernels alone can meet it on small images.
@@ -52,12 +54,17 @@ class Shape:
 class Benchmark:
     def __init__(self, settings: Settings, shape: Shape, folder: Path, monitor: Monitor) -> None:
         self._shape, self._folder, self._monitor = shape, folder, monitor
-        settings, own = subject.open_own_model(settings)
+        settings, own = open_own_model(settings)
         classes, self._input = prepare(settings.dataset, settings.data_dir, shape.scale, folder / "input")
-        self.settings = settings
-        self._anatomy, _ = subject.build(settings, own, list(map(str, range(classes))), settings.weights)
+        model, example, _ = build(settings, own, list(map(str, range(classes))), settings.weights)
+        self.settings = settings = replace(
+            settings, batch_size=settings.training_batch_size(3 * settings.side**2)
+        )
+        no_data_yet = Examples([], [], np.zeros(0, int)), None
+        common = MULTICLASS, settings, Session(Clock()), settings.record, False, Variant(augmentation=False)
+        self._problem = assembly.prepare(model, example, no_data_yet, *common)
         monitor.enter(PROFILING)
-        self.profile = subject.profiler_for(settings).obtain(self._anatomy)
+        self._anatomy, self.profile = self._problem.anatomy, self._problem.profile()
         monitor.enter(START_UP)
         self._serve = inference(self._anatomy.model, forms_of(self.profile), self.profile.conditions.xla)
         self._classify(self._input["serve"], {})  # serving is timed without its one trace
@@ -106,24 +113,15 @@ class Benchmark:
 
     def _train(self, use_case: str, examples: Examples) -> None:
         """A fixed amount of work. A recipe that fills a budget would take the same time on any device."""
-        anatomy, profile, session = self._anatomy, self.profile, Session(Clock())
+        problem, profile = replace(self._problem, train=examples, session=Session(Clock())), self.profile
         if use_case == "head":
-            layer = heads.head_layer(anatomy)
-            storage = Storage(None, session.limit)
-            passes = Passes(
-                anatomy, Sections(anatomy), examples, replace(profile, litert=None), storage, session
-            )
-            features = passes.first(layer, np.arange(len(examples)), None, None, lambda: False).final
-            regression = heads.Regression(layer.kernel.shape[-1], layer.use_bias, lambda: False)
-            heads.install(regression.fit(features, examples.labels, heads.DEFAULT_PENALTY), layer)
+            job = Job(problem)
+            features = job.passes.first(np.arange(len(examples))).final
+            install(job.regression().fit(features, job.examples.labels, DEFAULT_PENALTY), job.layer)
         else:
-            rho = min(
-                _ELASTIC_SHARE * Costs.of(profile, ("fused_adam",)).full / profile.yardstick(("adam",)), 1
-            )
-            options = replace(self.settings, train_type=_SCHEMES[use_case], rho=rho, optimizer="adam")
-            paper.train(
-                anatomy, profile, examples, options, options.record.plain_adam_rate, session, augment=False
-            )
+            rho = _ELASTIC_SHARE * Costs.of(profile, ("fused_adam",)).full / profile.yardstick(("adam",))
+            options = replace(self.settings, recipe="paper", train_type=_SCHEMES[use_case], optimizer="adam")
+            assembly.train(replace(problem, options=replace(options, rho=min(rho, 1))))
 
     def _classify(self, part: Part, stages: Stages) -> np.ndarray:
         pixels, inputs = part.pixels(self.settings.side, self._shape.threads, stages), self._anatomy.inputs
@@ -163,7 +161,7 @@ def run_benchmark(settings: Settings, shape: Shape) -> dict[str, Any]:
             "dataset": Path(settings.dataset).absolute().name,
             "model": Path(settings.model).name,
             "input_size": settings.side,
-            "batch_size": settings.training_batch_size,
+            "batch_size": settings.batch_size,
             "epochs": settings.num_epochs,
             "scale_factor": shape.scale,
             "images": benchmark.images,

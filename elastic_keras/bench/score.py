@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from elastic_keras.common.files import read_document, write_document
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.files import read_document, write_document
 
 FORMAT_VERSION = 1
 FILE = "bench.json"

@@ -5,14 +5,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import console, runtime
+from elastic_keras import runtime
+from elastic_keras.backbones.records import model_names
 from elastic_keras.bench import score
 from elastic_keras.cli import flags as shared_flags
+from elastic_keras.common import console
+from elastic_keras.common.files import check_writable
+from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError
-from elastic_keras.files import check_writable
-from elastic_keras.models.records import MODELS
 from elastic_keras.runs.settings import Settings
-from elastic_keras.units import check_positive
 
 _USE_CASES = ("head", "elastic", "full")
 _INPUT_SIZE = 32
@@ -44,10 +45,11 @@ def command(flags: dict[str, Any]) -> None:
         raise ElasticError(f"{out} holds an earlier benchmark. Choose another --out, or remove it.")
     check_writable(out)
     benches = score.load_comparable(flags["compare"]) if flags["compare"] else [_run(flags, out)]
-    from elastic_keras.reports import bench_figure, figures
+    from elastic_keras.bench.figure import time_breakdown
+    from elastic_keras.reports import figures
 
     _print(benches)
-    print(f"\nSaved {figures.save(bench_figure.time_breakdown(benches), out / 'time_breakdown').parent}")
+    print(f"\nSaved {figures.save(time_breakdown(benches), out / 'time_breakdown').parent}")
 
 
 def _run(flags: dict[str, Any], out: Path) -> score.Bench:
@@ -55,11 +57,15 @@ def _run(flags: dict[str, Any], out: Path) -> score.Bench:
         check_positive(name, flags[name])
     for name in ("repeats", "streams", "threads"):
         check_positive(name, flags[name], whole=True)
-    size = _INPUT_SIZE if flags["input_size"] is None and flags["model"] in MODELS else flags["input_size"]
+    size = (
+        _INPUT_SIZE
+        if flags["input_size"] is None and flags["model"] in model_names()
+        else flags["input_size"]
+    )
     settings = Settings.from_flags({**flags, "input_size": size})
     runtime.start_quietly()
     from elastic_keras.bench.phases import Shape, run_benchmark
-    from elastic_keras.boards import usable_cores
+    from elastic_keras.device.boards import usable_cores
 
     use_cases = [name for name in _USE_CASES if name in flags["use_cases"]]
     threads = flags["threads"] or usable_cores()

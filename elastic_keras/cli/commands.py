@@ -3,18 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import console, runtime
+from elastic_keras import runtime
+from elastic_keras.common import console
+from elastic_keras.common.units import check_positive, format_duration
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs import identity
 from elastic_keras.runs.results import REPORT, RESULT, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
-from elastic_keras.units import check_positive, format_duration
 
 
 def train(flags: dict[str, Any]) -> None:
     train_and_summarise(Settings.from_flags(flags), Path())
 
 
-def train_and_summarise(settings: Settings, root: Path) -> None:
+def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY_TECHNIQUE) -> None:
     from elastic_keras.runs.folder import claimed, plan_outputs
 
     outputs = plan_outputs(settings, root)
@@ -30,7 +32,7 @@ def train_and_summarise(settings: Settings, root: Path) -> None:
             runtime.start_quietly()
             from elastic_keras.runs.run import run
 
-            result = run(settings, outputs)
+            result = run(settings, outputs, variant)
         from elastic_keras.reports.run_page import write_run_page
 
         write_run_page([FinishedRun.open(outputs.folder)], outputs.folder / REPORT)
@@ -58,11 +60,11 @@ def profile(flags: dict[str, Any]) -> None:
     settings = Settings.from_flags(flags)
     check_positive("samples", flags["samples"], whole=True)
     runtime.start_quietly()
-    from elastic_keras.planner import Costs
+    from elastic_keras.planning.planner import Costs
     from elastic_keras.profiling.profiler import forms_of
-    from elastic_keras.runs.subject import build_alone, profiler_for
+    from elastic_keras.runs.model import examine_alone
 
-    anatomy, profiler = build_alone(settings, settings.num_classes or 200, "none"), profiler_for(settings)
+    anatomy, profiler = examine_alone(settings, settings.num_classes or 200, "none")
     conditions = profiler.conditions(anatomy, settings.yardstick_batch_size)
     found = profiler.measure(anatomy, conditions, flags["samples"], settings.watts)
     path = profiler.save(found)

@@ -7,10 +7,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import console, runtime
+from elastic_keras import runtime
+from elastic_keras.common import console
+from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError
 from elastic_keras.runs.results import REPORT, FinishedRun
-from elastic_keras.units import check_positive
 
 _PREDICTIONS_VERSION = 1
 _RUN = "the folder that train wrote"

@@ -5,11 +5,11 @@ import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from elastic_keras.backbones.records import model_names
+from elastic_keras.common.units import parse_duration, parse_energy, parse_size
 from elastic_keras.errors import ElasticError
-from elastic_keras.models.records import MODELS
-from elastic_keras.options import OPTIMIZERS, PAPER_RHO
-from elastic_keras.schemes import DEFAULT_SCHEME, SCHEMES
-from elastic_keras.units import parse_duration, parse_energy, parse_size
+from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES
+from elastic_keras.recipes.options import OPTIMIZERS, PAPER_RHO
 
 
 class Parser(argparse.ArgumentParser):
@@ -66,7 +66,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         "--model_name",
         default="resnet50",
         metavar="NAME",
-        help=f"{', '.join(MODELS)}, a .keras file, or an earlier run's folder (default: resnet50)",
+        help=f"{', '.join(model_names())}, a .keras file, or an earlier run's folder (default: resnet50)",
     )
     first = "keras" if original else "hub"
     add(

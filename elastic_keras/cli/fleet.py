@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import console
+from elastic_keras.common import console
+from elastic_keras.common.files import write_document
+from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError, warn
-from elastic_keras.files import write_document
-from elastic_keras.units import check_positive
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -61,9 +61,9 @@ def _compare(flags: dict[str, Any]) -> None:
 
 
 def _pool(flags: dict[str, Any]) -> None:
-    from elastic_keras import profiles
     from elastic_keras.fleet.members import read_fleet
     from elastic_keras.fleet.pool import pool
+    from elastic_keras.planning import profiles
 
     if not 0.5 <= flags["quantile"] <= 1:
         raise ElasticError(f"--quantile must lie between 0.5 and 1; got {flags['quantile']}.")

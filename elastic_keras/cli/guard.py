@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from tqdm import tqdm
 
-from elastic_keras.console import printable
+from elastic_keras.common.console import printable
 from elastic_keras.errors import ElasticError, ElasticWarning, Stopped
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from elastic_keras.boards import usable_cores
 from elastic_keras.data.decode import UnreadableImageError
+from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
 
 MAX_SKIPPED_SHARE = 0.1

@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import IO
 
-from elastic_keras.files import scratch_folder
+from elastic_keras.common.files import scratch_folder
 
 Place = tuple[int, int]
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import softmax
 
-from elastic_keras import console
+from elastic_keras.common import console
+from elastic_keras.common.files import replacing, write_text
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
 from elastic_keras.errors import ElasticError, ElasticWarning, brief
-from elastic_keras.files import replacing, write_text
 from elastic_keras.kernels import litert
 from elastic_keras.runs.results import FinishedRun
+from elastic_keras.tasks.multiclass import MULTICLASS
 
 _CHECKED, _CALIBRATED = 64, 128
 # By quantisation: the least share of images with Keras's class, and the most that probabilities may move.
@@ -39,7 +39,7 @@ class Check:
 
     @classmethod
     def of(cls, expected: np.ndarray, found: np.ndarray) -> "Check":
-        theirs, ours = softmax(expected, axis=1), softmax(found, axis=1)
+        theirs, ours = MULTICLASS.probabilities(expected), MULTICLASS.probabilities(found)
         agrees = theirs[np.arange(len(ours)), ours.argmax(axis=1)] >= theirs.max(axis=1) - _TIE
         return cls(len(ours), float(agrees.mean()), float(np.abs(theirs - ours).sum(axis=1).mean() / 2))
 

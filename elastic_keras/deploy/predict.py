@@ -8,16 +8,16 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from scipy.special import softmax
 
-from elastic_keras import console
+from elastic_keras.backbones.own import load_model
+from elastic_keras.common import console
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.examples import Examples, Ledger
 from elastic_keras.data.layouts import images_under
 from elastic_keras.errors import ElasticError
-from elastic_keras.models.own import load_model
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.runs.results import FinishedRun
-from elastic_keras.training.scoring import Classifier
+from elastic_keras.tasks.multiclass import MULTICLASS
 
 _BATCH_SIZE = 8
 
@@ -56,6 +56,6 @@ def predict(run: FinishedRun, paths: Sequence[str], top: int) -> tuple[list[dict
             "file": examples.names[index],
             "top": [{"class": names[c], "probability": float(row[c])} for c in np.argsort(-row)[:top]],
         }
-        for index, row in zip(indices, softmax(logits, axis=1), strict=True)
+        for index, row in zip(indices, MULTICLASS.probabilities(logits), strict=True)
     ]
     return predictions, examples.ledger.skipped

@@ -9,7 +9,7 @@ import numpy as np
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.fleet.members import Devices
 from elastic_keras.fleet.statistics import Samples, analyse
-from elastic_keras.profiles import TIMING_PHASE, Profile
+from elastic_keras.planning.profiles import TIMING_PHASE, Profile
 
 FORMAT_VERSION = 1
 _FEWEST_SAMPLES, _FEW_SAMPLES = 5, 20

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from elastic_keras import profiles
 from elastic_keras.errors import ElasticError
-from elastic_keras.profiles import Profile
+from elastic_keras.planning import profiles
+from elastic_keras.planning.profiles import Profile
 
 _WORKLOAD = {
     "input_shapes": "input shape",

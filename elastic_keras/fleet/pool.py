@@ -9,7 +9,7 @@ import numpy as np
 
 from elastic_keras.errors import warn
 from elastic_keras.fleet.members import Devices
-from elastic_keras.profiles import PASSES, POOLED, UPDATE_KINDS, Forms, Pool, Profile, typical
+from elastic_keras.planning.profiles import PASSES, POOLED, UPDATE_KINDS, Forms, Pool, Profile, typical
 
 
 def pool(devices: Devices, quantile: float) -> Profile:

@@ -51,6 +51,10 @@ class Anatomy:
         return len(shape) == 4 and shape[-1] <= 4
 
     @property
+    def everything(self) -> np.ndarray:
+        return np.ones_like(self.head)
+
+    @property
     def biases_and_norms(self) -> np.ndarray:
         return np.array(
             [

@@ -7,7 +7,7 @@ depend on a switch that is open when some wanted gradient needs that op.
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras.graph.trace import ancestors, parents
+from elastic_keras.graph.trace import ancestors, needed_by, parents
 
 
 def gated(gradients: list[tf.Tensor], wanted: tf.Tensor, forward_ops: int) -> list[tf.Tensor]:
@@ -23,17 +23,10 @@ def gated(gradients: list[tf.Tensor], wanted: tf.Tensor, forward_ops: int) -> li
     ops = [op for op in ancestors(graph, gradients) if op.name not in forward and op.type != "Const"]
 
     always = 1 << len(gradients)
-    needs = dict.fromkeys((op.name for op in ops), 0)
-    for position, gradient in enumerate(gradients):
-        needs[gradient.op.name] = 1 << position
-    for op in reversed(ops):
-        # Stateful ops are chained to one another, so skipping one would skip all that follow it. Loops and
-        # branches are rewritten into switches of their own.
-        if op._is_stateful or op.type.endswith(("While", "If", "Case")):
-            needs[op.name] |= always
-        for parent in parents(op):
-            if parent.name in needs:
-                needs[parent.name] |= needs[op.name]
+    # Stateful ops are chained to one another, so skipping one would skip all that follow it. Loops and
+    # branches are rewritten into switches of their own.
+    ends = [(op, always) for op in ops if op._is_stateful or op.type.endswith(("While", "If", "Case"))]
+    needs = needed_by(ops, ends + [(gradient.op, 1 << i) for i, gradient in enumerate(gradients)])
 
     groups = sorted({bits for bits in needs.values() if not bits & always})
     members = np.array([[bool(bits >> i & 1) for i in range(len(gradients))] for bits in groups])

@@ -1,6 +1,6 @@
 """Follow a model into TensorFlow's graph, where subclassed, nested and shared layers all look alike."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -48,6 +48,17 @@ def ancestors(graph: tf.Graph, tensors: Sequence[tf.Tensor]) -> list[tf.Operatio
             op = stack.pop()
             ordered.setdefault(op.name, op)
     return list(ordered.values())
+
+
+def needed_by(ops: list[tf.Operation], ends: Iterable[tuple[tf.Operation, int]]) -> dict[str, int]:
+    """For each of `ops`, which come parents first: the union of the bits of the `ends` that need it."""
+    needs = dict.fromkeys((op.name for op in ops), 0)
+    for op, bits in ends:
+        needs[op.name] |= bits
+    for op in reversed(ops):
+        for parent in (parent for parent in parents(op) if parent.name in needs):
+            needs[parent.name] |= needs[op.name]
+    return needs
 
 
 class CallLog:

@@ -9,7 +9,7 @@ import keras
 from elastic_keras.graph.modes import apply_gradients
 from elastic_keras.kernels.layers import layer_forms
 from elastic_keras.kernels.updates import fused_updates, vector_rates
-from elastic_keras.profiles import Forms
+from elastic_keras.planning.profiles import Forms
 
 
 def faster(model: keras.Model, forms: Forms | None) -> AbstractContextManager[None]:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras.boards import read
+from elastic_keras.device.boards import read
 
 _OPTION = "auto_mixed_precision_onednn_bfloat16"
 _CPU_FLAGS = {"avx512_bf16", "amx_bf16"}

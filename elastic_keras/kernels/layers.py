@@ -11,7 +11,7 @@ from tensorflow.python.framework import ops
 
 from elastic_keras.graph.modes import all_layers, replaced
 from elastic_keras.kernels.conv import Conv, Depthwise
-from elastic_keras.profiles import Forms
+from elastic_keras.planning.profiles import Forms
 
 # Subclasses may compute differently, so only these exact types qualify. Dense is already one matmul.
 _KINDS = (layers.Conv2D, layers.DepthwiseConv2D)

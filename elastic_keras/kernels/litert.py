@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from elastic_keras.boards import usable_cores
+from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.runtime import silenced
 

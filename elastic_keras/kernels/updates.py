@@ -8,7 +8,7 @@ import keras
 import tensorflow as tf
 
 from elastic_keras.graph.modes import replaced
-from elastic_keras.profiles import Updates
+from elastic_keras.planning.profiles import Updates
 
 
 def can_fuse(optimizer: Any) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.kernels import bfloat16, litert
-from elastic_keras.profiles import BFloat16, Forms, LiteRT
+from elastic_keras.planning.profiles import BFloat16, Forms, LiteRT
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import interleaved, made_up_batch, made_up_weights
 

@@ -7,7 +7,7 @@ import tensorflow as tf
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.kernels.conv import Conv
 from elastic_keras.kernels.layers import geometry
-from elastic_keras.profiles import CONV_FORMS, Forms
+from elastic_keras.planning.profiles import CONV_FORMS, Forms
 from elastic_keras.profiling.timing import interleaved, noise
 
 # Another form must take at most this share of stock's time, so that noise alone does not displace stock.

@@ -7,10 +7,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras import console, memory
+from elastic_keras.common import console
+from elastic_keras.device import memory
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.cuts import Cut, Sections
-from elastic_keras.profiles import BFloat16, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.planning.profiles import BFloat16, LayerCost, Profile, StepSamples, TensorCost
 
 
 class _Entrance(keras.layers.Layer):

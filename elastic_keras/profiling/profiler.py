@@ -12,13 +12,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras import boards, console, memory, profiles
-from elastic_keras.clock import PROFILING
+from elastic_keras.common import console
+from elastic_keras.common.clock import PROFILING
+from elastic_keras.common.units import format_duration
+from elastic_keras.device import boards, memory
+from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import brief, warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Sections
 from elastic_keras.kernels import bfloat16, litert
-from elastic_keras.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
+from elastic_keras.planning import profiles
+from elastic_keras.planning.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
 from elastic_keras.profiling.engines import time_bfloat16, time_litert
 from elastic_keras.profiling.forms import choose_forms
 from elastic_keras.profiling.pieces import boundaries, measure_in_pieces
@@ -26,8 +30,6 @@ from elastic_keras.profiling.steps import WholeSteps
 from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
 from elastic_keras.profiling.updates import time_updates
-from elastic_keras.telemetry.monitor import Monitor
-from elastic_keras.units import format_duration
 
 _NO_LIMIT = memory.Limit()
 _LITERT_LEAST_SECONDS = 0.03  # for a forward pass; a quicker one is not worth trying in LiteRT

@@ -10,7 +10,7 @@ from elastic_keras import kernels
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import frozen_statistics, gradients
 from elastic_keras.graph.trace import compiled, with_batch_size
-from elastic_keras.profiles import Forms
+from elastic_keras.planning.profiles import Forms
 from elastic_keras.profiling.timing import made_up_batch, stand_in_loss
 from elastic_keras.profiling.updates import reference_optimizer
 

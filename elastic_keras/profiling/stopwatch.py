@@ -15,8 +15,8 @@ import tensorflow as tf
 from elastic_keras import kernels
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import frozen_statistics, gradients
-from elastic_keras.graph.trace import CallLog, ancestors, compiled, parents
-from elastic_keras.profiles import Forms
+from elastic_keras.graph.trace import CallLog, ancestors, compiled, needed_by
+from elastic_keras.planning.profiles import Forms
 from elastic_keras.profiling.timing import made_up_batch, stand_in_loss
 
 _FREE = ("Const", "Placeholder")
@@ -84,12 +84,7 @@ def _accounts(
     ops: list[tf.Operation], ends: dict[int, tf.Tensor], log: CallLog
 ) -> dict[str, tuple[int, int]]:
     """For each op: its layer, and the tensors that need it as a bit set, which is empty for forward work."""
-    needs = dict.fromkeys((op.name for op in ops), 0)
-    for position, tensor in ends.items():
-        needs[tensor.op.name] |= 1 << (position + 1)  # the lowest bit stands for the loss
-    for op in reversed(ops):
-        for parent in parents(op):
-            needs[parent.name] |= needs[op.name]
+    needs = needed_by(ops, ((end.op, 1 << (i + 1)) for i, end in ends.items()))  # the loss has the lowest bit
 
     # TensorFlow files a gradient op under the scope of the op that it differentiates.
     scopes = {name.rpartition("/")[0]: layer for name, layer in log.layer_of.items() if "/" in name}

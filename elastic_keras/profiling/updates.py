@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.kernels.updates import fused_updates
-from elastic_keras.profiles import UPDATE_KINDS
+from elastic_keras.planning.profiles import UPDATE_KINDS
 from elastic_keras.profiling.timing import interleaved, noise
 
 _LARGEST_TIMED = 2**22

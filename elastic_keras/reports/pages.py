@@ -11,9 +11,9 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from elastic_keras.console import printable
-from elastic_keras.files import write_text
-from elastic_keras.units import format_duration
+from elastic_keras.common.console import printable
+from elastic_keras.common.files import write_text
+from elastic_keras.common.units import format_duration
 
 NOT_MEASURED = "not measured"
 

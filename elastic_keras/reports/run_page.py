@@ -7,11 +7,11 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError
 from elastic_keras.reports import run_plots
 from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
 from elastic_keras.runs.results import FinishedRun, damaged
-from elastic_keras.units import format_duration
 
 _LARGEST_TABLE = 40  # classes
 _ODD_CONTENT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError)

@@ -1,1 +1,1 @@
-"""One run, from its settings to its folder; and the paper's experiments, as lists of runs."""
+"""One run, from its settings to its folder."""

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from elastic_keras.checkpoints import Checkpoints
+from elastic_keras.common.files import check_writable, nearest_existing, remove_partial_files
 from elastic_keras.errors import ElasticError
-from elastic_keras.files import check_writable, nearest_existing, remove_partial_files
 from elastic_keras.runs import identity
 from elastic_keras.runs.results import CHECKPOINTS, MODEL, RESULT
 from elastic_keras.runs.settings import Settings
+from elastic_keras.session.checkpoints import Checkpoints
 
 _LOCK = ".lock"
 _SMALL_FILES_BYTES = 2**21

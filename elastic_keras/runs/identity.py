@@ -7,12 +7,11 @@ from elastic_keras.errors import ElasticError, some
 from elastic_keras.runs.settings import Settings
 
 PART = "identity"
-# These say where things are and what is written. They do not change what is learnt.
-_FREE = {
-    *("cache_dir", "checkpoint_every", "data_dir", "device_name", "num_classes", "original", "out"),
-    *("profile_dir", "resume", "run_name", "save_model", "save_txt", "test_every", "watts"),
-    "memory_limit",  # what it allowed is in the plan
-}
+# These settings do not change what is learnt. What the memory limit allowed is among the recorded choices.
+INCIDENTAL = {"cache_dir", "checkpoint_every", "profile_dir", "resume", "save_model", "watts"}
+INCIDENTAL |= {"memory_limit", "num_classes"}
+# These tell one experiment's run from another's, but may change when a run is resumed.
+_FREE = INCIDENTAL | {"data_dir", "device_name", "original", "out", "run_name", "save_txt", "test_every"}
 _PATHS = ("dataset", "model", "weights")
 
 

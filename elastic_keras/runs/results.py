@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from elastic_keras.common.files import read_document, write_document
 from elastic_keras.errors import ElasticError
-from elastic_keras.files import read_document, write_document
 
 FORMAT_VERSION = 3
 RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"

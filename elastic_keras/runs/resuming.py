@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from elastic_keras import console
-from elastic_keras.checkpoints import checksum
-from elastic_keras.clock import Clock
+from elastic_keras.common import console
+from elastic_keras.common.clock import Clock
+from elastic_keras.common.units import format_duration
 from elastic_keras.data import survey
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.options import PAPER_EPOCHS
+from elastic_keras.recipes.options import PAPER_EPOCHS
 from elastic_keras.runs import identity
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.results import FinishedRun
 from elastic_keras.runs.settings import Settings
-from elastic_keras.training.plan import Plan
-from elastic_keras.training.session import Session
-from elastic_keras.units import format_duration
+from elastic_keras.session.checkpoints import Saved, checksum
+from elastic_keras.session.choices import Choices
+from elastic_keras.session.session import Session
 
 
 class Resumption:
@@ -35,14 +35,20 @@ class Resumption:
         found = checkpoints.read() if settings.resume else None
         if not found and checkpoints.numbers():
             warn("No checkpoint is whole, so the run starts afresh.")
-        self.session = Session(clock, _plan(settings), checkpoints, settings.checkpoint_every, found)
+        self.session = Session(clock, _choices(settings), checkpoints, settings.checkpoint_every, found)
         self._now: dict[str, Any] = {"settings": settings.recorded()}
-        self._then = self.session.hold(identity.PART, lambda: self._now)
-        if self._then:
-            identity.refuse(
-                identity.setting_differences(self._then["settings"], settings), self._folder, "settings"
-            )
-            console.say(f"Resuming {self._folder}, after {format_duration(clock())} of training.")
+        self._then: Saved = {}
+        self.session.attach(identity.PART, self)
+
+    def state(self) -> Saved:
+        return self._now
+
+    def restore(self, state: Saved) -> None:
+        self._then = state
+        identity.refuse(
+            identity.setting_differences(state["settings"], self._settings), self._folder, "settings"
+        )
+        console.say(f"Resuming {self._folder}, after {format_duration(self.session.clock())} of training.")
 
     def check_data(self, data: Dataset) -> None:
         self._now.update(data=survey.outline(data), skipped=data.train.ledger.skipped)
@@ -55,7 +61,7 @@ class Resumption:
             data.train.ledger.skipped.update({k: v for k, v in self._then["skipped"].items() if k in known})
 
     def check_model(self, anatomy: Anatomy, data: Dataset) -> None:
-        settings, plan = self._settings, self.session.plan
+        settings = self._settings
         self._now["weights"] = checksum(np.array([checksum(w.numpy()) for w in anatomy.model.weights]))
         if self._then and self._then["weights"] != self._now["weights"]:
             identity.refuse(
@@ -71,22 +77,22 @@ class Resumption:
             "the number of images": len(data.train) + len(data.validation or ()),
             "the model's outline": zlib.crc32(repr([tuple(t.shape) for t in anatomy.tensors]).encode()),
         }
-        then = plan.decide("made for", lambda: now)
+        then = self.session.choices.decide("made for", lambda: now)
         if differences := [f"{k} was {then.get(k)}, is now {v}" for k, v in now.items() if then.get(k) != v]:
             raise ElasticError(
                 f"The plan of {settings.plan} does not fit: {some(differences)}. Use its settings."
             )
 
 
-def _plan(settings: Settings) -> Plan:
+def _choices(settings: Settings) -> Choices:
     if settings.plan is None:
-        return Plan()
+        return Choices()
     earlier = FinishedRun.open(settings.plan).result
     if not isinstance(earlier["plan"], dict):
         raise ElasticError(
             f"{settings.plan} is from a release that did not record plans. Run it again first."
         )
-    return Plan(earlier["plan"], earlier["selections"])
+    return Choices(earlier["plan"], earlier["selections"])
 
 
 @contextmanager

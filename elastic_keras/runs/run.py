@@ -6,38 +6,35 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 
 import elastic_keras
-from elastic_keras import boards, console, memory
-from elastic_keras.clock import PROFILING, START_UP, TESTING, Clock
+from elastic_keras.common import console
+from elastic_keras.common.clock import START_UP, Clock
+from elastic_keras.common.files import replacing, write_text
 from elastic_keras.data import sources
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset
+from elastic_keras.device import boards, memory
+from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import ElasticError, warn
-from elastic_keras.files import replacing, write_text
-from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.options import Result
-from elastic_keras.profiles import Profile
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.profiling.profiler import forms_of
-from elastic_keras.runs import identity, subject
+from elastic_keras.recipes import assembly
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.model import build, open_own_model
 from elastic_keras.runs.results import write_result
 from elastic_keras.runs.resuming import Resumption, stopping_on_signals
 from elastic_keras.runs.settings import Settings
 from elastic_keras.runs.testing import Tester
-from elastic_keras.telemetry.monitor import Monitor
-from elastic_keras.training import paper
-from elastic_keras.training.fast import FastRecipe
-from elastic_keras.training.floor import USABLE, obtain_profile
-from elastic_keras.training.scoring import Classifier
-from elastic_keras.training.session import Session
+from elastic_keras.session.session import USABLE
+from elastic_keras.tasks.multiclass import MULTICLASS
 
 
-def run(settings: Settings, outputs: Outputs) -> dict[str, Any]:
+def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE) -> dict[str, Any]:
     """Returns the content of result.json."""
     with Monitor(settings.watts) as monitor:
-        content = _run(settings, outputs, monitor)
+        content = _run(settings, outputs, monitor, variant)
     monitor.warn_of_trouble()
     content["telemetry"] = monitor.summary()
     if outputs.text:
@@ -47,54 +44,44 @@ def run(settings: Settings, outputs: Outputs) -> dict[str, Any]:
     return content
 
 
-def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, Any]:
+def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Variant) -> dict[str, Any]:
     if settings.energy_budget and not monitor.knows_power:
         raise ElasticError(
             "--energy_budget needs to know the power, and no sensor here can be read. "
             "State a meter's reading under load with --watts."
         )
     clock = Clock(START_UP, monitor.enter)
-    settings, own = subject.open_own_model(settings)
+    settings, own = open_own_model(settings)
     resumption = Resumption(settings, outputs, clock)
     session = resumption.session
     session.limit = memory.Limit(settings.memory_limit)
-    if earlier := session.hold("telemetry", monitor.state):
-        monitor.carry_on_from(earlier)
+    session.attach("telemetry", monitor)
     if settings.energy_budget:
         session.seconds_of_energy = partial(monitor.seconds_until_spent, USABLE * settings.energy_budget)
 
     data = _load(settings, clock)
     resumption.check_data(data)
-    anatomy, head_is_trained = subject.build(settings, own, data.class_names, settings.weights)
+    model, example, head_is_trained = build(settings, own, data.class_names, settings.weights)
+    options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
+    problem = assembly.prepare(
+        model, example, splits, MULTICLASS, options, session, settings.record, head_is_trained, variant
+    )
+    anatomy = problem.anatomy
     resumption.check_model(anatomy, data)
     memory.release()  # the checkpoint that the weights were read from
-    outputs.check_room(4 * anatomy.model.count_params())
+    outputs.check_room(4 * model.count_params())
 
-    with clock.during(PROFILING):
-        options = replace(settings, budget=None) if session.plan.fixed else settings
-        profile = obtain_profile(
-            subject.profiler_for(settings), anatomy, options, data.train, data.validation
-        )
-        # The forms differ in their rounding, so they are part of the plan.
-        profile = replace(profile, forms=session.plan.decide("forms", lambda: profile.forms))
-
-    classify = Classifier(anatomy.model, anatomy.inputs, forms_of(profile), profile.conditions.xla)
-    tester = Tester(classify, data.test, settings.test_every, outputs)
+    profile = problem.profile()
+    classify = Classifier(model, anatomy.inputs, forms_of(profile), profile.conditions.xla)
+    tester = Tester(classify, problem.task, data.test, settings.test_every, outputs)
     with stopping_on_signals(session):
-        if session.has("trained"):
-            result = session.begin(anatomy.model)
-        else:
-            options = replace(settings, cache_dir=str(outputs.cache))
-            result = _train(options, anatomy, profile, data, session, tester, head_is_trained)
-        clock.enter(TESTING)
-        _settle(anatomy, result, session)
+        result = assembly.train(problem, tester.end_epoch)
     memory.release()
     for path in outputs.models:
-        _save(anatomy.model, path)
+        _save(model, path)
     if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
         result.history.append({"seconds": result.train_seconds})
     tested = tester.finish(result.history)
-    result.profile_seconds = clock.phases()[PROFILING]
 
     ledger = data.train.ledger
     ledger.warn_of_skipped()
@@ -111,7 +98,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor) -> dict[str, An
         "skipped_reasons": ledger.skipped,
         "tensor_names": [tensor.path for tensor in anatomy.tensors],
         **asdict(result),
-        "plan": session.plan.choices,
+        "plan": session.choices.made,
         "mistakes": mistakes,
     }
 
@@ -137,37 +124,6 @@ def _source(settings: Settings) -> dict[str, str | None]:
     flags = {"dataset": settings.dataset, "data_dir": settings.data_dir}
     paths = {name: Path(value).expanduser() for name, value in flags.items() if value and value != "digits"}
     return {**flags, **{name: str(path.resolve()) for name, path in paths.items() if path.exists()}}
-
-
-def _train(
-    settings: Settings,
-    anatomy: Anatomy,
-    profile: Profile,
-    data: Dataset,
-    session: Session,
-    tester: Tester,
-    head_is_trained: bool,
-) -> Result:
-    record = settings.record
-    if settings.recipe == "paper":
-        examples = data.train + data.validation if data.validation else data.train  # it holds nothing out
-        rate = record.plain_adam_rate if settings.optimizer == "adam" else record.sgd_rate
-        return paper.train(anatomy, profile, examples, settings, rate, session, tester.end_epoch)
-    rate = 8 * record.sgd_rate if settings.optimizer == "sgd" else record.adam_rate  # both for a batch of 32
-    recipe = FastRecipe(anatomy, profile, settings, rate, session, head_is_trained)
-    return recipe.train(data.train, data.validation)
-
-
-def _settle(anatomy: Anatomy, result: Result, session: Session) -> None:
-    """The last checkpoint, so that a power cut while saving or testing costs no training."""
-    positions = result.trained_positions() | set(np.flatnonzero(anatomy.head))
-    trained = {str(position): anatomy.tensors[position] for position in positions}
-    found = session.hold("trained", lambda: trained)
-    for position, value in (found or {}).items():
-        trained[position].assign(value)
-    session.keep_only(identity.PART, "telemetry", "trained")
-    if not found:
-        session.save(TESTING)  # the weights are final, so this is outside train_seconds
 
 
 def _save(model: keras.Model, path: Path) -> None:

@@ -4,11 +4,17 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from elastic_keras.backbones.records import (
+    DEFAULT_INPUT_SIZE,
+    MIN_INPUT_SIZE,
+    UNKNOWN_WEIGHTS,
+    Record,
+    find_record,
+)
+from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError
-from elastic_keras.models.records import MIN_INPUT_SIZE, UNKNOWN_WEIGHTS, Record, find_record
-from elastic_keras.options import DEFAULT_INPUT_SIZE, PAPER_BATCH_SIZE, Options
-from elastic_keras.schemes import find_scheme
-from elastic_keras.units import check_positive
+from elastic_keras.planning.schemes import find_scheme
+from elastic_keras.recipes.options import Options
 
 
 @dataclass(frozen=True)
@@ -22,11 +28,7 @@ class Settings(Options):
     input_size: int | None = None
     num_classes: int | None = None
     max_per_class: int | None = None
-    recipe: str = "fast"
-    kernels: str = "measured"
     test_every: int = 0
-    profile_dir: str | None = None
-    device_name: str | None = None
     out: str | None = None
     run_name: str | None = None
     save_model: bool = False
@@ -75,11 +77,3 @@ class Settings(Options):
     @property
     def record(self) -> Record:
         return find_record(self.model, self.weights, prefer="keras" if self.original else "hub")
-
-    @property
-    def yardstick_batch_size(self) -> int:
-        return self.batch_size or PAPER_BATCH_SIZE
-
-    @property
-    def training_batch_size(self) -> int:
-        return self.fast_batch_size(3 * self.side**2) if self.recipe == "fast" else self.yardstick_batch_size

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from PIL import Image
-from scipy.special import log_softmax
 
 from elastic_keras.data.examples import Examples
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.training.scoring import Classifier, Score
+from elastic_keras.tasks.task import Task
 
 _TAGS = {
     "train_accuracy": "train/accuracy",
@@ -29,8 +29,10 @@ History = list[dict[str, Any]]
 class Tester:
     """Tests every `every` epochs, or only at the end for 0."""
 
-    def __init__(self, classify: Classifier, test: Examples | None, every: int, outputs: Outputs) -> None:
-        self._classify, self._test, self._every = classify, test, every
+    def __init__(
+        self, classify: Classifier, task: Task, test: Examples | None, every: int, outputs: Outputs
+    ) -> None:
+        self._classify, self._task, self._test, self._every = classify, task, test, every
         self._logs, self._suffix = outputs.tensorboard, f".{outputs.tag}.v2"
         self._latest: tuple[dict[str, Any], np.ndarray, np.ndarray] | None = None
         self._writer: Any = None
@@ -56,13 +58,15 @@ class Tester:
             **found,
             "test_examples": len(indices),
             "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
-            "mistakes": _worst_mistakes(self._test.subset(indices), logits),
+            "mistakes": _worst_mistakes(
+                self._test.subset(indices), self._task.probabilities(logits.astype(float))
+            ),
         }
 
     def _add_test(self, row: dict[str, Any]) -> None:
         if self._test:
             indices, logits = self._classify(self._test, "Testing")
-            score = Score.of(logits, self._test.labels[indices])
+            score = self._task.score(logits, self._test.labels[indices])
             row.update(test_accuracy=score.accuracy, test_loss=score.loss)
             self._latest = row, indices, logits
 
@@ -81,17 +85,17 @@ class Tester:
         self._writer.flush()
 
 
-def _worst_mistakes(examples: Examples, logits: np.ndarray) -> list[dict[str, Any]]:
+def _worst_mistakes(examples: Examples, probabilities: np.ndarray) -> list[dict[str, Any]]:
     """Those that gave the true class the least probability."""
-    logs, predicted = log_softmax(logits, axis=1), logits.argmax(axis=1)
+    predicted = probabilities.argmax(axis=1)
     wrong = np.flatnonzero(predicted != examples.labels)
-    worst = wrong[np.argsort(logs[wrong, examples.labels[wrong]])[:_MISTAKES]]
+    worst = wrong[np.argsort(probabilities[wrong, examples.labels[wrong]])[:_MISTAKES]]
     return [
         {
             "file": examples.names[index],
             "label": int(examples.labels[index]),
             "predicted": int(predicted[index]),
-            "probability": float(np.exp(logs[index].max())),
+            "probability": float(probabilities[index].max()),
             "thumbnail": _thumbnail(pixels),
         }
         for [index], [pixels] in examples.batches(worst, 1)

@@ -1,0 +1,96 @@
+"""Build a classifier from a record: preprocessing, a pretrained backbone, and a new head."""
+
+import os
+from importlib import import_module
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import layers
+
+from elastic_keras.backbones.records import RECORDS, Record
+from elastic_keras.errors import ElasticError, brief
+
+HEAD_DROPOUT = 0.2
+_HUB_FILE = "model.safetensors"
+
+
+def build_classifier(record: Record, weights: str | None, input_size: int, classes: int) -> keras.Model:
+    """Float32 RGB in 0..255 in, logits out, in stock layers only. Weights are random only for 'none'."""
+    pixels = keras.Input((input_size, input_size, 3), name="pixels")
+    x = keras.ops.flip(pixels, axis=-1) if record.bgr else pixels
+    scale = [1 / deviation for deviation in record.deviation]
+    offset = [-mean / deviation for mean, deviation in zip(record.mean, record.deviation, strict=True)]
+    x = layers.Rescaling(scale, offset, name="normalise")(x)
+
+    file = None if weights in (None, "none", record.source) else Path(str(weights)).expanduser()
+    if record.source == "keras":
+        x = _application(record, weights != "none", file, input_size)(x)
+        x = layers.GlobalAveragePooling2D(name="pool")(x)
+    else:
+        x = import_module(record.architecture).features(x, record.model)
+        file = file or (None if weights == "none" else download(record))
+        if file:
+            _load_checkpoint(record, keras.Model(pixels, x), file)
+    x = layers.Dropout(HEAD_DROPOUT, name="head_dropout")(x)
+    return keras.Model(pixels, layers.Dense(classes, name="head")(x), name=f"{record.model}_{record.source}")
+
+
+def download(record: Record) -> Path:
+    """The hub's file. A cached copy is used without asking the network."""
+    import huggingface_hub
+
+    cached = huggingface_hub.try_to_load_from_cache(record.location, _HUB_FILE)
+    try:
+        return Path(
+            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(record.location, _HUB_FILE)
+        )
+    except Exception as error:  # the client's errors share no base class, and differ between releases
+        raise ElasticError(
+            f"Could not download {record.location}: {brief(error)}\nCheck the connection, or fetch "
+            f"https://huggingface.co/{record.location}/resolve/main/{_HUB_FILE} elsewhere and pass it "
+            "as --weights FILE."
+        ) from error
+
+
+def _load_checkpoint(record: Record, backbone: keras.Model, file: Path) -> None:
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    try:
+        checkpoint = load_file(file)
+        for layer, arrays in import_module(record.architecture).convert(backbone, checkpoint):
+            layer.set_weights(arrays)
+        # A deeper model of the same family holds every key of the shallower one, in the same shapes.
+        offered = sum(a.size for key, a in checkpoint.items() if not key.startswith(("fc.", "classifier.")))
+        if offered > 1.02 * backbone.count_params():
+            raise ValueError("it belongs to a larger model")
+        if not all(np.isfinite(array).all() for array in checkpoint.values()):
+            raise ValueError("it holds NaN or infinite values")
+    except (KeyError, OSError, SafetensorError, TypeError, ValueError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else brief(error)
+        raise ElasticError(
+            f"{file} is not a {record.model} checkpoint: {cause}. "
+            f"Use a complete .safetensors file with the layout of {record.location}."
+        ) from error
+
+
+def _application(record: Record, pretrained: bool, file: Path | None, input_size: int) -> keras.Model:
+    weights = os.fspath(file) if file else "imagenet" if pretrained else None
+    constructor = getattr(keras.applications, record.location)
+    try:
+        return constructor(include_top=False, weights=weights, input_shape=(input_size, input_size, 3))
+    except Exception as error:  # Keras reports a failed download as a bare Exception
+        if weights is None:
+            raise
+        wanted = f"the 'notop' .h5 file of keras.applications.{record.location}"
+        if file:
+            raise ElasticError(
+                f"{file} does not fit {record.model}: {brief(error)}\nUse {wanted}."
+            ) from error
+        on_hub = any(other.model == record.model and other.source == "hub" for other in RECORDS)
+        raise ElasticError(
+            f"Could not download Keras's weights for {record.model}: {brief(error)}\n"
+            f"Fetch {wanted} elsewhere and pass it as --weights FILE, "
+            f"or use {'' if on_hub else '--model resnet50 '}--weights hub."
+        ) from error

@@ -1,0 +1,163 @@
+"""A model from a .keras file, made into a classifier of the data's classes."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import layers
+
+from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE
+from elastic_keras.common import console
+from elastic_keras.errors import ElasticError, brief
+from elastic_keras.graph.replay import Call, graph_of, replay
+
+_SCORE_ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
+_AFTER_A_HEAD = (
+    layers.Activation,
+    layers.Dropout,
+    layers.Flatten,
+    layers.Identity,
+    layers.Reshape,
+    layers.Softmax,
+)
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in version.split(".")[:2]]
+
+
+def _saved_by(path: Path) -> list[int]:
+    """Empty if the file does not say."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _release(json.loads(archive.read("metadata.json"))["keras_version"])
+    except (AttributeError, KeyError, TypeError, ValueError, zipfile.BadZipFile):
+        return []
+
+
+def load_model(path: Path) -> keras.Model:
+    """In safe mode, which refuses a file that would run code."""
+    if not zipfile.is_zipfile(path):
+        raise ElasticError(
+            f"{path} is not a .keras file, or is cut short. Save the model as one with Keras 3."
+        )
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # a damaged file can fail anywhere in Keras
+        causes = " ".join(str(cause) for cause in (error, error.__cause__, error.__context__))
+        if "safe_mode" in causes or "unsafe" in causes:
+            raise ElasticError(
+                f"{path} holds Python code, such as a Lambda layer, which safe mode does not run. "
+                "Rebuild it from stock layers, or load it yourself and call elastic_keras.finetune."
+            ) from error
+        if (release := _saved_by(path)) > _release(keras.__version__):
+            raise ElasticError(
+                f"Could not load {path}, which Keras {release[0]}.{release[1]} saved; this is Keras "
+                f"{keras.__version__}. Upgrade Keras, or save the model with this release."
+            ) from error
+        raise ElasticError(
+            f"Could not load {path}: {brief(error)}\nIt must be a whole .keras file of stock layers. "
+            "For custom layers, load the model yourself and call elastic_keras.finetune."
+        ) from error
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    """`class_names` are those of its head, if an earlier run made it."""
+
+    path: Path
+    model: keras.Model
+    class_names: list[str] | None
+
+    def __post_init__(self) -> None:
+        model = self.model
+        simple = graph_of(model) is not None and len(model.inputs) == len(model.outputs) == 1
+        if not simple or len(model.inputs[0].shape) != 4 or model.inputs[0].shape[3] not in (1, 3):
+            raise ElasticError(
+                f"{self.path} must be a Functional or Sequential model with one output and one input, of "
+                "channels-last RGB or grey images. For other models, use elastic_keras.ElasticModel."
+            )
+
+    def input_size(self, asked: int | None) -> int:
+        own = max(side or 0 for side in self.model.inputs[0].shape[1:3])
+        if own and asked not in (None, own):
+            raise ElasticError(f"{self.path} takes images of {own} pixels. Leave out --input_size.")
+        return own or asked or DEFAULT_INPUT_SIZE
+
+    def classifier(self, size: int, class_names: list[str]) -> tuple[keras.Model, bool]:
+        """Square RGB in, logits out; and whether the model's own head serves all of these classes."""
+        x = pixels = keras.Input((size, size, 3), name="pixels")
+        _, height, width, channels = self.model.inputs[0].shape
+        if channels == 1:
+            x = keras.ops.image.rgb_to_grayscale(x)
+        if (height or size, width or size) != (size, size):
+            x = layers.Resizing(height or size, width or size, name="fit-input")(x)
+        calls: list[Call] = []
+        output = replay(calls, self.model, x)
+        features, old = _split_off_head(calls, output)
+        if len(features.shape) == 4:
+            features = layers.GlobalAveragePooling2D(name="head-pool")(features)
+        if len(features.shape) != 2:
+            raise ElasticError(
+                f"{self.path} ends in a tensor of shape {features.shape}. End it in a Dense layer."
+            )
+
+        head = layers.Dense(len(class_names), name="head")
+        logits = head(features)
+        kept = self._carry_over(old, head, class_names)
+        console.say(f"Model: {self.path}, with {'its own' if kept else 'a new'} head.")
+        _make_names_unique(calls)
+        model = keras.Model(pixels, logits, name=self.model.name)
+        if len(model.trainable_weights) == 2 < len(model.weights):
+            console.say(
+                "Its other layers are frozen, and stay so. To train them, save it with trainable = True."
+            )
+        return model, kept
+
+    def _carry_over(self, old: keras.Layer | None, head: keras.Layer, class_names: list[str]) -> bool:
+        """Classes that the old head knows keep their weights. Without names, an equal count must do."""
+        if old is None:
+            return False
+        old_kernel = np.reshape(old.kernel, old.kernel.shape[-2:])
+        known = self.class_names or class_names
+        if len(known) != old_kernel.shape[1]:
+            return False
+        kernel, bias = head.get_weights()
+        for column, name in enumerate(class_names):
+            if name in known:
+                kernel[:, column] = old_kernel[:, known.index(name)]
+                bias[column] = old.bias[known.index(name)] if old.use_bias else 0
+        head.set_weights([kernel, bias])
+        return set(class_names) <= set(known)
+
+
+def _split_off_head(
+    calls: list[Call], output: keras.KerasTensor
+) -> tuple[keras.KerasTensor, keras.Layer | None]:
+    """The head's input and the head. For a backbone without one, its output and None."""
+    made_by = {id(tensor): (operation, inputs) for operation, inputs, outputs in calls for tensor in outputs}
+    tensor = output
+    while len(output.shape) == 2 and id(tensor) in made_by:
+        operation, inputs = made_by[id(tensor)]
+        one_vector = all(side == 1 for side in inputs[0].shape[1:-1])
+        if isinstance(operation, layers.Dense | layers.Conv2D) and one_vector:
+            pointwise = np.prod(operation.kernel.shape[:-2]) == 1
+            if pointwise and operation.activation.__name__ in _SCORE_ACTIVATIONS:
+                return inputs[0], operation
+        bare = not isinstance(operation, keras.Layer) and len(inputs) == 1
+        if not bare and not isinstance(operation, _AFTER_A_HEAD):
+            break
+        tensor = inputs[0]
+    return output, None
+
+
+def _make_names_unique(calls: list[Call]) -> None:
+    """Layers of nested models may share a name, which they cannot do side by side in one model."""
+    taken = {"pixels", "fit-input", "head-pool", "head"}
+    for operation in {id(call[0]): call[0] for call in calls}.values():
+        while operation.name in taken:
+            operation.name += "_"
+        taken.add(operation.name)

@@ -1,0 +1,88 @@
+"""One record per set of pretrained weights. Preprocessing and default rates come from it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from elastic_keras.errors import ElasticError, suggestion
+
+Triple = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Record:
+    """`location` is a hub repository, or a constructor in `keras.applications`.
+
+    `mean` and `deviation` are in 0..255, in the channel order that the weights expect. `sgd_rate` is the
+    paper recipe's default; `adam_rate` is the fast recipe's, for a batch of 32. For hub weights,
+    `architecture` names the module that has the functions `features` and `convert`.
+    """
+
+    model: str
+    source: str
+    location: str
+    mean: Triple
+    deviation: Triple
+    sgd_rate: float
+    adam_rate: float
+    bgr: bool = False
+    architecture: str = ""
+
+    @property
+    def plain_adam_rate(self) -> float:
+        """For the paper recipe, where Adam has no warm-up, no decay and no validation to undo a collapse."""
+        return min(self.sgd_rate, self.adam_rate, 5e-4)
+
+
+_IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+_CAFFE = (103.939, 116.779, 123.68), (1.0, 1.0, 1.0)
+_SYMMETRIC = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
+_RESNET, _VIT = "elastic_keras.backbones.resnet", "elastic_keras.backbones.vit"
+
+# The first record of a model is the default of `train`.
+RECORDS = [
+    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, 1e-3, 1.5e-3, architecture=_RESNET),
+    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, 1e-3, 1e-3, architecture=_RESNET),
+    Record("resnet50", "keras", "ResNet50", *_CAFFE, 1e-4, 1e-4, bgr=True),
+    Record("vgg16", "keras", "VGG16", *_CAFFE, 1e-4, 3e-5, bgr=True),
+    Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, 1e-4, 1e-4),
+    Record("vit", "hub", "google/vit-base-patch16-224", *_SYMMETRIC, 1e-4, 5e-5, architecture=_VIT),
+]
+# For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.
+UNKNOWN_WEIGHTS = Record("file", "file", "", (0, 0, 0), (1, 1, 1), sgd_rate=1e-4, adam_rate=2e-4)
+SOURCES = ("hub", "keras")
+MIN_INPUT_SIZE, DEFAULT_INPUT_SIZE = 32, 224
+
+
+def model_names() -> list[str]:
+    return list(dict.fromkeys(record.model for record in RECORDS))
+
+
+def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
+    """The record for `model` and `weights`: a source, 'none', a local file, or None for the default."""
+    records = {record.source: record for record in RECORDS if record.model == model}
+    if not records and (Path(model).expanduser().exists() or model.endswith(".keras")):
+        if not Path(model).expanduser().exists():
+            raise ElasticError(f"There is no model file '{model}'. Check the path.")
+        if weights is not None:
+            raise ElasticError(f"{model} brings its own weights. Leave out --weights.")
+        return UNKNOWN_WEIGHTS
+    if not records:
+        raise ElasticError(
+            f"Unknown model '{model}'.{suggestion(model, model_names())} "
+            f"Give one of {', '.join(model_names())}, a .keras file, or an earlier run's folder."
+        )
+    if weights in (None, "none"):
+        return records.get(prefer) or next(iter(records.values()))
+    assert weights is not None
+    source = weights
+    if weights not in SOURCES:
+        if not Path(weights).expanduser().is_file():
+            raise ElasticError(
+                f"--weights must be hub, keras, none or a file, and '{weights}' is not a file."
+            )
+        source = "keras" if weights.endswith(".h5") else "hub"
+    if source not in records:
+        kind = {"hub": "a .safetensors file", "keras": "an .h5 file"}
+        other = next(iter(records))
+        raise ElasticError(f"{model} has no {source} weights. Use --weights {other}, or {kind[other]}.")
+    return records[source]

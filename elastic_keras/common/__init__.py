@@ -1,0 +1,1 @@
+"""What every other package uses: the clock, the console, safe file writes, and units."""

@@ -1,0 +1,114 @@
+"""Data that a program hands to `finetune`: arrays, a tf.data.Dataset, a folder or a CSV file."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.data.examples import Dataset, Examples, Loader
+from elastic_keras.data.sources import open_source
+from elastic_keras.data.survey import warn_of_duplicates
+from elastic_keras.errors import ElasticError
+from elastic_keras.tasks.task import Task
+
+Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
+_CHUNK_BYTES = 2**26
+
+
+def as_splits(
+    train: Any, validation: Any, declared: tf.TensorSpec | None, allocate: Allocate, task: Task
+) -> tuple[Examples, Examples | None]:
+    """`declared` is the input of the model. Without `validation`, a folder's own validation split is used."""
+    first, second = (
+        _from_files(Path(data), declared) if isinstance(data, str | os.PathLike) else None
+        for data in (train, validation)
+    )
+    if first and second and (odd := set(first.class_names) ^ set(second.class_names)):
+        raise ElasticError(
+            f"{validation} and {train} must have the same classes, but differ in {sorted(odd)}."
+        )
+    examples = first.train if first else _in_memory(train, "train", declared, allocate, task)
+    if validation is None:
+        held_out = first.validation if first else None
+    else:
+        held_out = second.train if second else _in_memory(validation, "validation", declared, allocate, task)
+        examples.ledger.total += held_out.ledger.total
+        examples.ledger.skipped.update(held_out.ledger.skipped)
+    return examples, held_out
+
+
+def _in_memory(
+    data: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate, task: Task
+) -> Examples:
+    if isinstance(data, tf.data.Dataset):
+        loaders, labels = _read_dataset(data, name, declared, allocate)
+        examples = Examples(
+            [f"example {i}" for i in range(len(loaders))], loaders, _labels(labels, name, task)
+        )
+    elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], dict):
+        inputs, labels = np.asanyarray(data[0]), np.asarray(data[1])
+        if inputs.ndim == 0 or inputs.shape[:1] != labels.shape[:1]:
+            raise ElasticError(
+                f"{name} has inputs of shape {inputs.shape} but labels of shape {labels.shape}."
+            )
+        examples = Examples.from_arrays(inputs, _labels(labels, name, task))
+    else:
+        raise ElasticError(
+            f"{name} must be (inputs, labels), a tf.data.Dataset of such pairs, or a folder; "
+            f"got a {type(data).__name__}."
+        )
+    shape = examples.loaders[0]().shape
+    if declared and not declared.shape[1:].is_compatible_with(shape):
+        raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
+    return examples
+
+
+def _from_files(path: Path, declared: tf.TensorSpec | None) -> Dataset:
+    shape = declared.shape[1:].as_list() if declared else []
+    if len(shape) != 3 or shape[0] is None or shape != [shape[0], shape[0], 3]:
+        raise ElasticError(
+            "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
+        )
+    data = open_source(os.fspath(path.expanduser().absolute()), None, shape[0])
+    warn_of_duplicates(data)
+    return data
+
+
+def _read_dataset(
+    data: tf.data.Dataset, name: str, declared: tf.TensorSpec | None, allocate: Allocate
+) -> tuple[list[Loader], np.ndarray]:
+    spec = data.element_spec
+    if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(s, tf.TensorSpec) for s in spec)):
+        raise ElasticError(
+            f"{name} must yield (inputs, labels) pairs of tensors. For more, use ElasticModel."
+        )
+    if data.cardinality() == tf.data.INFINITE_CARDINALITY:
+        raise ElasticError(f"{name} repeats for ever, and finetune reads it once. Remove its repeat().")
+
+    loaders: list[Loader] = []
+    labels = []
+    chunk, used = np.empty(0), 0
+    for x, y in data.as_numpy_iterator():
+        # Without a declared input, a single example shows itself by a label that does not line up with it.
+        batched = x.ndim == declared.shape.rank if declared else np.ndim(y) > 0 and len(y) == len(x)
+        labels.append(y if batched else np.asarray(y)[None])
+        for example in x if batched else [x]:
+            if loaders and example.shape != chunk.shape[1:]:
+                raise ElasticError(f"The examples of {name} differ in shape. Resize or pad them to one.")
+            if used == len(chunk):
+                rows = max(1, _CHUNK_BYTES // example.nbytes)
+                chunk, used = allocate((rows, *example.shape), example.dtype), 0
+            chunk[used] = example
+            loaders.append(partial(chunk.__getitem__, used))
+            used += 1
+    return loaders, np.concatenate(labels) if labels else np.empty(0)
+
+
+def _labels(given: np.ndarray, name: str, task: Task) -> np.ndarray:
+    if not len(given):
+        raise ElasticError(f"{name} is empty. Give it at least one example.")
+    return task.labels(given, name)

@@ -1,0 +1,211 @@
+"""`ElasticModel`: Keras's `fit`, with a step that trains only what the time budget allows."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.common.units import check_positive, check_rho
+from elastic_keras.device.memory import Limit
+from elastic_keras.engine.journal import Journal
+from elastic_keras.engine.loop import Loop
+from elastic_keras.engine.policies import Policy, depth_within, make_policy
+from elastic_keras.engine.schedule import SelectionSchedule
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.graph.anatomy import dissect
+from elastic_keras.graph.trace import specs_of
+from elastic_keras.planning.schemes import DEFAULT_SCHEME, find_scheme
+from elastic_keras.profiling.profiler import Profiler
+
+
+@dataclass
+class _State:
+    """Kept apart from the model, because Keras would save and wrap whatever containers it finds there."""
+
+    schedule: SelectionSchedule
+    journal: Journal
+    policy: Policy | None = None
+    loop: Loop | None = None
+    built_for: Any = None
+    starting: bool = True
+    stop_on_nan: bool = True
+
+
+class ElasticModel(keras.Model):
+    """Trains `model` in place, with steps that take at most `rho` times a full training step.
+
+    Compile and fit it as you would `model`. Every `interval` epochs it scores the tensors and chooses the
+    most important set that the budget allows; gradients are computed for that set alone. The head is always
+    trained, frozen layers never are, and batch normalisation keeps its statistics. The first fit of a model
+    on a device profiles it, and later fits reuse the profile.
+
+    Args:
+        model: Any Keras model.
+        rho: The ceiling on a step's time, as a share of a stock full step's. At 1, everything is trained.
+        interval: Epochs between selections; it may be a fraction.
+        interval_steps: Steps between selections. It overrides `interval`.
+        scheme: One of the schemes in docs/train.md. The baselines ignore `rho`.
+        profile_dir: Where profiles are kept. By default ./profiles if it exists, else the user's cache.
+        device_name: The profile's folder within `profile_dir`. By default it is named after the hardware.
+        seed: Seeds the choice of the batches that scores are taken on.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        rho: float = 0.5,
+        *,
+        interval: float = 4,
+        interval_steps: int | None = None,
+        scheme: str = DEFAULT_SCHEME,
+        profile_dir: str | Path | None = None,
+        device_name: str | None = None,
+        seed: int = 0,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(name=name)
+        if not isinstance(model, keras.Model):
+            raise ElasticError(f"model must be a Keras 3 model; got a {type(model).__name__}.")
+        if tf.distribute.has_strategy():
+            raise ElasticError(
+                "ElasticModel trains on one device. Create it outside the distribution strategy."
+            )
+        for method in ("train_step", "compute_loss"):
+            if getattr(type(model), method) is not getattr(keras.Model, method):
+                warn(f"ElasticModel uses its own step and the compiled loss, not the model's {method}.")
+        check_positive("interval", interval)
+        check_positive("interval_steps", interval_steps, whole=True)
+        find_scheme(scheme)
+        self.model = model
+        self.rho = check_rho(rho)
+        self._scheme, self._seed = scheme, seed
+        self._profile_dir, self._device_name = profile_dir, device_name
+        self._state = _State(SelectionSchedule(interval, interval_steps), Journal())
+        if hasattr(model, "output_names"):  # `compile` matches losses and metrics to outputs by these
+            self.output_names = model.output_names
+        self.built = model.built
+
+    @property
+    def selections(self) -> list[dict[str, Any]]:
+        """Each selection so far: its `step`, `epoch`, `tensors`, predicted and measured seconds, and more."""
+        return self._state.journal.selections()
+
+    def build(self, input_shape: Any) -> None:
+        """The wrapped model builds itself on its first call."""
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        return self.model(inputs, training=training)
+
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: Any = "auto",
+        callbacks: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        state = self._state
+        if isinstance(callbacks, keras.callbacks.CallbackList):
+            listed = callbacks.callbacks
+            state.schedule.set_params(callbacks.params)
+            if state.schedule not in listed:
+                callbacks.append(state.schedule)
+        else:
+            callbacks = listed = [*keras.tree.flatten(callbacks or []), state.schedule]
+        state.stop_on_nan = not any(
+            isinstance(callback, keras.callbacks.TerminateOnNaN) for callback in listed
+        )
+        state.starting = True
+        return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:  # type: ignore[has-type]
+            self._state.loop = None
+            self.train_function = self._iterate
+
+    def _iterate(self, iterator: Any) -> dict[str, Any]:
+        state = self._state
+        logs: dict[str, Any] = {}
+        for _ in range(self.steps_per_execution):
+            try:
+                data = next(iterator)
+            except StopIteration:
+                if logs:
+                    break
+                raise
+            data = keras.tree.map_structure(_as_tensor, data)
+            if state.starting or state.loop is None:
+                self._start(data, getattr(iterator, "element_spec", None))
+            assert state.loop is not None
+            state.journal.epoch = state.schedule.epoch
+            logs = state.loop.step(data, state.schedule.tick(), state.journal)
+        return logs
+
+    def _start(self, data: Any, element_spec: Any) -> None:
+        """Set up for the data that this fit brings, unless the last fit's set-up still applies."""
+        state = self._state
+        x = keras.utils.unpack_x_y_sample_weight(data)[0]
+        if not self.built:
+            self(x)
+        needs = (specs_of(data), [id(weight) for weight in self.model.trainable_weights])
+        if state.loop is None or needs != state.built_for:
+            policy = state.policy
+            if policy is None:
+                anatomy = dissect(self.model, specs_of(x))
+                profile = partial(
+                    Profiler(self._profile_dir, self._device_name, bool(self.jit_compile)).obtain, anatomy
+                )
+                policy = make_policy(
+                    find_scheme(self._scheme),
+                    anatomy,
+                    self.rho,
+                    self.optimizer,
+                    profile,
+                    lambda: depth_within(anatomy, Limit().room()),
+                )
+            specs = (
+                specs_of(data)
+                if element_spec is None
+                else keras.tree.map_structure(_plain_spec, element_spec)
+            )
+            state.loop, state.built_for = (
+                Loop(self, policy, specs, state.schedule.interval, self._seed),
+                needs,
+            )
+        state.loop.stop_on_nan = state.stop_on_nan
+        state.starting = False
+
+    # Files hold the user's own model, so that they load without this package.
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model.save(*args, **kwargs)
+
+    def save_weights(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model.save_weights(*args, **kwargs)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> Any:
+        return self.model.load_weights(*args, **kwargs)
+
+
+def with_policy(model: keras.Model, policy: Policy, **options: Any) -> ElasticModel:
+    """An `ElasticModel` that follows `policy`, and so needs no profile."""
+    elastic = ElasticModel(model, **options)
+    elastic._state.policy = policy
+    return elastic
+
+
+def _as_tensor(value: Any) -> Any:
+    if isinstance(value, tf.experimental.Optional):  # how Keras carries None through tf.data
+        return None
+    return tf.convert_to_tensor(value) if isinstance(value, np.ndarray) else value
+
+
+def _plain_spec(spec: Any) -> Any:
+    return spec if isinstance(spec, tf.TensorSpec | tf.RaggedTensorSpec | tf.SparseTensorSpec) else None

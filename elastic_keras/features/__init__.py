@@ -1,0 +1,1 @@
+"""Passes over the data that train nothing, and the cache that they fill."""

@@ -1,0 +1,1 @@
+"""Fit a model's last layer directly from its input features."""

@@ -1,0 +1,1 @@
+"""Arithmetic on profiles and budgets: what a step costs, and how to spend a given time."""

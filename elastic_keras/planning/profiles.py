@@ -1,0 +1,282 @@
+"""The profile: what one model's training step costs on one device, and the JSON file that holds it."""
+
+import hashlib
+import json
+import math
+import re
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from elastic_keras.common import console
+from elastic_keras.common.files import read_document, user_cache, write_document
+from elastic_keras.device.boards import slug
+from elastic_keras.errors import ElasticError, brief
+
+FORMAT_VERSION = 3
+POOLED = "pooled"
+TIMING_PHASE = "whole steps"
+UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam", "decay")
+PASSES = ("forward", "input_gradient", "kernel_gradient")
+CONV_FORMS = {
+    "forward": ("stock", "matmul", "taps"),
+    "input_gradient": ("stock", "matmul", "taps", "conv"),
+    "kernel_gradient": ("stock", "matmul", "taps"),
+}
+_FIX = "Delete it, and the next run measures a new one."
+
+Updates = tuple[str, ...]
+"""The UPDATE_KINDS that add up to one optimizer's update."""
+
+Forms = dict[str, dict[str, str]]
+"""For each convolution's signature, the form that computes each of its passes."""
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """Everything that must be equal for a profile to apply."""
+
+    device: str
+    hardware: str
+    gpu: str | None
+    threads: str
+    tensorflow: str
+    keras: str
+    onednn: str
+    xla: bool
+    kernels: str
+    fingerprint: str
+    input_shapes: list[list[int]]
+    batch_size: int
+    yardstick_batch_size: int
+    power_mode: str | None = None
+    clocks: str | None = None
+
+    def of_any_sibling(self) -> "Conditions":
+        """Without what tells two boards of one model apart."""
+        return replace(self, device="", hardware=re.sub(r" Rev [\d.]+$", "", self.hardware))
+
+    def differences(self, now: "Conditions") -> list[str]:
+        pairs = ((f.name, getattr(self, f.name), getattr(now, f.name)) for f in fields(self))
+        return [f"{name} was {old}, is now {new}" for name, old, new in pairs if old != new]
+
+
+@dataclass(frozen=True)
+class LayerCost:
+    name: str
+    forward: float
+    input_gradient: float
+
+
+@dataclass(frozen=True)
+class TensorCost:
+    name: str
+    shape: list[int]
+    head: bool
+    reach: float
+    gradient: float
+    update: dict[str, float]
+
+    def updating(self, updates: Updates) -> float:
+        return sum(self.update[kind] for kind in updates)
+
+
+@dataclass(frozen=True)
+class StepSamples:
+    """Raw timings of one whole step, and the positions in `Profile.tensors` that it trained."""
+
+    kind: str
+    tensors: list[int]
+    seconds: list[float]
+
+
+@dataclass(frozen=True)
+class LiteRT:
+    """What converting the model takes, and a forward pass's time there as a share of TensorFlow's."""
+
+    conversion_seconds: float
+    share: float
+
+    def pays_for(self, seconds: float) -> bool:
+        """For a pass that takes TensorFlow this long. A small gain is not worth the converter's memory."""
+        return self.conversion_seconds + self.share * seconds < 0.75 * seconds
+
+
+@dataclass(frozen=True)
+class BFloat16:
+    """The times of a forward pass and of a training step in bfloat16, as shares of those in float32."""
+
+    forward: float
+    step: float
+
+    @property
+    def pays(self) -> bool:
+        """A small gain is not worth the lost digits."""
+        return max(self.forward, self.step) < 1 and (self.forward + self.step) / 2 < 0.85
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Where a pooled profile comes from. Its times are `slow_factor` times those of the mean board."""
+
+    members: list[Conditions]
+    quantile: float
+    slow_factor: float
+    step_seconds: dict[str, float]
+    rmse: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Times are in seconds per batch. Layers are in call order; tensors are output-most first.
+
+    With more than one of `pieces`, a full step did not fit in memory, and whole steps are sums of pieces.
+    """
+
+    model: str
+    conditions: Conditions
+    profile_seconds: float
+    steps: list[StepSamples]
+    forms: Forms
+    layers: list[LayerCost]
+    tensors: list[TensorCost]
+    telemetry: dict[str, Any] | None = None
+    pool: Pool | None = None
+    pieces: int = 1
+    litert: LiteRT | None = None
+    bfloat16: BFloat16 | None = None
+
+    def in_bfloat16(self) -> "Profile":
+        """With the times that our passes take in that precision. The yardstick stays as it is."""
+        assert self.bfloat16 is not None
+        forward, step = self.bfloat16.forward, self.bfloat16.step
+        return replace(
+            self,
+            steps=[
+                replace(s, seconds=[forward * t for t in s.seconds]) if s.kind == "inference" else s
+                for s in self.steps
+            ],
+            layers=[LayerCost(x.name, forward * x.forward, step * x.input_gradient) for x in self.layers],
+            tensors=[replace(t, reach=step * t.reach, gradient=step * t.gradient) for t in self.tensors],
+            litert=None,
+        )
+
+    def measured(self, kind: str) -> float:
+        return float(typical([step.seconds for step in self.steps])[[s.kind for s in self.steps].index(kind)])
+
+    def yardstick(self, updates: Updates = ("sgd",)) -> float:
+        """A stock Keras full step. It was timed with plain SGD; dearer updates add the difference."""
+        return self.measured("stock") + sum(t.updating(updates) - t.update["sgd"] for t in self.tensors)
+
+    def full_training_seconds(self, examples: int, epochs: int, updates: Updates = ("sgd",)) -> float:
+        """For a pool, on its mean board: planning for a slow one must not raise the ceiling that rho sets."""
+        steps = epochs * math.ceil(examples / self.conditions.yardstick_batch_size)
+        return steps * self.yardstick(updates) / (self.pool.slow_factor if self.pool else 1)
+
+
+def typical(samples: list[list[float]]) -> np.ndarray:
+    """The usual time of each of several works that took turns, with each round's own speed divided out."""
+    times = np.array(samples)
+    speed = np.median(times / np.median(times, axis=1, keepdims=True), axis=0)
+    return np.median(times / speed, axis=1) * np.median(speed)
+
+
+def load(path: Path) -> Profile:
+    content = read_document(path, FORMAT_VERSION, "profile", _FIX)
+    try:
+        pool = content.get("pool")  # version 1 has no pool, telemetry, power mode or clocks
+        profile = Profile(
+            model=content["model"],
+            conditions=Conditions(**content["conditions"]),
+            profile_seconds=content["profile_seconds"],
+            steps=[StepSamples(**step) for step in content["steps"]],
+            forms=content["forms"],
+            layers=[LayerCost(**layer) for layer in content["layers"]],
+            tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
+            telemetry=content.get("telemetry"),
+            pool=Pool(**{**pool, "members": [Conditions(**c) for c in pool["members"]]}) if pool else None,
+            pieces=int(content.get("pieces", 1)),  # this and the rest since version 3
+            litert=LiteRT(**content["litert"]) if content.get("litert") else None,
+            bfloat16=BFloat16(**content["bfloat16"]) if content.get("bfloat16") else None,
+        )
+        _validate(profile)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
+        raise damaged(path, cause) from error
+    return profile
+
+
+def damaged(path: Path, cause: str) -> ElasticError:
+    return ElasticError(f"The profile {path} is damaged: {cause}. {_FIX}")
+
+
+def _validate(profile: Profile) -> None:
+    positive: list[Any] = [seconds for step in profile.steps for seconds in step.seconds]
+    positive += [tensor.update[kind] for tensor in profile.tensors for kind in UPDATE_KINDS]
+    positive.append(sum(layer.forward for layer in profile.layers))
+    positive += [profile.pool.slow_factor] if profile.pool else []
+    positive += [x for timed in (profile.litert, profile.bfloat16) if timed for x in vars(timed).values()]
+    others = [seconds for tensor in profile.tensors for seconds in (tensor.reach, tensor.gradient)]
+    others += [seconds for layer in profile.layers for seconds in (layer.forward, layer.input_gradient)]
+    if not all(0 < s < math.inf for s in positive) or not all(0 <= s < math.inf for s in others):
+        raise ValueError("a time is negative, zero or not a number")
+    if profile.pool and not profile.pool.members:
+        raise ValueError("its pool has no members")
+    if not profile.tensors or not {"stock", "inference"} <= {s.kind for s in profile.steps if s.seconds}:
+        raise ValueError("its tensors or whole-step samples are missing")
+    if len({len(step.seconds) for step in profile.steps}) > 1:
+        raise ValueError("its steps have unequal numbers of samples")
+    if any(choice[name] not in CONV_FORMS[name] for choice in profile.forms.values() for name in PASSES):
+        raise ValueError("it names an unknown kernel form")
+
+
+def save(profile: Profile, path: Path) -> None:
+    write_document(path, FORMAT_VERSION, asdict(profile))
+
+
+def default_directory() -> Path:
+    return Path("profiles") if Path("profiles").is_dir() else user_cache() / "profiles"
+
+
+def _digest(conditions: Conditions) -> str:
+    # Conditions that version 1 lacks count only where they are known, so that its files keep their names.
+    known = {
+        k: v for k, v in asdict(conditions).items() if v is not None or k not in ("power_mode", "clocks")
+    }
+    return hashlib.sha256(json.dumps(known, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def path_for(directory: Path, model: str, conditions: Conditions) -> Path:
+    shape = "x".join(map(str, conditions.input_shapes[0])) or "scalar"
+    name = f"{slug(model)}-{shape}-b{conditions.batch_size}-{_digest(conditions)}.json"
+    return directory / slug(conditions.device) / name
+
+
+def find(directory: Path, model: str, conditions: Conditions) -> tuple[Path, Profile] | None:
+    """The device's own profile for `conditions`, or else a pooled one. Says why a near one is stale."""
+    wanted = path_for(directory, model, conditions)
+    # Keras numbers unnamed models as they are made, so one model can have several names.
+    own = {*wanted.parent.glob(f"*-{_digest(conditions)}.json"), *wanted.parent.glob(f"{slug(model)}-*")}
+    stale = []
+    for path in [*sorted(own), *sorted((directory / POOLED).glob("*.json"))]:
+        try:
+            profile = load(path)
+        except ElasticError as error:
+            if path.stem.endswith(_digest(conditions)):
+                raise
+            console.say(f"Passed over: {error}")
+            continue
+        differences = profile.conditions.differences(conditions)
+        if profile.pool:
+            siblings = [member.of_any_sibling() for member in profile.pool.members]
+            differences = min((s.differences(conditions.of_any_sibling()) for s in siblings), key=len)
+        if not differences:
+            return path, profile
+        if path in own or profile.model == model:
+            stale.append((len(differences), path, "; ".join(differences)))
+    if stale:
+        _, path, reasons = min(stale)
+        console.say(f"Passed over the profile {path}: {reasons}.")
+    return None

@@ -1,0 +1,89 @@
+"""The one way to train, for the API, the commands and the benchmarks: `prepare` a problem, and `train` it."""
+
+import math
+from dataclasses import replace
+from functools import cache, partial
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
+from elastic_keras.common.clock import PROFILING, TESTING
+from elastic_keras.data.examples import Examples
+from elastic_keras.graph.anatomy import Anatomy, dissect
+from elastic_keras.graph.modes import random_state
+from elastic_keras.planning.profiles import Profile
+from elastic_keras.profiling.profiler import Profiler, default_xla
+from elastic_keras.recipes import paper
+from elastic_keras.recipes.fast import ladder
+from elastic_keras.recipes.fast.minimum import refuse_hopeless_budget
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Variant
+from elastic_keras.recipes.problem import EpochListener, Problem
+from elastic_keras.recipes.state import Result, State
+from elastic_keras.session.session import Session, Variables
+from elastic_keras.tasks.task import Task
+
+
+def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tuple[Anatomy, Profiler]:
+    """The part of `prepare` that needs no data. `example` describes one input, without a batch axis."""
+    batch = tf.TensorSpec(
+        [options.training_batch_size(math.prod(example.shape)), *example.shape], example.dtype
+    )
+    place, litert = (options.profile_dir, options.device_name), options.recipe == "fast"
+    return dissect(model, batch), Profiler(
+        *place, default_xla(), options.kernels, options.memory_limit, litert
+    )
+
+
+def prepare(
+    model: keras.Model,
+    example: tf.TensorSpec,
+    data: tuple[Examples, Examples | None],
+    task: Task,
+    options: Options,
+    session: Session,
+    record: Record = UNKNOWN_WEIGHTS,
+    head_is_trained: bool = False,
+    variant: Variant = EVERY_TECHNIQUE,
+) -> Problem:
+    """`data` is the training examples and any validation examples."""
+    anatomy, profiler = examine(model, example, options)
+
+    @cache
+    def profile() -> Profile:
+        budget = None if session.choices.fixed else options.budget
+        check = partial(refuse_hopeless_budget, anatomy, budget, *data, profiler.xla)
+        with session.clock.during(PROFILING):
+            found = profiler.obtain(anatomy, options.yardstick_batch_size, check)
+        # The forms differ in their rounding, so a repeated run must use the same ones.
+        return replace(found, forms=session.choices.decide("forms", lambda: found.forms))
+
+    return Problem(anatomy, *data, task, options, session, record, head_is_trained, variant, profile)
+
+
+def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Result:
+    """Train the model in place, from wherever the session's checkpoint left it."""
+    anatomy, session, state = problem.anatomy, problem.session, State()
+    session.attach("seeds", Variables(random_state(anatomy.model)))
+    session.attach("recipe", state)
+    lasting, result = session.attached(), state.result
+    if state.finished:
+        state.put_back(anatomy.tensors)
+    else:
+        recipe = ladder.train if problem.options.recipe == "fast" else partial(paper.train, on_epoch=on_epoch)
+        yardstick = recipe(problem, state)
+        result.phases = session.clock.training_phases()
+        result.train_seconds = sum(result.phases.values())
+        result.rho_achieved = result.train_seconds / yardstick
+        result.yardstick_estimated = problem.profile().pieces > 1
+        head = set(np.flatnonzero(anatomy.head).tolist())
+        result.backbone_tensors_trained = len(result.trained_positions() - head)
+        state.keep(anatomy.tensors, result.trained_positions() | head)
+        state.finished = True
+        # One last checkpoint, so that a power cut while saving or testing costs no training.
+        session.keep_only(lasting)
+        session.save(TESTING)
+    session.clock.enter(TESTING)
+    result.profile_seconds = session.clock.phases().get(PROFILING, 0.0)
+    return result

@@ -1,0 +1,1 @@
+"""The fast recipe. Start reading at `ladder`."""

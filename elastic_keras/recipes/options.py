@@ -1,0 +1,85 @@
+"""What a user may ask of a recipe."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from elastic_keras.common.units import check_positive, check_rho
+from elastic_keras.errors import ElasticError
+from elastic_keras.planning.schemes import DEFAULT_SCHEME, find_scheme
+
+PAPER_EPOCHS = 12
+PAPER_BATCH_SIZE = 4
+PAPER_RHO = 0.533
+PAPER_WEIGHT_DECAY = 5e-4
+FAST_RHO = 0.25
+OPTIMIZERS = ("sgd", "adam")
+
+
+@dataclass(frozen=True)
+class Options:
+    """None leaves a choice to the recipe. Units are seconds, watt-hours and bytes."""
+
+    recipe: str = "fast"
+    train_type: str = DEFAULT_SCHEME
+    rho: float | None = None
+    budget: float | None = None
+    energy_budget: float | None = None
+    num_epochs: int | None = None
+    batch_size: int | None = None
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    weight_decay: float | None = None
+    interval: float = 4.0
+    interval_steps: int | None = None
+    seed: int = 0
+    cache_dir: str | None = None
+    memory_limit: float | None = None
+    kernels: str = "measured"
+    profile_dir: str | None = None
+    device_name: str | None = None
+
+    def __post_init__(self) -> None:
+        find_scheme(self.train_type)
+        if self.rho is not None:
+            check_rho(self.rho)
+        for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval"):
+            check_positive(name, getattr(self, name))
+        for name in ("num_epochs", "batch_size", "interval_steps"):
+            check_positive(name, getattr(self, name), whole=True)
+        check_positive("weight_decay", self.weight_decay or None)
+        if self.optimizer not in (None, *OPTIMIZERS):
+            raise ElasticError(f"optimizer must be {' or '.join(OPTIMIZERS)}; got {self.optimizer!r}.")
+        if not 0 <= self.seed < 2**31:
+            raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
+
+    @property
+    def stated(self) -> bool:
+        """Whether the user named a ceiling on time or energy."""
+        return any(ceiling is not None for ceiling in (self.rho, self.budget, self.energy_budget))
+
+    @property
+    def yardstick_batch_size(self) -> int:
+        return self.batch_size or PAPER_BATCH_SIZE
+
+    def training_batch_size(self, values_per_example: int) -> int:
+        """In the fast recipe, a power of two from 4 to 32 with about the pixels of four 224-pixel images."""
+        if self.batch_size or self.recipe == "paper":
+            return self.yardstick_batch_size
+        fitting = max(1, 4 * 224 * 224 * 3 // values_per_example)
+        return min(max(1 << (fitting.bit_length() - 1), 4), 32)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """The recipes' techniques, for a benchmark to take out. `rule` replaces selection by importance."""
+
+    cache: bool = True
+    fitted_head: bool = True
+    tuned_adam: bool = True
+    bfloat16: bool = True
+    augmentation: bool = True  # the paper recipe's
+    rule: Callable[[Any, float], Any] | None = None
+
+
+EVERY_TECHNIQUE = Variant()

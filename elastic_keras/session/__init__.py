@@ -1,0 +1,1 @@
+"""What a recipe runs within: a deadline, recorded choices and checkpoints."""

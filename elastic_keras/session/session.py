@@ -1,0 +1,113 @@
+"""What a recipe runs within: a clock, a deadline, recorded choices, and the means to stop and carry on."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from elastic_keras.common.clock import Clock
+from elastic_keras.common.units import format_size
+from elastic_keras.device import memory
+from elastic_keras.errors import Stopped, warn
+from elastic_keras.session.checkpoints import Checkpoints, Saved
+from elastic_keras.session.choices import Choices
+
+USABLE = 0.97  # of a ceiling; the rest absorbs what cannot be interrupted
+
+
+class Resumable(Protocol):
+    def state(self) -> Saved: ...
+
+    def restore(self, state: Saved) -> None: ...
+
+
+class Variables:
+    """Makes a list of Keras variables resumable."""
+
+    def __init__(self, variables: Sequence[Any]) -> None:
+        self._variables = variables
+
+    def state(self) -> Saved:
+        return {str(number): variable for number, variable in enumerate(self._variables)}
+
+    def restore(self, state: Saved) -> None:
+        for number, value in state.items():
+            self._variables[int(number)].assign(value)
+
+
+class Session:
+    """Whatever has state is attached as a named part, and calls `safe_point` between units of work.
+
+    `found` is the checkpoint to carry on from. Without `checkpoints`, nothing is ever written.
+    """
+
+    def __init__(
+        self,
+        clock: Clock,
+        choices: Choices | None = None,
+        checkpoints: Checkpoints | None = None,
+        every: float = math.inf,
+        found: dict[str, Saved] | None = None,
+    ) -> None:
+        self.clock, self.choices, self.checkpoints = clock, choices or Choices(), checkpoints
+        self.ceiling = math.inf
+        self.limit = memory.Limit()
+        self.seconds_of_energy: Callable[[], float] = lambda: math.inf
+        self.stop_signal: int | None = None
+        self._every, self._found = every, found or {}
+        self._parts: dict[str, Resumable] = {}
+        self.attach("session", self)
+        self._saved_at, self._saving_seconds, self._over_limit = clock(), 0.0, False
+
+    def state(self) -> Saved:
+        return {"phases": self.clock.phases(), "plan": self.choices.made}
+
+    def restore(self, state: Saved) -> None:
+        self.clock.add(state["phases"])
+        self.choices.made = state["plan"]
+
+    def deadline(self) -> float:
+        """On the clock. Under an energy budget it moves with the power drawn."""
+        return math.inf if self.choices.fixed else min(self.ceiling, self.clock() + self.seconds_of_energy())
+
+    def seconds_left(self) -> float:
+        return self.deadline() - self.clock()
+
+    def attach(self, name: str, part: Resumable) -> None:
+        """Restore `part` if the checkpoint found has it, and put it into every checkpoint from now on."""
+        self._parts[name] = part
+        if name in self._found:
+            part.restore(self._found.pop(name))
+
+    def detach(self, name: str) -> None:
+        self._parts.pop(name, None)
+
+    def attached(self) -> set[str]:
+        return set(self._parts)
+
+    def keep_only(self, names: set[str]) -> None:
+        self._parts, self._found = {name: self._parts[name] for name in names}, {}
+
+    def safe_point(self) -> None:
+        """Write a checkpoint if one is due, and stop if a signal asked for that."""
+        if (stated := self.limit.stated) and not self._over_limit and memory.used() > stated:
+            self._over_limit = True
+            warn(f"The run needs more memory than was estimated, and is over {format_size(stated)}.")
+        due = self.clock() - self._saved_at >= self._every and self.seconds_left() > 2 * self._saving_seconds
+        if due or self.stop_signal:
+            self.save()
+
+    def save(self, phase: str = "checkpoints") -> None:
+        if self.checkpoints is None:
+            return
+        started = self.clock()
+        with self.clock.during(phase):
+            # Parts that nobody has claimed yet belong to work further on, and are carried over.
+            self.checkpoints.write(self._found | {name: part.state() for name, part in self._parts.items()})
+        self._saved_at = self.clock()
+        self._saving_seconds = self._saved_at - started
+        if self.stop_signal:
+            raise Stopped(
+                f"Interrupted, with a checkpoint in {self.checkpoints.folder}. "
+                "To carry on, run the same command with --resume.",
+                self.stop_signal,
+            )

@@ -1,0 +1,1 @@
+"""What depends on the kind of label: targets, losses and scores."""

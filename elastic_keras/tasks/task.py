@@ -1,0 +1,53 @@
+"""The interface of a task. Recipes and deployment go through it, and assume nothing about labels."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+_CLEAR_GAIN = 0.02
+
+
+@dataclass(frozen=True)
+class Score:
+    """`calibrated_loss` is the loss at the best temperature, so that mere confidence does not count."""
+
+    accuracy: float
+    loss: float
+    calibrated_loss: float
+
+    def beats(self, other: "Score") -> bool:
+        """Never with a lower accuracy. A small gain may be luck, so the loss must agree with it."""
+        gain = self.accuracy - other.accuracy
+        return gain >= _CLEAR_GAIN or (gain >= 0 and self.calibrated_loss < other.calibrated_loss)
+
+
+class Task(Protocol):
+    """Arrays have one row per example. `smoothing` is the share of a target that is spread evenly."""
+
+    def labels(self, given: np.ndarray, name: str) -> np.ndarray:
+        """The labels that a user gave for the data called `name`, in the form that the other methods take."""
+
+    def check_outputs(self, labels: np.ndarray, outputs: int) -> None:
+        """Refuse a model whose number of outputs does not suit the labels."""
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
+
+    def are_logits(self, outputs: np.ndarray) -> bool:
+        """Whether these outputs of a model are logits, and not probabilities."""
+
+    def logits(self, probabilities: np.ndarray) -> np.ndarray: ...
+
+    def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
+
+    def summed_loss_and_gradient(
+        self, logits: np.ndarray, labels: np.ndarray
+    ) -> tuple[float, np.ndarray]: ...
+
+    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score: ...
+
+    def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
+        """What `keras_objective` compares a model's outputs with."""
+
+    def keras_objective(self, smoothing: float, from_logits: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The Keras configurations of the loss, and of a metric named 'accuracy'."""

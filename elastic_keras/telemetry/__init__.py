@@ -1,1 +1,0 @@
-"""What the device does while it works: power, heat, load and swap. No TensorFlow."""

@@ -1,1 +1,0 @@
-"""The one training loop, its selection policies, and the two recipes built on it."""

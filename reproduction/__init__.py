@@ -1,0 +1,1 @@
+"""ElasticTrainer's experiments and figures. The scripts in run_scripts/ call them, from a checkout."""

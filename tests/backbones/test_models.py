@@ -1,0 +1,87 @@
+import json
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from helpers import LOSS
+from safetensors.numpy import load_file, save_file
+
+from elastic_keras import ElasticError
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import find_record
+from elastic_keras.data.decode import decode
+from elastic_keras.graph.modes import gradients
+
+REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures" / "reference_logits.json").read_text())
+
+
+def pattern(size):
+    y, x = np.mgrid[:size, :size]
+    planes = [127.5 + 127.5 * np.sin(x / 7 + y / 13), (x * y) % 256, 255 * ((x // 16 + y // 24) % 2)]
+    return np.stack(planes, axis=-1)[None].astype("float32")
+
+
+def build(model, weights, size=32, classes=5):
+    return build_classifier(find_record(model, weights), weights, size, classes)
+
+
+@pytest.mark.parametrize(("name", "head"), [("resnet18", "fc"), ("resnet50", "fc"), ("vit", "classifier")])
+def test_logits_equal_an_independent_implementations(name, head, hub):
+    checkpoint = load_file(hub(name))
+    model = build(name, "hub", 224, 1000)
+    model.get_layer("head").set_weights([checkpoint[f"{head}.weight"].T, checkpoint[f"{head}.bias"]])
+    np.testing.assert_allclose(model(pattern(224))[0, ::10], REFERENCE[name], atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "module", "constructor"),
+    [
+        ("resnet50", "resnet50", "ResNet50"),
+        ("vgg16", "vgg16", "VGG16"),
+        ("mobilenetv2", "mobilenet_v2", "MobileNetV2"),
+    ],
+)
+def test_keras_weights_load_from_a_file_with_their_own_preprocessing(name, module, constructor):
+    stock = getattr(keras.applications, constructor)(include_top=False, weights=None, input_shape=(32, 32, 3))
+    stock.save_weights("notop.weights.h5")
+    model = build(name, "notop.weights.h5")
+    expected = np.mean(stock(getattr(keras.applications, module).preprocess_input(pattern(32))), axis=(1, 2))
+    found = keras.Model(model.input, model.get_layer("pool").output)(pattern(32))
+    assert np.abs(expected).max() > 0
+    np.testing.assert_allclose(found, expected, atol=1e-3 * np.abs(expected).max())
+
+
+def test_a_wrong_checkpoint_is_refused(hub):
+    Path("junk.safetensors").write_bytes(b"<html>")
+    save_file({"conv1.weight": np.zeros((64, 3, 7, 7), "float32")}, "part.safetensors")
+    for file in ("junk.safetensors", "part.safetensors", str(hub("resnet50"))):
+        with pytest.raises(ElasticError, match="not a resnet18 checkpoint"):
+            build("resnet18", file)
+
+
+def refuse(*_, **__):
+    raise ConnectionError("no route to host")
+
+
+def test_a_failed_hub_download_says_how_to_supply_the_file(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(ElasticError, match=r"(?s)no route to host.*--weights FILE"):
+        build("resnet18", "hub")
+
+
+def test_a_failed_keras_download_never_falls_back_to_random_weights(monkeypatch):
+    monkeypatch.setattr("keras.src.utils.file_utils.get_file", refuse)
+    with pytest.raises(ElasticError, match=r"(?s)no route to host.*--weights FILE.*--weights hub"):
+        build("vgg16", None)
+
+
+def test_no_early_kernel_of_a_hub_resnet_has_a_gradient_that_swamps_the_heads(hub, shared_data):
+    hub("resnet50")
+    files = sorted((shared_data / "oxford_iiit_pet/images").iterdir())[::1000]
+    x = np.stack([decode(file, 96) for file in files]).astype("float32")
+    model = build("resnet50", "hub", 96, len(files))
+    found = gradients(lambda: LOSS(np.arange(len(files)), model(x, training=False)), model.trainable_weights)
+    norms = [np.linalg.norm(g) for g in found if len(g.shape) > 1]
+    assert max(norms[:-1]) < 0.6 * norms[-1]

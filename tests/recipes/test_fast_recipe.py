@@ -1,0 +1,235 @@
+import re
+from dataclasses import replace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import LOSS, anatomy_of, changed, convnet, made_up_profile, stripes, twin, write_images
+from keras import layers
+from sklearn.linear_model import LogisticRegression
+
+from elastic_keras import ElasticError, ElasticModel, ElasticWarning, finetune
+from elastic_keras.data.examples import Examples
+from elastic_keras.device.memory import Limit
+from elastic_keras.features.cache import Cache, Storage
+from elastic_keras.features.passes import Passes
+from elastic_keras.graph.cuts import Sections
+from elastic_keras.heads.logistic import Regression
+from elastic_keras.kernels import litert
+from elastic_keras.planning.deadline import DeadlineSchedule
+from elastic_keras.planning.profiles import LiteRT
+from elastic_keras.profiling.profiler import Profiler
+from elastic_keras.recipes.fast import decisions, rounds
+from elastic_keras.recipes.fast.job import Job
+from elastic_keras.tasks.multiclass import MULTICLASS
+
+
+@pytest.fixture(autouse=True)
+def _slow_device_profile(monkeypatch):
+    """A full step of a second: any real machine beats that, so these plans never run out of time."""
+    monkeypatch.setattr(
+        Profiler, "obtain", lambda self, anatomy, size, _: made_up_profile(anatomy, 1.0, size)
+    )
+
+
+def accuracy(model, x, y):
+    return np.mean(np.argmax(model(x), axis=1) == y)
+
+
+def test_training_behind_a_float32_cache_equals_training_without_one():
+    model = convnet()
+    whole, (x, y) = twin(model), stripes(14)
+    anatomy = anatomy_of(model)
+    sections = Sections(anatomy)
+    cut = next(cut for cut in sections.cuts if cut.name == "stem")
+    storage = Storage(None, Limit())
+    cache = Cache(storage, [((14, *cut.shape), np.dtype("float32")) for cut in sections.cuts])
+    cache.open(sections.cuts.index(cut), "test")
+    passes = Passes(anatomy, sections, Examples.from_arrays(x, y), {}, False, storage, lambda: None)
+    passes.fill(cache, [np.arange(14)], 0, lambda: False, lambda *_: False)
+    for name in ("first", "norm"):
+        whole.get_layer("base").get_layer(name).trainable = False
+    for trainer, inputs in (
+        (ElasticModel(sections.suffix(cut), 1), cache.view(0).read(np.arange(14))),
+        (whole, x),
+    ):
+        trainer.compile(keras.optimizers.SGD(0.1, 0.9), LOSS)
+        trainer.fit(inputs, y, batch_size=4, epochs=2, shuffle=False, verbose=0)
+    for ours, theirs in zip(model.get_weights(), whole.get_weights(), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_large_cache_goes_to_disk_leaves_no_file_and_survives_large_values(tmp_path):
+    storage = Storage(tmp_path / "cache", Limit())
+    storage.memory = 100
+    cache = Cache(storage, [((4, 10), np.dtype("float16"))])
+    cache.open(0, "test")
+    values = np.geomspace(1, 1e7, 40, dtype="float32").reshape(4, 10)
+    for view in range(2):
+        for i in range(4):
+            cache.view(view).write(np.array([i]), values[i : i + 1])
+    assert [(v.mapped, v.values.dtype) for v in cache.views] == [(False, "float16"), (True, "float16")]
+    np.testing.assert_allclose(cache.view(1).read(np.arange(4)), values, rtol=2e-3)
+    assert not list((tmp_path / "cache").iterdir())
+
+
+def test_the_head_equals_scikit_learns_logistic_regression():
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=400)
+    x = (rng.normal(size=(4, 12))[y] * 0.6 + rng.normal(size=(400, 12)) + 3).astype("float32")
+    ours = Regression(MULTICLASS, 4, True, lambda: False).fit(x, y, 0.01)
+    theirs = LogisticRegression(C=1 / (0.01 * x.var(axis=0).sum()), max_iter=1000).fit(x, y)
+    np.testing.assert_allclose(tf.nn.softmax(ours(x)), theirs.predict_proba(x), atol=0.04)
+
+
+def test_training_deeper_beats_the_head_and_the_result_describes_the_model():
+    model, validation = convnet(), stripes(150, seed=1)
+    before = model.get_weights()
+    result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.02, verbose=False)
+    assert result.validation_accuracy > result.head_validation_accuracy + 0.1
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
+    assert len(changed(before, model)) == result.backbone_tensors_trained + 2 > 2
+    assert result.train_seconds < 1800 and "time left" not in result.stop_reason
+
+
+def test_a_round_that_harms_validation_is_undone():
+    model, validation = convnet(), stripes(150, seed=1)
+    before = model.get_weights()
+    result = finetune(model, stripes(300), validation, rho=1, learning_rate=3.0, verbose=False)
+    assert [r["kept"] for r in result.rounds] == [False]
+    assert changed(before, model) == {"head/kernel", "head/bias"}
+    assert accuracy(model, *validation) == pytest.approx(result.head_validation_accuracy, abs=0.01)
+
+
+def test_without_a_budget_it_stops_at_a_head_that_suffices(tmp_path):
+    model = convnet(classes=2, size=16)
+    result = finetune(model, write_images(tmp_path / "photos", 20), verbose=False)
+    assert (result.rounds, result.rho_requested, result.validation_accuracy) == ([], 0.25, 1)
+    assert (result.train_examples, result.validation_examples) == (36, 4)
+
+
+@pytest.mark.parametrize("form", ["batched", "unbatched", "one_hot"])
+def test_forms_of_data_give_the_same_model(form):
+    x, y = stripes(40)
+    slices = tf.data.Dataset.from_tensor_slices((x, y))
+    data = {"batched": slices.batch(7), "unbatched": slices, "one_hot": (x, np.eye(3)[y])}[form]
+    model = convnet()
+    other = twin(model)
+    with pytest.warns(ElasticWarning, match=r"floor of 0\.0\d+.*head alone"):
+        for trained, given in ((model, (x, y)), (other, data)):
+            finetune(trained, given, rho=1e-6, verbose=False)
+    np.testing.assert_allclose(model(x), other(x), atol=1e-4)
+
+
+def test_a_subclassed_softmax_model_on_a_table():
+    class Table(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.hidden, self.out = layers.Dense(8, activation="tanh"), layers.Dense(2, activation="softmax")
+
+        def call(self, x):
+            return self.out(self.hidden(x))
+
+    x = np.random.default_rng(0).normal(size=(600, 30))
+    result = finetune(Table(), (x, x[:, 0] > 0), budget=3600, learning_rate=0.05, epochs=6, verbose=False)
+    assert result.validation_accuracy > max(0.9, result.head_validation_accuracy)
+
+
+def test_a_budget_too_short_is_refused_and_the_one_it_names_is_not():
+    model = convnet()
+    before = model.get_weights()
+    with pytest.raises(ElasticError, match="too short for one pass") as refusal:
+        finetune(model, stripes(3200), budget="5s", verbose=False)
+    assert not changed(before, model)
+    shortest = re.search(r"shortest that works is (\d+s)", str(refusal.value)).group(1)
+    assert finetune(model, stripes(3200), budget=shortest, epochs=1, verbose=False).train_examples > 2800
+
+
+def test_a_first_pass_that_runs_out_of_time_fits_the_head_on_what_it_has(monkeypatch):
+    checks = iter(range(10**6))
+    monkeypatch.setattr(Job, "short_of", lambda *_: next(checks) >= 2)
+    with pytest.warns(ElasticWarning, match="fitted on 96 of 300"):
+        result = finetune(convnet(), stripes(300), budget="1h", verbose=False)
+    assert result.train_examples + result.validation_examples == 96 and not result.rounds
+
+
+def test_the_rate_reaches_zero_at_the_deadline_when_the_device_slows_down():
+    now, rates, ends = 0, [], []
+    pace = DeadlineSchedule(1.0, 100, ends, lambda: 100.5 - now)
+    while (rate := pace.rate(len(rates))) is not None:
+        rates.append(rate)
+        now += 1 if now < 50 else 3
+    assert 95 < now <= 100.5 and max(rates) > 0.9 and rates[-1] < 0.02
+    repeated = DeadlineSchedule(1.0, 100, ends, None)
+    assert [repeated.rate(step) for step in range(len(rates) + 1)] == [*rates, None]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (lambda x, y: (x, y + 5), "labels go up to 7"),
+        (lambda x, y: (x, y + 0.5), "class numbers"),
+        (lambda x, y: (x[:, :4], y), "takes inputs of shape"),
+        (lambda x, y: (x * np.nan, y), "NaN"),
+        (lambda x, y: (x[:0], y[:0]), "empty"),
+        (lambda x, y: tf.data.Dataset.from_tensor_slices((x, y)).repeat(), "repeat"),
+    ],
+)
+def test_bad_data(data, message):
+    model = keras.Sequential([keras.Input((8, 8, 3)), layers.Flatten(), layers.Dense(4), layers.Dense(3)])
+    with pytest.raises(ElasticError, match=message):
+        finetune(model, data(*stripes(12)), budget="1h", verbose=False)
+
+
+def test_a_regression_is_sent_to_elastic_model():
+    with pytest.raises(ElasticError, match="use ElasticModel"):
+        finetune(convnet(classes=1), stripes(12), verbose=False)
+
+
+def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
+    def probe(self, depth):
+        return [1.0 if self.next_number == 1 or position < 4 else 0.0 for position in range(10)]
+
+    monkeypatch.setattr(rounds.Rounds, "probe", probe)
+    monkeypatch.setattr(decisions, "_FIRST_ROUND_EPOCHS", 2)
+    model, validation = convnet(), stripes(150, seed=1)
+    result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.01, verbose=False)
+    first, second = result.rounds[:2]
+    assert first["tensors_behind_cut"] > second["tensors_behind_cut"] == 4
+    # The second cache came from the layers as the first round left them.
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
+
+
+@pytest.mark.parametrize(("reach", "stated", "factor"), [(10, None, 1), (4, None, 2), (4, 0.01, 1)])
+def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
+    monkeypatch, reach, stated, factor
+):
+    monkeypatch.setattr(rounds.Rounds, "probe", lambda *_: [1.0] * reach + [0.0] * (10 - reach))
+    result = finetune(convnet(), stripes(60), budget="1h", epochs=1, learning_rate=stated, verbose=False)
+    assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
+
+
+@pytest.mark.parametrize(
+    ("timed", "conversions"), [(LiteRT(0.1, 0.3), 2), (LiteRT(1e3, 0.3), 0), (LiteRT(0.1, 0.9), 0)]
+)
+def test_litert_runs_the_frozen_layers_only_where_it_pays(monkeypatch, timed, conversions):
+    converted, accelerated, obtain = [], litert.accelerated, Profiler.obtain
+    monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
+    monkeypatch.setattr(Profiler, "obtain", lambda *a: replace(obtain(*a), litert=timed))
+    model, validation = convnet(), stripes(150, seed=1)
+    model.get_layer("base").get_layer("first").trainable = model.get_layer("base").get_layer(
+        "norm"
+    ).trainable = False
+    result = finetune(
+        model,
+        stripes(300),
+        validation,
+        budget="1h",
+        epochs=6,
+        learning_rate=0.02,
+        verbose=False,
+    )
+    assert len(converted) == conversions and all(converted)
+    assert result.rounds[0]["kept"]
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
