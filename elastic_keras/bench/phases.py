@@ -61,8 +61,10 @@ class Benchmark:
             settings, batch_size=settings.training_batch_size(3 * settings.side**2)
         )
         no_data_yet = Examples([], [], np.zeros(0, int)), None
-        common = MULTICLASS, settings, Session(Clock()), settings.record, False, Variant(augmentation=False)
-        self._problem = assembly.prepare(model, example, no_data_yet, *common)
+        common = MULTICLASS, settings, Session(Clock())
+        self._problem = assembly.prepare(
+            model, example, no_data_yet, *common, record=settings.record, variant=Variant(augmentation=False)
+        )
         monitor.enter(PROFILING)
         self._anatomy, self.profile = self._problem.anatomy, self._problem.profile()
         monitor.enter(START_UP)

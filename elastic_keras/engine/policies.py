@@ -110,7 +110,8 @@ def make_policy(
 
     `depth` gives the number of tensors that there is memory to choose from.
     """
-    constant = scheme.trains(anatomy) if scheme.trains else anatomy.everything if rho == 1 else None
+    constant = anatomy.everything if rho == 1 else None
+    constant = np.asarray(scheme.trains(anatomy), bool) if scheme.trains else constant
     if not isinstance(profile, Profile):
         if constant is not None:
             return Policy(anatomy.tensors, constant, l1_penalty=scheme.l1_penalty)

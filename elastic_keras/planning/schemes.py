@@ -6,6 +6,8 @@ from typing import Any
 
 from elastic_keras.errors import ElasticError, suggestion
 
+METRICS = ("loss_drop", "weight", "gradient")
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -15,6 +17,10 @@ class Scheme:
     metric: str | None = None
     trains: Callable[[Any], Any] | None = None
     l1_penalty: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.metric not in ((None,) if self.trains else METRICS):
+            raise ValueError(f"A scheme needs either `trains` or a `metric`, one of {', '.join(METRICS)}.")
 
 
 SCHEMES = {

@@ -43,6 +43,7 @@ def prepare(
     task: Task,
     options: Options,
     session: Session,
+    *,
     record: Record = UNKNOWN_WEIGHTS,
     head_is_trained: bool = False,
     variant: Variant = EVERY_TECHNIQUE,

@@ -89,7 +89,10 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     interval = options.interval_steps or max(round(options.interval * steps), 1)
     interval = session.choices.decide("interval", lambda: interval)
     objective, xla = problem.task.keras_objective(0, from_logits=True), profile.conditions.xla
-    batches = Batches(shuffled_from, examples.labels.__getitem__, anatomy.inputs, steps)
+    outputs = anatomy.tensors[0].shape[-1]
+    batches = Batches(
+        shuffled_from, lambda i: problem.task.targets(examples.labels[i], outputs, 0), anatomy.inputs, steps
+    )
     training = Epochs(anatomy.model, policy, optimizer, objective, xla, epochs, interval, options.seed)
     result.selections = training.run(session, batches, None, end_epoch).selections()
     result.train_examples, result.stop_reason = examples.readable, "the last epoch ended"

@@ -64,7 +64,15 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
     model, example, head_is_trained = build(settings, own, data.class_names, settings.weights)
     options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
     problem = assembly.prepare(
-        model, example, splits, MULTICLASS, options, session, settings.record, head_is_trained, variant
+        model,
+        example,
+        splits,
+        MULTICLASS,
+        options,
+        session,
+        record=settings.record,
+        head_is_trained=head_is_trained,
+        variant=variant,
     )
     anatomy = problem.anatomy
     resumption.check_model(anatomy, data)

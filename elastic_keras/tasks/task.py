@@ -1,7 +1,8 @@
-"""The interface of a task. Recipes and deployment go through it, and assume nothing about labels."""
+"""The interface of a task. The recipes get their targets, losses and scores from it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -22,32 +23,42 @@ class Score:
         return gain >= _CLEAR_GAIN or (gain >= 0 and self.calibrated_loss < other.calibrated_loss)
 
 
-class Task(Protocol):
+class Task(ABC):
     """Arrays have one row per example. `smoothing` is the share of a target that is spread evenly."""
 
+    @abstractmethod
     def labels(self, given: np.ndarray, name: str) -> np.ndarray:
         """The labels that a user gave for the data called `name`, in the form that the other methods take."""
 
+    @abstractmethod
     def check_outputs(self, labels: np.ndarray, outputs: int) -> None:
         """Refuse a model whose number of outputs does not suit the labels."""
 
+    @abstractmethod
     def probabilities(self, logits: np.ndarray) -> np.ndarray: ...
 
+    @abstractmethod
     def are_logits(self, outputs: np.ndarray) -> bool:
         """Whether these outputs of a model are logits, and not probabilities."""
 
+    @abstractmethod
     def logits(self, probabilities: np.ndarray) -> np.ndarray: ...
 
+    @abstractmethod
     def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
 
+    @abstractmethod
     def summed_loss_and_gradient(
         self, logits: np.ndarray, labels: np.ndarray
     ) -> tuple[float, np.ndarray]: ...
 
+    @abstractmethod
     def score(self, logits: np.ndarray, labels: np.ndarray) -> Score: ...
 
+    @abstractmethod
     def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
         """What `keras_objective` compares a model's outputs with."""
 
+    @abstractmethod
     def keras_objective(self, smoothing: float, from_logits: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         """The Keras configurations of the loss, and of a metric named 'accuracy'."""

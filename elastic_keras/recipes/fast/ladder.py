@@ -1,8 +1,9 @@
 """The fast recipe: one pass fits the head, and elastic training behind a cache then tries to beat it.
 
 The stages, in `head` and `rounds`, do the work and add to the state. Whatever depends on the clock or the
-profile is asked of `decide`, which records its answers. So a resumed or repeated run starts from the top
-too: it gets the same answers, and finds in the state and in the cache what has been done.
+profile is asked of `decide`, which records its answers. Some answers take work to find, such as how many
+views fit into the time. A resumed or repeated run starts from the top too: it gets the same answers, and
+finds in the state and in the cache what has been done.
 """
 
 from elastic_keras.graph.head import install
