@@ -18,7 +18,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.features.cache import Storage
 from elastic_keras.graph.head import not_a_classifier
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.options import Options, Variant
 from elastic_keras.recipes.state import Result
 from elastic_keras.session.session import Session
 from elastic_keras.tasks.multiclass import MULTICLASS
@@ -93,7 +93,9 @@ def finetune(
         session.clock.enter(PROFILING)
         numeric = "float32" if sample.ndim == 3 or sample.dtype.kind == "f" else sample.dtype
         example = tf.TensorSpec(sample.shape, declared.dtype if declared else numeric)
-        result = assembly.train(assembly.prepare(model, example, data, MULTICLASS, options, session))
+        _, result = assembly.train(
+            assembly.prepare(model, example, data, MULTICLASS, options, session, variant=Variant(taps=False))
+        )
     result.telemetry = monitor.summary()
     monitor.warn_of_trouble()
     examples.ledger.warn_of_skipped()

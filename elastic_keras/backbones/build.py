@@ -11,7 +11,7 @@ from keras import layers
 from elastic_keras.backbones.records import RECORDS, Record
 from elastic_keras.errors import ElasticError, brief
 
-HEAD_DROPOUT = 0.2
+_DROPOUT = 0.2
 _HUB_FILE = "model.safetensors"
 
 
@@ -32,7 +32,7 @@ def build_classifier(record: Record, weights: str | None, input_size: int, class
         file = file or (None if weights == "none" else download(record))
         if file:
             _load_checkpoint(record, keras.Model(pixels, x), file)
-    x = layers.Dropout(HEAD_DROPOUT, name="head_dropout")(x)
+    x = layers.Dropout(_DROPOUT, name="head_dropout")(x)
     return keras.Model(pixels, layers.Dense(classes, name="head")(x), name=f"{record.model}_{record.source}")
 
 

@@ -1,6 +1,7 @@
 """A model from a .keras file, made into a classifier of the data's classes."""
 
 import json
+import math
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,17 +13,8 @@ from keras import layers
 from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE
 from elastic_keras.common import console
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.graph.replay import Call, graph_of, replay
-
-_SCORE_ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
-_AFTER_A_HEAD = (
-    layers.Activation,
-    layers.Dropout,
-    layers.Flatten,
-    layers.Identity,
-    layers.Reshape,
-    layers.Softmax,
-)
+from elastic_keras.graph.replay import graph_of
+from elastic_keras.graph.surgery import with_new_head
 
 
 def _release(version: str) -> list[int]:
@@ -66,11 +58,12 @@ def load_model(path: Path) -> keras.Model:
 
 @dataclass(frozen=True)
 class OwnModel:
-    """`class_names` are those of its head, if an earlier run made it."""
+    """`class_names` are those of its head, and `examples` is how many it learnt from, if a run made it."""
 
     path: Path
     model: keras.Model
     class_names: list[str] | None
+    examples: float = math.inf
 
     def __post_init__(self) -> None:
         model = self.model
@@ -95,22 +88,9 @@ class OwnModel:
             x = keras.ops.image.rgb_to_grayscale(x)
         if (height or size, width or size) != (size, size):
             x = layers.Resizing(height or size, width or size, name="fit-input")(x)
-        calls: list[Call] = []
-        output = replay(calls, self.model, x)
-        features, old = _split_off_head(calls, output)
-        if len(features.shape) == 4:
-            features = layers.GlobalAveragePooling2D(name="head-pool")(features)
-        if len(features.shape) != 2:
-            raise ElasticError(
-                f"{self.path} ends in a tensor of shape {features.shape}. End it in a Dense layer."
-            )
-
-        head = layers.Dense(len(class_names), name="head")
-        logits = head(features)
-        kept = self._carry_over(old, head, class_names)
+        model, old = with_new_head(self.model, pixels, x, len(class_names), str(self.path))
+        kept = self._carry_over(old, model.layers[-1], class_names)
         console.say(f"Model: {self.path}, with {'its own' if kept else 'a new'} head.")
-        _make_names_unique(calls)
-        model = keras.Model(pixels, logits, name=self.model.name)
         if len(model.trainable_weights) == 2 < len(model.weights):
             console.say(
                 "Its other layers are frozen, and stay so. To train them, save it with trainable = True."
@@ -132,32 +112,3 @@ class OwnModel:
                 bias[column] = old.bias[known.index(name)] if old.use_bias else 0
         head.set_weights([kernel, bias])
         return set(class_names) <= set(known)
-
-
-def _split_off_head(
-    calls: list[Call], output: keras.KerasTensor
-) -> tuple[keras.KerasTensor, keras.Layer | None]:
-    """The head's input and the head. For a backbone without one, its output and None."""
-    made_by = {id(tensor): (operation, inputs) for operation, inputs, outputs in calls for tensor in outputs}
-    tensor = output
-    while len(output.shape) == 2 and id(tensor) in made_by:
-        operation, inputs = made_by[id(tensor)]
-        one_vector = all(side == 1 for side in inputs[0].shape[1:-1])
-        if isinstance(operation, layers.Dense | layers.Conv2D) and one_vector:
-            pointwise = np.prod(operation.kernel.shape[:-2]) == 1
-            if pointwise and operation.activation.__name__ in _SCORE_ACTIVATIONS:
-                return inputs[0], operation
-        bare = not isinstance(operation, keras.Layer) and len(inputs) == 1
-        if not bare and not isinstance(operation, _AFTER_A_HEAD):
-            break
-        tensor = inputs[0]
-    return output, None
-
-
-def _make_names_unique(calls: list[Call]) -> None:
-    """Layers of nested models may share a name, which they cannot do side by side in one model."""
-    taken = {"pixels", "fit-input", "head-pool", "head"}
-    for operation in {id(call[0]): call[0] for call in calls}.values():
-        while operation.name in taken:
-            operation.name += "_"
-        taken.add(operation.name)

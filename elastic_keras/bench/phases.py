@@ -27,7 +27,7 @@ from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.profiling.steps import inference
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.fast.job import Job
+from elastic_keras.recipes.in_place.job import Job
 from elastic_keras.recipes.options import Variant
 from elastic_keras.runs.model import build, open_own_model
 from elastic_keras.runs.settings import Settings

@@ -47,7 +47,11 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
         else f"{accuracy:.1%} on {result['test_examples']} images"
     )
     print(f"Test accuracy  {tested}")
-    estimated = ", which was estimated in pieces" * result["yardstick_estimated"]
+    if result["estimated_accuracy"] is not None:
+        print(
+            f"Estimated      {result['estimated_accuracy']:.1%}, by cross-validation on the training images"
+        )
+    estimated = ", which was estimated" * result["yardstick_estimated"]
     print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's{estimated}")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
     print(f"Stopped        because {result['stop_reason']}")

@@ -46,6 +46,11 @@ class Anatomy:
         return int(keras.tree.flatten(self.inputs)[0].shape[0])
 
     @property
+    def example(self) -> tf.TensorSpec:
+        """Of a model with one input: that input, without its batch axis."""
+        return tf.TensorSpec(self.inputs.shape[1:], self.inputs.dtype)
+
+    @property
     def takes_images(self) -> bool:
         shape = self.inputs.shape if isinstance(self.inputs, tf.TensorSpec) else []
         return len(shape) == 4 and shape[-1] <= 4

@@ -7,7 +7,7 @@ import keras
 
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import all_layers
-from elastic_keras.graph.replay import Call, graph_of, replay, symbolic
+from elastic_keras.graph.replay import Call, bottlenecks, graph_of, replay, symbolic
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,29 +53,21 @@ class Sections:
         return keras.Model(self._input, [*(cut.tensor for cut in cuts), self._output]) if cuts else None
 
     def _inner_cuts(self) -> list[Cut]:
-        last_use = {id(t): position for position, (_, inputs, _) in enumerate(self._calls) for t in inputs}
-        last_use.update({id(t): len(self._calls) for t in symbolic(self._output)})
         position_of = {id(tensor): i for i, tensor in enumerate(self._anatomy.tensors)}
         behind = len(self._anatomy.tensors)
         ahead: set[int] = set()
         frozen: set[int] = set()
-        live = [self._input]
         by_depth: dict[int, Cut] = {}
-        for position, (operation, _, outputs) in enumerate(self._calls):
+        narrow = bottlenecks(self._calls, symbolic(self._output))
+        for (operation, *_), tensor in zip(self._calls, narrow, strict=True):
             if isinstance(operation, keras.Layer):
                 ahead.update(id(layer) for layer in all_layers(operation))
                 frozen.update(position_of[id(v)] for v in operation.weights if id(v) in position_of)
                 behind = min(frozen, default=behind)
-            live = [tensor for tensor in live + outputs if last_use.get(id(tensor), -1) > position]
-            if len(live) != 1 or not _cacheable(live[0]) or self._anatomy.head[behind:].any() or not behind:
+            if tensor is None or self._anatomy.head[behind:].any() or not behind:
                 continue
-            cut = Cut(operation.name, live[0], tuple(live[0].shape[1:]), behind, frozenset(ahead))
+            cut = Cut(operation.name, tensor, tuple(tensor.shape[1:]), behind, frozenset(ahead))
             # Of the cuts that leave the same tensors to train, keep the smallest, and then the latest.
             if behind not in by_depth or math.prod(cut.shape) <= math.prod(by_depth[behind].shape):
                 by_depth[behind] = cut
         return list(by_depth.values())
-
-
-def _cacheable(tensor: keras.KerasTensor) -> bool:
-    masked = getattr(tensor, "_keras_mask", None) is not None
-    return "float" in tensor.dtype and None not in tensor.shape[1:] and tensor.shape[0] is None and not masked

@@ -73,7 +73,7 @@ class Regression:
         if start is not None:
             initial[:-1], initial[-1] = start.kernel * scale, start(centre) / (constant or 1)
         settings = {"maxiter": _ITERATIONS, "maxcor": 6, "ftol": 1e-4}
-        with _one_thread():
+        with one_thread():
             found = minimize(
                 objective, initial.ravel(), jac=True, method="L-BFGS-B", callback=check_time, options=settings
             )
@@ -105,13 +105,13 @@ def seconds_to_fit(examples: int, features: int, classes: int) -> float:
     times = []
     for _ in range(3):
         start = time.perf_counter()
-        with _one_thread():
+        with one_thread():
             x.T @ (x @ w)
         times.append(time.perf_counter() - start)
     return 0.1 + _ITERATIONS * 1.5 * min(times) * examples / rows
 
 
-def _one_thread() -> AbstractContextManager[Any]:
+def one_thread() -> AbstractContextManager[Any]:
     """NumPy and SciPy each bring a pool of threads that spin while they wait, and so starve each other."""
     return _thread_pools().limit(limits=1, user_api="blas")
 

@@ -76,12 +76,7 @@ class Profiler:
     def _folder(self) -> Path:
         return Path(self.directory).expanduser() if self.directory else profiles.default_directory()
 
-    def obtain(
-        self,
-        anatomy: Anatomy,
-        yardstick_batch_size: int | None = None,
-        before_measuring: Callable[[], None] | None = None,
-    ) -> Profile:
+    def find(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile | None:
         conditions = self.conditions(anatomy, yardstick_batch_size)
         if found := profiles.find(self._folder(), anatomy.model.name, conditions):
             path, profile = found
@@ -90,9 +85,19 @@ class Profiler:
             if profile.pool:
                 console.say(f"Using {path}, pooled from {len(profile.pool.step_seconds)} sibling boards.")
             return replace(profile, conditions=conditions)
+        return None
+
+    def obtain(
+        self,
+        anatomy: Anatomy,
+        yardstick_batch_size: int | None = None,
+        before_measuring: Callable[[], None] | None = None,
+    ) -> Profile:
+        if stored := self.find(anatomy, yardstick_batch_size):
+            return stored
         if before_measuring:
             before_measuring()
-        profile = self.measure(anatomy, conditions)
+        profile = self.measure(anatomy, self.conditions(anatomy, yardstick_batch_size))
         try:
             console.say(f"Saved the profile as {self.save(profile)}.")
         except OSError as error:

@@ -11,16 +11,19 @@ import tensorflow as tf
 from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.common.clock import PROFILING, TESTING
 from elastic_keras.data.examples import Examples
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.modes import random_state
+from elastic_keras.graph.taps import Taps
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.profiling.profiler import Profiler, default_xla
 from elastic_keras.recipes import paper
 from elastic_keras.recipes.fast import ladder
-from elastic_keras.recipes.fast.minimum import refuse_hopeless_budget
+from elastic_keras.recipes.in_place import recipe as in_place
+from elastic_keras.recipes.in_place.minimum import refuse_hopeless_budget
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Variant
 from elastic_keras.recipes.problem import EpochListener, Problem
-from elastic_keras.recipes.state import Result, State
+from elastic_keras.recipes.state import Result, State, TappedHead
 from elastic_keras.session.session import Session, Variables
 from elastic_keras.tasks.task import Task
 
@@ -45,7 +48,7 @@ def prepare(
     session: Session,
     *,
     record: Record = UNKNOWN_WEIGHTS,
-    head_is_trained: bool = False,
+    head_examples: float = 0,
     variant: Variant = EVERY_TECHNIQUE,
 ) -> Problem:
     """`data` is the training examples and any validation examples."""
@@ -53,18 +56,21 @@ def prepare(
 
     @cache
     def profile() -> Profile:
-        budget = None if session.choices.fixed else options.budget
+        budget = None if session.choices.fixed or session.choices.made.get("ladder") else options.budget
         check = partial(refuse_hopeless_budget, anatomy, budget, *data, profiler.xla)
         with session.clock.during(PROFILING):
             found = profiler.obtain(anatomy, options.yardstick_batch_size, check)
         # The forms differ in their rounding, so a repeated run must use the same ones.
         return replace(found, forms=session.choices.decide("forms", lambda: found.forms))
 
-    return Problem(anatomy, *data, task, options, session, record, head_is_trained, variant, profile)
+    return Problem(anatomy, *data, task, options, session, record, head_examples, variant, profiler, profile)
 
 
-def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Result:
-    """Train the model in place, from wherever the session's checkpoint left it."""
+def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[keras.Model, Result]:
+    """Train from wherever the session's checkpoint left off.
+
+    The problem's model is changed. The model returned is that one, or else shares its layers.
+    """
     anatomy, session, state = problem.anatomy, problem.session, State()
     session.attach("seeds", Variables(random_state(anatomy.model)))
     session.attach("recipe", state)
@@ -72,12 +78,15 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Result:
     if state.finished:
         state.put_back(anatomy.tensors)
     else:
-        recipe = ladder.train if problem.options.recipe == "fast" else partial(paper.train, on_epoch=on_epoch)
-        yardstick = recipe(problem, state)
+        if problem.options.recipe == "paper":
+            yardstick = paper.train(problem, state, on_epoch)
+        elif session.choices.decide("ladder", lambda: problem.variant.taps, optional=True):
+            yardstick = ladder.train(problem, state)
+        else:
+            yardstick = in_place.train(problem, state)
         result.phases = session.clock.training_phases()
         result.train_seconds = sum(result.phases.values())
         result.rho_achieved = result.train_seconds / yardstick
-        result.yardstick_estimated = problem.profile().pieces > 1
         head = set(np.flatnonzero(anatomy.head).tolist())
         result.backbone_tensors_trained = len(result.trained_positions() - head)
         state.keep(anatomy.tensors, result.trained_positions() | head)
@@ -87,4 +96,17 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Result:
         session.save(TESTING)
     session.clock.enter(TESTING)
     result.profile_seconds = session.clock.phases().get(PROFILING, 0.0)
-    return result
+    model = _model(anatomy, state.tapped)
+    if result.rungs and problem.validation:  # the ladder has no use for it, so this is a test
+        classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
+        indices, logits = classify(problem.validation, "Validating")
+        result.validation_examples = len(indices)
+        result.validation_accuracy = problem.task.accuracy(logits, problem.validation.labels[indices])
+    return model, result
+
+
+def _model(anatomy: Anatomy, head: TappedHead | None) -> keras.Model:
+    if head is None:
+        return anatomy.model
+    depths = np.flatnonzero(head.weights).tolist()
+    return Taps(anatomy.model, anatomy.example).classifier(depths, head.pooling, head.kernel, head.bias)

@@ -72,8 +72,12 @@ class Options:
 
 @dataclass(frozen=True)
 class Variant:
-    """The recipes' techniques, for a benchmark to take out. `rule` replaces selection by importance."""
+    """The recipes' techniques, for a benchmark to take out. `rule` replaces selection by importance.
 
+    Without `taps`, the fast recipe trains the model in place, as `finetune` needs.
+    """
+
+    taps: bool = True
     cache: bool = True
     fitted_head: bool = True
     tuned_adam: bool = True

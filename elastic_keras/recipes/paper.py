@@ -96,4 +96,5 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     training = Epochs(anatomy.model, policy, optimizer, objective, xla, epochs, interval, options.seed)
     result.selections = training.run(session, batches, None, end_epoch).selections()
     result.train_examples, result.stop_reason = examples.readable, "the last epoch ended"
+    result.yardstick_estimated = profile.pieces > 1
     return profile.full_training_seconds(len(examples), epochs, stock_updates)

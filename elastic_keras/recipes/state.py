@@ -4,7 +4,10 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
 from elastic_keras.heads.logistic import Linear
+from elastic_keras.heads.ridge import Solution, Tuning
 from elastic_keras.session.checkpoints import Saved
 from elastic_keras.tasks.task import Score
 
@@ -31,6 +34,9 @@ class Result:
     planned_phases: dict[str, float] = field(default_factory=dict)
     telemetry: dict[str, Any] | None = None
     yardstick_estimated: bool = False
+    estimated_accuracy: float | None = None
+    rungs: list[dict[str, Any]] = field(default_factory=list)
+    depths: list[dict[str, Any]] = field(default_factory=list)
 
     def expect(self, phase: str, seconds: float) -> None:
         self.planned_phases[phase] = self.planned_phases.get(phase, 0) + seconds
@@ -41,17 +47,55 @@ class Result:
         return {position for selection in lasting for position in selection["positions"]}
 
 
+@dataclass(frozen=True, eq=False)
+class TappedHead:
+    """A one-pass head, fitted to the training `examples` with these indices, in this order.
+
+    The first of them have `left_out` logits, and the indices of their likely `copies`, filled up with -1.
+    """
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    weights: list[float]
+    penalty: float
+    pooling: str
+    accuracy_alone: list[float]
+    examples: np.ndarray
+    left_out: np.ndarray
+    copies: np.ndarray
+
+    @classmethod
+    def of(
+        cls, solution: Solution, tuning: Tuning, pooling: str, examples: np.ndarray, alone: list[float]
+    ) -> "TappedHead":
+        head, copies = solution.head, np.where(solution.copies < 0, -1, examples[solution.copies])
+        return cls(
+            head.kernel,
+            head.bias,
+            tuning.weights,
+            tuning.penalty,
+            pooling,
+            alone,
+            examples,
+            solution.left_out,
+            copies,
+        )
+
+
 @dataclass
 class State:
     """`weights` are the trained values that are there to stay, by their tensor's position.
 
-    The fields from `head` on are the fast recipe's: the head that the first pass gave, the validation score
-    of the best model so far, and the latest probe's score for each tensor.
+    The ladder keeps its best head in `tapped`, and the whole model's seconds per example in `pace`. The fields
+    from `head` on are for training in place: the head that the first pass gave, the validation score of the
+    best model so far, and the latest probe's score for each tensor.
     """
 
     result: Result = field(default_factory=Result)
     weights: dict[str, Any] = field(default_factory=dict)
     finished: bool = False
+    tapped: TappedHead | None = None
+    pace: float = 0.0
     head: Linear | None = None
     head_is_fitted: bool = False
     best: Score | None = None
@@ -67,9 +111,12 @@ class State:
         self.keep(tensors, map(int, self.weights))  # in place of the checkpoint's copies
 
     def state(self) -> Saved:
-        head, best = (part and vars(part) for part in (self.head, self.best))
-        return {**vars(self), "result": asdict(self.result), "head": head, "best": best}
+        parts = {name: vars(self)[name] and vars(vars(self)[name]) for name in _PARTS}
+        return {**vars(self), "result": asdict(self.result), **parts}
 
     def restore(self, state: Saved) -> None:
-        head, best = state["head"] and Linear(**state["head"]), state["best"] and Score(**state["best"])
-        vars(self).update(state, result=Result(**state["result"]), head=head, best=best)
+        parts = {name: state.get(name) and kind(**state[name]) for name, kind in _PARTS.items()}
+        vars(self).update(state, result=Result(**state["result"]), **parts)
+
+
+_PARTS = {"tapped": TappedHead, "head": Linear, "best": Score}

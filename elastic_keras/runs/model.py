@@ -1,5 +1,6 @@
 """From settings to the model that is to be trained."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,25 +21,26 @@ def open_own_model(settings: Settings) -> tuple[Settings, OwnModel | None]:
     """The model in a file or an earlier run, if --model names one; and the settings with its input size."""
     if settings.record is not UNKNOWN_WEIGHTS:
         return settings, None
-    path, class_names = Path(settings.model).expanduser(), None
+    path, class_names, examples = Path(settings.model).expanduser(), None, math.inf
     if path.is_dir() or (path.name == MODEL and path.with_name(RESULT).exists()):
         earlier = FinishedRun.open(path)
         path, class_names = earlier.model_file, earlier.result["class_names"]
+        examples = earlier.result["train_examples"] + earlier.result["validation_examples"]
     keras.utils.set_random_seed(settings.seed)  # dropout layers draw their seeds as they load
-    own = OwnModel(path, load_model(path), class_names)
+    own = OwnModel(path, load_model(path), class_names, examples)
     return replace(settings, input_size=own.input_size(settings.input_size)), own
 
 
 def build(
     settings: Settings, own: OwnModel | None, class_names: list[str], weights: str | None
-) -> tuple[keras.Model, tf.TensorSpec, bool]:
-    """The classifier, one input of it, and whether its head is already trained for these classes."""
+) -> tuple[keras.Model, tf.TensorSpec, float]:
+    """The classifier, one input of it, and how many examples its head has learnt these classes from."""
     keras.utils.set_random_seed(settings.seed)
     side, example = settings.side, tf.TensorSpec([settings.side, settings.side, 3])
     if own:
         model, head_is_trained = own.classifier(side, class_names)
-        return model, example, head_is_trained
-    return build_classifier(settings.record, weights, side, len(class_names)), example, False
+        return model, example, own.examples if head_is_trained else 0
+    return build_classifier(settings.record, weights, side, len(class_names)), example, 0
 
 
 def examine_alone(settings: Settings, classes: int, weights: str | None) -> tuple[Anatomy, Profiler]:

@@ -7,7 +7,7 @@ from typing import Any
 from elastic_keras.common.files import read_document, write_document
 from elastic_keras.errors import ElasticError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"
 _FIX = "Restore it from a copy, or remove its folder and run it again."
 _REQUIRED = {
@@ -39,7 +39,8 @@ def read_result(folder: Path) -> dict[str, Any]:
         "confusion": [],
         "mistakes": [],
     }
-    return {**since_version_2, "yardstick_estimated": False, **content}
+    since_version_4: dict[str, Any] = {"estimated_accuracy": None, "rungs": [], "depths": []}
+    return {**since_version_2, "yardstick_estimated": False, **since_version_4, **content}
 
 
 def damaged(folder: Path, cause: str) -> ElasticError:

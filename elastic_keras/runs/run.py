@@ -61,7 +61,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
 
     data = _load(settings, clock)
     resumption.check_data(data)
-    model, example, head_is_trained = build(settings, own, data.class_names, settings.weights)
+    model, example, head_examples = build(settings, own, data.class_names, settings.weights)
     options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
     problem = assembly.prepare(
         model,
@@ -71,7 +71,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
         options,
         session,
         record=settings.record,
-        head_is_trained=head_is_trained,
+        head_examples=head_examples,
         variant=variant,
     )
     anatomy = problem.anatomy
@@ -79,11 +79,13 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
     memory.release()  # the checkpoint that the weights were read from
     outputs.check_room(4 * model.count_params())
 
-    profile = problem.profile()
-    classify = Classifier(model, anatomy.inputs, forms_of(profile), profile.conditions.xla)
+    forms = forms_of(problem.profile()) if settings.recipe == "paper" else None
+    classify = Classifier(model, anatomy.inputs, forms, problem.profiler.xla)
     tester = Tester(classify, problem.task, data.test, settings.test_every, outputs)
     with stopping_on_signals(session):
-        result = assembly.train(problem, tester.end_epoch)
+        model, result = assembly.train(problem, tester.end_epoch)
+    if model is not anatomy.model:
+        tester.classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
     memory.release()
     for path in outputs.models:
         _save(model, path)
@@ -100,7 +102,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
         "version": elastic_keras.__version__,
         "settings": {**settings.recorded(), "num_classes": len(data.class_names), "resize": RESIZE_METHOD},
         "source": _source(settings),
-        "conditions": asdict(profile.conditions),
+        "conditions": asdict(problem.profiler.conditions(anatomy, settings.yardstick_batch_size)),
         "class_names": data.class_names,
         "skipped_files": sorted(ledger.skipped),
         "skipped_reasons": ledger.skipped,

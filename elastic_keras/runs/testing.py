@@ -32,7 +32,7 @@ class Tester:
     def __init__(
         self, classify: Classifier, task: Task, test: Examples | None, every: int, outputs: Outputs
     ) -> None:
-        self._classify, self._task, self._test, self._every = classify, task, test, every
+        self.classify, self._task, self._test, self._every = classify, task, test, every
         self._logs, self._suffix = outputs.tensorboard, f".{outputs.tag}.v2"
         self._latest: tuple[dict[str, Any], np.ndarray, np.ndarray] | None = None
         self._writer: Any = None
@@ -65,7 +65,7 @@ class Tester:
 
     def _add_test(self, row: dict[str, Any]) -> None:
         if self._test:
-            indices, logits = self._classify(self._test, "Testing")
+            indices, logits = self.classify(self._test, "Testing")
             score = self._task.score(logits, self._test.labels[indices])
             row.update(test_accuracy=score.accuracy, test_loss=score.loss)
             self._latest = row, indices, logits

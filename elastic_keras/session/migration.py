@@ -7,6 +7,7 @@ def from_version_1(parts: dict[str, Any]) -> dict[str, Any]:
     """Version 1 spread the recipe's state over four parts and the recorded choices."""
     head, best, trained = (parts.pop(name, {}) for name in ("head", "best", "trained"))
     choices = parts["session"]["plan"]
+    choices["ladder"] = False  # its fast recipe trained in place
     probes = [choices.pop(name) for name in list(choices) if name.startswith("importance")]
     if "result" in parts:
         parts["recipe"] = {

@@ -1,7 +1,8 @@
 """What a recipe runs within: a clock, a deadline, recorded choices, and the means to stop and carry on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from elastic_keras.common.clock import Clock
@@ -49,7 +50,7 @@ class Session:
         found: dict[str, Saved] | None = None,
     ) -> None:
         self.clock, self.choices, self.checkpoints = clock, choices or Choices(), checkpoints
-        self.ceiling = math.inf
+        self.ceiling, self._reserve = math.inf, 0.0
         self.limit = memory.Limit()
         self.seconds_of_energy: Callable[[], float] = lambda: math.inf
         self.stop_signal: int | None = None
@@ -67,7 +68,17 @@ class Session:
 
     def deadline(self) -> float:
         """On the clock. Under an energy budget it moves with the power drawn."""
-        return math.inf if self.choices.fixed else min(self.ceiling, self.clock() + self.seconds_of_energy())
+        end = min(self.ceiling, self.clock() + self.seconds_of_energy()) - self._reserve
+        return math.inf if self.choices.fixed else end
+
+    @contextmanager
+    def reserving(self, seconds: float) -> Iterator[None]:
+        """Bring the deadline forward, to leave time for what follows."""
+        self._reserve = seconds
+        try:
+            yield
+        finally:
+            self._reserve = 0.0
 
     def seconds_left(self) -> float:
         return self.deadline() - self.clock()

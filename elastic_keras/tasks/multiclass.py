@@ -39,6 +39,15 @@ class Multiclass(Task):
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(probabilities, 1e-30))
 
+    def encoded(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        return (labels[:, None] == np.arange(outputs)).astype(np.float32)
+
+    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        return float((logits.argmax(axis=1) == labels).mean())
+
+    def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
+
     def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
         logs = log_softmax(logits, axis=1)
         return float(-(1 - smoothing) * logs[np.arange(len(labels)), labels].mean() - smoothing * logs.mean())
@@ -53,11 +62,11 @@ class Multiclass(Task):
 
     def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
         calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
-        return Score(float((logits.argmax(axis=1) == labels).mean()), self.loss(logits, labels), calibrated)
+        return Score(self.accuracy(logits, labels), self.loss(logits, labels), calibrated)
 
     def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
         """Keras can smooth only one-hot targets."""
-        return (labels[:, None] == np.arange(outputs)).astype(np.float32) if smoothing else labels
+        return self.encoded(labels, outputs) if smoothing else labels
 
     def keras_objective(self, smoothing: float, from_logits: bool) -> tuple[dict[str, Any], dict[str, Any]]:
         kind = "Categorical" if smoothing else "SparseCategorical"

@@ -45,6 +45,17 @@ class Task(ABC):
     def logits(self, probabilities: np.ndarray) -> np.ndarray: ...
 
     @abstractmethod
+    def encoded(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        """One float for each output: what a least-squares head is fitted to."""
+
+    @abstractmethod
+    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float: ...
+
+    @abstractmethod
+    def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Of each example."""
+
+    @abstractmethod
     def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
 
     @abstractmethod

@@ -1,1 +1,1 @@
-"""The fast recipe. Start reading at `ladder`."""
+"""The fast recipe: a ladder whose first rung needs only one forward pass."""

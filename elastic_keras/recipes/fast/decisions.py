@@ -1,4 +1,4 @@
-"""Every choice of the fast recipe that depends on the clock or the profile.
+"""Every choice of the ladder that depends on the clock, the profile or the processor's rounding.
 
 A method marked `recorded` runs once. After that, and in a resumed or repeated run, its answer is looked up.
 The names are those in users' stored plans, and must not change.
@@ -10,234 +10,193 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-import keras
-import numpy as np
-
 from elastic_keras.common import console
 from elastic_keras.common.units import format_duration
-from elastic_keras.data.splits import balanced_order
-from elastic_keras.errors import warn
-from elastic_keras.features.passes import Features
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.features.reader import Reader
+from elastic_keras.heads.ridge import Sample, Search
+from elastic_keras.heads.scaling import width_of
 from elastic_keras.kernels import bfloat16, litert
-from elastic_keras.planning.deadline import DeadlineSchedule
-from elastic_keras.recipes.fast import head
-from elastic_keras.recipes.fast.job import Job, Split
-from elastic_keras.recipes.fast.minimum import MinimumTime
-from elastic_keras.recipes.fast.pricing import Pricing
-from elastic_keras.recipes.fast.rounds import RoundPlan, Rounds
-from elastic_keras.recipes.options import FAST_RHO
+from elastic_keras.planning import estimates
+from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
+from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import State
 from elastic_keras.session.choices import recorded
 from elastic_keras.session.session import USABLE
-from elastic_keras.tasks.task import Score
 
-_FIRST_ROUND_EPOCHS = 6
-_TRIAL_DEPTH = 0.75  # of the forward pass
+_LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its products
+_BFLOAT16_SPEED_UP = 1.5
+_LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
+_LEAST_FOR_ROUNDS = 20  # examples
+_HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
+# The least that a round takes: in passes over the examples, and in traces of the forward pass.
+_ROUND_PASSES, _ROUND_TRACES = 3, 12
 
 
 class Decisions:
-    def __init__(self, job: Job, state: State) -> None:
-        self._job, self._state, self._options, self._session = job, state, job.options, job.session
-        self.choices, self._profile = job.session.choices, job.problem.profile()
-        self._mixed = bool(self._profile.bfloat16 and self._bfloat16_pays())
-        if self._mixed:
-            self._profile = self._profile.in_bfloat16()
-        self._minimum = MinimumTime(**self._minimum_time())
-        self.pricing = Pricing(job, self._profile)
+    def __init__(self, problem: Problem, state: State) -> None:
+        self._problem, self._state, self._result = problem, state, state.result
+        self._options, self._session, self.choices = problem.options, problem.session, problem.session.choices
+        self._profile, self._count = problem.stored_profile(), len(problem.train)
+        self._width = 0
 
-    # Before the first pass
+    def set_deadline(self) -> None:
+        """The first rung answers to a budget of time or energy, but not to rho."""
+        self._result.rho_requested = self._rho()
+        self._session.ceiling = USABLE * (self._options.budget or math.inf)
+        sequel = "; then go on for as long as that pays" * self._goes_on
+        console.say(f"Plan: solve the head from one pass over {self._count} images{sequel}.")
 
-    @recorded("bfloat16", optional=True)
-    def _bfloat16_pays(self) -> bool:
-        """With a batch of one there is no variation to check it against."""
-        shares, job = self._profile.bfloat16, self._job
-        return bool(shares and shares.pays and job.anatomy.batch_size > 1 and job.problem.variant.bfloat16)
-
-    def in_bfloat16(self) -> bool:
-        return self._mixed and self.choices.made.get("bfloat16 agrees", True)
-
-    @recorded("floor")
-    def _minimum_time(self) -> dict[str, Any]:
-        """Refuses a budget that cannot pay for one pass."""
-        job, reading = self._job, self._job.problem.train.reading_seconds.first
-        minimum = MinimumTime.of(job.anatomy, len(job.examples), self._profile.measured("inference"), reading)
-        minimum.check(self._options.budget)
-        minimum.check_energy(self._options.energy_budget, self._session.seconds_of_energy())
-        return asdict(minimum)
+    @property
+    def _goes_on(self) -> bool:
+        return bool(self._options.stated or self._options.num_epochs)
 
     @recorded("rho")
     def _rho(self) -> float | None:
         return self._options.rho if self._options.stated else FAST_RHO
 
-    @recorded("below floor")
-    def _rho_is_too_low(self) -> bool:
-        return (self._rho() or math.inf) * self._job.yardstick < self._minimum.seconds
+    def yardstick(self) -> float:
+        """The time of full training. Without a profile it is estimated from the pass."""
+        epochs, size = self._options.num_epochs or PAPER_EPOCHS, self._options.yardstick_batch_size
+        self._result.yardstick_estimated = not self._profile or self._profile.pieces > 1
+        if self._profile:
+            return self._profile.full_training_seconds(self._count, epochs)
+        forward = size * self._state.pace * (_BFLOAT16_SPEED_UP if self.precision() == "bfloat16" else 1)
+        weights = sum(math.prod(tensor.shape) for tensor in self._problem.anatomy.tensors)
+        step = self.choices.made.setdefault("stock step", estimates.stock_step_seconds(forward, weights))
+        return epochs * math.ceil(self._count / size) * step
 
-    def set_deadline(self) -> None:
-        minimum, yardstick, result = self._minimum, self._job.yardstick, self._state.result
-        result.planned_phases.update({"first pass": minimum.first_pass, "head fit": 2 * minimum.head_fit})
-        rho = result.rho_requested = self._rho()
-        if too_low := self._rho_is_too_low():
-            warn(
-                f"rho {rho:g} is below this device's floor of {minimum.seconds / yardstick:.3f}, the cost of "
-                "one pass over the data. Training the head alone."
+    # A pass and its head
+
+    def in_bfloat16(self, name: str, warm_up: Callable[[bool], bool]) -> bool:
+        anatomy, profile, key = self._problem.anatomy, self._profile, f"{name} in bfloat16"
+        if key in self.choices.made or self.choices.fixed:
+            warm_up(False)
+        on_cpu = self._options.kernels == "measured" and not self._problem.profiler.xla
+        heavy = anatomy.takes_images and anatomy.model.count_params() >= _LEAST_BFLOAT16_WEIGHTS
+        pays = not (profile and profile.bfloat16) or profile.bfloat16.forward < 0.9
+        worth_trying = on_cpu and heavy and pays and self._problem.variant.bfloat16 and bfloat16.is_native()
+        return self.choices.decide(key, partial(warm_up, worth_trying))
+
+    def precision(self) -> str:
+        return "bfloat16" if self.choices.made.get("one pass in bfloat16") else "float32"
+
+    @recorded("{} in LiteRT")
+    def in_litert(self, name: str, examples: int) -> bool:
+        timed, model = self._profile and self._profile.litert, self._problem.anatomy.model
+        pays = timed and self.precision() == "float32" and timed.pays_for(examples * self._state.pace)
+        return bool(pays and litert.conversion_bytes(model) <= self._session.limit.room())
+
+    def note_pace(self, reader: Reader) -> None:
+        """After a batch through the whole model. The first one shows whether the budget can work."""
+        first, self._state.pace = not self._state.pace, min(self._state.pace or math.inf, reader.pace)
+        if first:
+            solving = estimates.solve_seconds(self._count, width_of(reader.taps.widths))
+            self._result.expect("one pass", self._session.clock() + self._count * reader.pace)
+            self._result.expect("head solve", 3 * solving)
+            self._refuse_too_little(self._count * reader.pace, solving)
+
+    def _refuse_too_little(self, reading: float, solving: float) -> None:
+        budget, energy, session = self._options.budget, self._options.energy_budget, self._session
+        if session.seconds_left() >= _LEAST_SHARE_READ * reading:
+            return
+        needed = (session.clock() + reading + 3 * solving) / USABLE
+        if budget and session.deadline() >= session.ceiling:
+            raise ElasticError(
+                f"A budget of {format_duration(budget)} is too short for one pass over {self._count} images "
+                f"on this device. The shortest that works is {math.ceil(1.2 * needed + 1)}s; or use fewer images."
             )
-        by_rho = rho * yardstick if rho and not too_low else math.inf
-        self._session.ceiling = USABLE * min(self._options.budget or math.inf, by_rho)
-        end = self._session.deadline() / USABLE
-        sequel = f"ending within {format_duration(end)}" if end < math.inf else "as the earlier run did"
-        sequel = "" if too_low else f"; then train deeper if that pays, {sequel}"
-        console.say(
-            f"Plan: fit the head from one pass over {minimum.examples} images, in about "
-            f"{format_duration(minimum.seconds)}{sequel}. "
-            f"Full training would take about {format_duration(yardstick)}."
+        raise ElasticError(
+            f"An energy budget of {energy:.3g} Wh lasts {format_duration(max(session.deadline(), 0))} here, and "
+            f"one pass over {self._count} images takes {format_duration(needed)}. Allow more energy, or use "
+            "fewer images."
         )
 
-    def _epoch_choices(self, kept: int) -> list[int]:
-        most = self._options.num_epochs or _FIRST_ROUND_EPOCHS * 2**kept
-        return sorted({math.ceil(most * share) for share in (1 / 6, 1 / 3, 1 / 2, 2 / 3, 1)})
+    def stop(self, name: str, reader: Reader) -> Callable[[int, int], bool]:
+        """From a position in the order, and the rows to solve for: whether a pass must end there."""
 
-    @recorded("taps")
-    def _taps(self) -> dict[str, int | None]:
-        """The cut that the first round will likely want cached, if that is cheap; and the trial's cut."""
-        job, pricing, stated = self._job, self.pricing, self._options.stated
-        taps: dict[str, int | None] = {"cache": None, "trial": None}
-        if self._rho_is_too_low():
-            return taps
-        left = self._session.seconds_left() - self._minimum.first_pass - 3 * self._minimum.head_fit
-        left -= pricing.probe_seconds(len(job.anatomy.tensors) // 2)
-        if guess := pricing.best(
-            job.split(np.ones_like(job.is_validation)), None, left, self._epoch_choices(0)
-        ):
-            in_memory = len(job.examples) * job.cache.bytes_per_example(guess.cut) <= job.storage.memory
-            taps["cache"] = guess.cut if stated or in_memory else None
-        if not stated:
-            misses = [abs(pricing.share_ahead(cut) - _TRIAL_DEPTH) for cut in job.cuts]
-            taps["trial"] = min(range(1, len(misses)), key=misses.__getitem__, default=None)
-        return taps
+        def must_end(position: int, rows: int) -> bool:
+            key, width = f"{name} ends", self._width or width_of(reader.taps.widths)
+            closing = reader.slowdown * (2 * estimates.solve_seconds(rows, width) + reader.batch_seconds)
+            if position and self._session.seconds_left() < closing:
+                self.choices.made.setdefault(key, position)
+            return position >= self.choices.made.get(key, math.inf)
 
-    # The first pass and the head
+        return must_end
 
-    @recorded("{} in LiteRT", optional=True)
-    def _in_litert(self, name: str, model: keras.Model, examples: float) -> bool:
-        seconds, timed = (
-            examples / self._job.anatomy.batch_size * self._profile.measured("inference"),
-            self._profile.litert,
-        )
-        return bool(
-            timed and timed.pays_for(seconds) and litert.conversion_bytes(model) <= self._session.limit.room()
+    @recorded("{} depths")
+    def depths(self, name: str, search: Search, may_drop: bool) -> tuple[int, list[float]]:
+        """How many depths the pass needs, and the accuracy of each alone."""
+        alone = search.accuracy_alone()
+        return search.depths_needed() if may_drop else len(alone), alone
+
+    def _short_of_time(self, sample: Sample, count: int, solves: float) -> bool:
+        """For this many solves of the sample, beside the rest of the pass and its own solve."""
+        self._width = width_of(sample.widths)
+        rest = (count - len(sample.rows)) * self._state.pace + estimates.solve_seconds(count, self._width)
+        seconds = solves * estimates.solve_seconds(len(sample.rows), self._width)
+        left = self._session.seconds_left()
+        return left < seconds + min(
+            rest, max(left / 2, estimates.solve_seconds(len(sample.rows), self._width))
         )
 
-    def _check_precision(self, features: Callable[[], np.ndarray]) -> None:
-        """Go back to float32 if bfloat16 changes the features, since the saved model will use float32."""
-        if bfloat16.is_on() and not self.choices.decide(
-            "bfloat16 agrees", partial(bfloat16.agrees, features), True
-        ):
-            console.say("This model's features are too far off in bfloat16, so the run uses float32.")
-            bfloat16.turn(False)
+    @recorded("{} pooling")
+    def pooling(self, name: str, search: Search, other: Sample, count: int) -> int:
+        """1 if the `other` pooling beats that of the search."""
+        return int(not self._short_of_time(other, count, 2) and search.is_beaten_by(other))
 
-    def as_far_as_time_allows(self, first_pass: Callable[..., Features]) -> Features:
-        """Run the first pass in class-balanced order, and record how far it got and how fast it went."""
-        job, taps, decide = self._job, self._taps(), self.choices.decide
-        cache = job.cache if taps["cache"] is not None and not self._state.head else None
-        if cache and taps["cache"] is not None:
-            cache.open(taps["cache"], "first")
-        order = balanced_order(2 * job.examples.labels + job.is_validation, self._options.seed)
-        limit = self.choices.made.get("images read")
-        features = first_pass(
-            order[:limit],
-            None if taps["trial"] is None else job.cuts[taps["trial"]],
-            cache,
-            lambda: limit is None and job.short_of(self._minimum.head_fit),
-            partial(self._in_litert, "first pass"),
-            self._check_precision,
-        )
-        decide("images read", lambda: int(np.flatnonzero(features.seen[order])[-1]) + 1)
-        slowdown = self._session.clock.phases()["first pass"] / self._minimum.first_pass
-        self.pricing.slowdown = decide("slowdown", lambda: max(1.0, slowdown))
-        if self._cut_short(features):
-            seen = f"{features.seen.sum()} of {len(order)} images"
-            warn(f"The device was slower than profiled: the head was fitted on {seen}.")
-        self._session.clock.enter("head fit")
-        return features
+    @recorded("{} tuning")
+    def tuning(self, name: str, search: Search, sample: Sample, count: int) -> dict[str, Any]:
+        return asdict(search.best(partial(self._short_of_time, sample, count, 0.5)))
 
-    @recorded("cut short")
-    def _cut_short(self, features: Features) -> bool:
-        return bool(features.seen.sum() < self._job.examples.readable)
+    # Going further
 
-    @recorded("deeper")
-    def _deeper(self, features: Features, split: Split) -> bool:
-        return self._options.stated or head.deeper_may_pay(self._job, self._state, features, split)
+    def _apply_rho(self) -> None:
+        if rho := self._rho():
+            self._session.ceiling = USABLE * min(self._options.budget or math.inf, rho * self.yardstick())
 
-    def reason_to_stop_at_the_head(self, features: Features, split: Split) -> str | None:
-        if self._cut_short(features):
+    def reason_to_stop(self) -> str | None:
+        self._apply_rho()
+        return self._reason_to_stop()
+
+    @recorded("stop after one pass")
+    def _reason_to_stop(self) -> str | None:
+        rho, spent = self._options.rho, self._session.clock() / self.yardstick()
+        if "one pass ends" in self.choices.made:
             return "time ran out during the first pass"
-        if self._rho_is_too_low():
-            return "rho is below this device's floor"
-        if not self._state.best:
-            return "there are too few images to validate deeper training on"
-        suits = "a trial showed that the pretrained features already suit the data"
-        return None if self._deeper(features, split) else suits
-
-    @recorded("refit")
-    def refit(self) -> bool:
-        state, held_out_here = self._state, self._job.problem.validation is None
-        head_stays = bool(state.best and state.head_is_fitted and not state.weights)
-        return held_out_here and head_stays and not self._job.short_of(self._minimum.head_fit)
-
-    # Rounds
-
-    @recorded("round {}")
-    def round(self, number: int, rounds: Rounds) -> dict[str, Any] | str:
-        """The fields of a `RoundPlan`, or the reason to stop."""
-        job, options, state, result = self._job, self._options, self._state, self._state.result
-        self._session.clock.enter("planning")
-        last = result.rounds[-1] if result.rounds else None
-        if last and last["kept"]:
-            if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
-                return "the planned training is done"
-        elif last:
-            clear_loss = last["validation_accuracy"] + 0.03 < result.validation_accuracy
-            if number > 2 or options.learning_rate or not clear_loss:
-                return "more training did not improve validation"
-        # A clear loss in the first round points to a rate too high for these weights.
-        rate = job.rate / 5 if last and not result.rounds[0]["kept"] else job.rate
-        epochs = self._epoch_choices(kept := sum(done["kept"] for done in result.rounds))
-        no_time = f"the time left could not pay for {'another round' if last else 'training deeper'}"
-        if not last or last["kept"]:
-            # The weights are new, so other tensors may matter now, and the cut follows them.
-            if (depth := self.pricing.affordable_depth(rounds.split, epochs[0])) is None:
-                return no_time
-            result.expect("planning", self.pricing.probe_seconds(depth))
-            state.importance = (
-                [1.0] * len(job.anatomy.tensors) if job.problem.variant.rule else rounds.probe(depth)
+        if rho and rho < spent:
+            warn(
+                f"rho {rho:g} is below this device's floor of {spent:.3f}, the cost of one pass over the data. "
+                "Training the head alone."
             )
-        best = self.pricing.best(rounds.split, state.importance, self._session.seconds_left(), epochs, kept)
-        return asdict(self.pricing.plan(best, rounds.steps_per_epoch, rate)) if best else no_time
+            return "rho is below this device's floor"
+        if self._result.estimated_accuracy == 1:
+            return "cross-validation found no mistakes"
+        return None if self._goes_on else "no budget was stated to spend on more than one pass"
 
-    def cache_in_litert(self, prefix: keras.Model, examples: int) -> bool:
-        cache = self._job.cache
-        return self._in_litert(
-            cache.name, prefix, examples * self.pricing.share_ahead(self._job.cuts[cache.cut or 0])
-        )
+    @recorded("time for view {}")
+    def time_for_view(self, view: int, rows: int) -> bool:
+        solving = 2 * estimates.solve_seconds(rows, self._width)
+        return self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
 
-    @recorded("round {} views")
-    def views(self, number: int, plan: RoundPlan, rounds: Rounds) -> int:
-        """Fills as many of the planned views as leave time to train. 0 if there is no time for that."""
-        job, closing = self._job, plan.phases["validation"]
-        reserve = 3 * closing + (self._session.seconds_left() - closing) / 5
-        views = rounds.fill(
-            max(plan.views, len(job.cache.views)), self.cache_in_litert, partial(job.short_of, reserve)
-        )
-        return 0 if job.short_of(closing + sum(plan.phases.values()) / 20) else views
+    def seconds_for_the_head_again(self) -> float:
+        return _HEAD_AGAIN * self._result.rungs[0]["seconds"]
 
-    def rates(self, number: int, plan: RoundPlan, rounds: Rounds) -> DeadlineSchedule:
-        """The schedule adds to the recorded list whenever the deadline moves its end."""
-        ends, session = self.choices.decide(f"round {number} ends", list), self._session
-        left = None if self.choices.fixed else lambda: session.seconds_left() - plan.phases["validation"]
-        return DeadlineSchedule(plan.rate, plan.epochs * rounds.steps_per_epoch, ends, left)
+    def reason_against_rounds(self) -> str | None:
+        """If there is none, this profiles the device."""
+        if not (reason := self._reason_against_rounds()):
+            self._profile = self._problem.profile()
+            self._apply_rho()
+        return reason
 
-    @recorded("round {} kept")
-    def kept(self, number: int, score: Score) -> bool:
-        assert self._state.best
-        return score.beats(self._state.best)
+    @recorded("no rounds")
+    def _reason_against_rounds(self) -> str | None:
+        anatomy = self._problem.anatomy
+        least = _ROUND_PASSES * self._count * self._state.pace + _ROUND_TRACES * anatomy.trace_seconds
+        if anatomy.head.all():
+            return "the model's other layers are frozen"
+        if self._count < _LEAST_FOR_ROUNDS:
+            return "there are too few images to validate deeper training on"
+        if self._session.seconds_left() < least + self.seconds_for_the_head_again():
+            return "the time left could not pay for training deeper"
+        return None

@@ -1,55 +1,34 @@
-"""The fast recipe: one pass fits the head, and elastic training behind a cache then tries to beat it.
+"""The fast recipe climbs a ladder, and stops when its time ends or a rung gains nothing.
 
-The stages, in `head` and `rounds`, do the work and add to the state. Whatever depends on the clock or the
-profile is asked of `decide`, which records its answers. Some answers take work to find, such as how many
-views fit into the time. A resumed or repeated run starts from the top too: it gets the same answers, and
-finds in the state and in the cache what has been done.
+A rung's head takes the place of the one in the state only if a paired test favours it. Whatever depends on
+the clock or the profile is asked of `decide`, which records its answers. A resumed or repeated run starts
+from the top too: it gets the same answers, and finds in the result the rungs that are already climbed.
 """
 
-from elastic_keras.graph.head import install
-from elastic_keras.kernels import bfloat16
-from elastic_keras.recipes.fast import head
+from elastic_keras.recipes.fast import rungs
 from elastic_keras.recipes.fast.decisions import Decisions
-from elastic_keras.recipes.fast.job import Job
-from elastic_keras.recipes.fast.rounds import RoundPlan, Rounds
+from elastic_keras.recipes.fast.one_pass import OnePass
+from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import State
 
 
 def train(problem: Problem, state: State) -> float:
     """Returns the time that full training would take."""
-    job = Job(problem)
-    decide = Decisions(job, state)
+    decide = Decisions(problem, state)
     decide.set_deadline()
-    with bfloat16.turned(decide.in_bfloat16()):
-        features = decide.as_far_as_time_allows(job.passes.first)
-        split = job.split(features.seen)
-        state.head = state.head or head.fit(job, state, features, split)
-        install(state.head, job.layer)
+    first = OnePass(problem, decide, "one pass")
+    rungs.one_pass(first, state)
 
-        reason = decide.reason_to_stop_at_the_head(features, split)
-        if not reason:
-            rounds = Rounds(job, state, features, split)
-            state.put_back(job.anatomy.tensors)
-            while not reason:
-                reason = _one_round(decide, rounds)
+    if rungs.own_head_is_better(first, state):
+        state.tapped = None
+        if problem.options.stated:
+            return in_place.train(problem, state)
+        reason = "the model's own head is better than one fitted to these images alone"
+    elif not (reason := decide.reason_to_stop()):
+        rungs.more_views(first, state)
+        first.close()
+        reason = decide.reason_against_rounds() or rungs.rounds(problem, decide, state)
 
-        job.session.clock.enter("head fit")
-        if decide.refit():
-            install(head.refit(job, state.head, features), job.layer)
-        job.describe(state, split, reason)
-    return job.yardstick
-
-
-def _one_round(decide: Decisions, rounds: Rounds) -> str | None:
-    """Returns the reason to stop, if there is one."""
-    number = rounds.next_number
-    if isinstance(planned := decide.round(number, rounds), str):
-        return planned
-    plan = RoundPlan(**planned)
-    rounds.open(plan)
-    if not rounds.fill(decide.views(number, plan, rounds), decide.cache_in_litert):
-        return "the time left could not pay for another round"
-    costs, rates = decide.pricing.behind(plan.cut), decide.rates(number, plan, rounds)
-    rounds.train(plan, costs, rates, keep=lambda score: decide.kept(number, score))
-    return None
+    rungs.describe(first, state, reason)
+    return decide.yardstick()

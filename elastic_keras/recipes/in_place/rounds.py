@@ -1,4 +1,4 @@
-"""The fast recipe's second stage: rounds of elastic training behind the cache."""
+"""The second stage of training in place: rounds of elastic training behind the cache."""
 
 import math
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from elastic_keras.heads.logistic import softened
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.steps import inference
-from elastic_keras.recipes.fast.job import Job, Split
+from elastic_keras.recipes.in_place.job import Job, Split
 from elastic_keras.recipes.state import State
 from elastic_keras.tasks.task import Score
 

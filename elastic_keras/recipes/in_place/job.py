@@ -1,7 +1,8 @@
-"""What the fast recipe's stages share: the pooled examples, the model's parts, the cache and the defaults."""
+"""What the stages share: the pooled examples, the model's parts, the cache and the defaults."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import keras
 import numpy as np
@@ -31,6 +32,18 @@ class Split:
 
     train: np.ndarray
     validation: np.ndarray
+
+
+def settings_of(problem: Problem) -> dict[str, Any]:
+    """What rounds train with."""
+    options, record, size = problem.options, problem.record, problem.anatomy.batch_size
+    usual_rate = 8 * record.sgd_rate if options.optimizer == "sgd" else record.adam_rate  # at batch 32
+    return {
+        "batch_size": size,
+        "optimizer": options.optimizer or "adam",
+        "learning_rate": options.learning_rate or usual_rate * math.sqrt(size / 32),
+        "weight_decay": options.weight_decay or 0.0,
+    }
 
 
 class Job:
@@ -65,9 +78,7 @@ class Job:
         self.cache = Cache(self.storage, list(zip(shapes, kinds, strict=True)))
         session.attach("cache", self.cache)
 
-        record, tuned = problem.record, problem.variant.tuned_adam
-        usual_rate = 8 * record.sgd_rate if options.optimizer == "sgd" else record.adam_rate  # at batch 32
-        self.rate = options.learning_rate or usual_rate * math.sqrt(anatomy.batch_size / 32)
+        self.rate, tuned = settings_of(problem)["learning_rate"], problem.variant.tuned_adam
         self.momentum = _MOMENTUM if tuned else 0.9
         self.vector_factor = _VECTOR_FACTOR if tuned and not options.learning_rate else 1.0
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
@@ -95,12 +106,9 @@ class Job:
         """Complete the result."""
         result = state.result
         result.train_examples, result.validation_examples = len(split.train), len(split.validation)
-        result.stop_reason = stop_reason
+        result.stop_reason, result.yardstick_estimated = stop_reason, self.problem.profile().pieces > 1
         result.chosen = {
-            "batch_size": self.anatomy.batch_size,
-            "optimizer": self.options.optimizer or "adam",
-            "learning_rate": self.rate,
-            "weight_decay": self.options.weight_decay or 0.0,
+            **settings_of(self.problem),
             "head_penalty": state.head and state.head.penalty,
             "precision": "bfloat16" if bfloat16.is_on() else "float32",
         }

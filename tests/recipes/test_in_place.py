@@ -20,8 +20,8 @@ from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.recipes.fast import decisions, rounds
-from elastic_keras.recipes.fast.job import Job
+from elastic_keras.recipes.in_place import decisions, rounds
+from elastic_keras.recipes.in_place.job import Job
 from elastic_keras.tasks.multiclass import MULTICLASS
 
 

@@ -1,4 +1,4 @@
-"""The least time that the fast recipe needs, and the refusal of a budget below it."""
+"""The least time that training in place needs, and the refusal of a budget below it."""
 
 import math
 import statistics
@@ -40,14 +40,6 @@ class MinimumTime:
             raise ElasticError(
                 f"A budget of {format_duration(budget)} is too short for one pass over {self.examples} "
                 f"images on this device. The shortest that works is {shortest}s; or use fewer images."
-            )
-
-    def check_energy(self, watt_hours: float | None, seconds_it_lasts: float) -> None:
-        if watt_hours is not None and seconds_it_lasts < USABLE * self.seconds:
-            raise ElasticError(
-                f"An energy budget of {watt_hours:.3g} Wh lasts {format_duration(max(seconds_it_lasts, 0))} "
-                f"here, and one pass over {self.examples} images takes {format_duration(self.seconds)}. "
-                "Allow more energy, or use fewer images."
             )
 
 

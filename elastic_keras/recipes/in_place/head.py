@@ -1,4 +1,4 @@
-"""The fast recipe's first stage: fit the model's head on the features of the first pass."""
+"""The first stage of training in place: fit the model's head on the features of the first pass."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from elastic_keras.common import console
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.features.passes import Features
 from elastic_keras.heads.logistic import DEFAULT_PENALTY, Linear
-from elastic_keras.recipes.fast.job import Job, Split
+from elastic_keras.recipes.in_place.job import Job, Split
 from elastic_keras.recipes.state import State
 
 _TRIAL_EXAMPLES = 1500
@@ -20,7 +20,7 @@ def fit(job: Job, state: State, features: Features, split: Split) -> Linear:
         held_x, held_y = x[split.validation], y[split.validation]
         head, best = job.regression().tune(x[split.train], y[split.train], held_x, held_y)
         if (
-            job.problem.head_is_trained
+            job.problem.head_examples
             and (own := score(job.own_head(held_x), held_y)).accuracy > best.accuracy
         ):
             head, best = job.own_head, own

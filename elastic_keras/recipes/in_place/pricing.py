@@ -8,8 +8,8 @@ from elastic_keras.graph.cuts import Cut
 from elastic_keras.kernels.updates import priced_as
 from elastic_keras.planning.planner import Candidate, Costs, CutCost, Workload, plan_round
 from elastic_keras.planning.profiles import Profile
-from elastic_keras.recipes.fast.job import Job, Split
-from elastic_keras.recipes.fast.rounds import PROBE_EXAMPLES, RoundPlan, probes_eagerly
+from elastic_keras.recipes.in_place.job import Job, Split
+from elastic_keras.recipes.in_place.rounds import PROBE_EXAMPLES, RoundPlan, probes_eagerly
 
 # The fewer the layers that move at once, the higher the rate that they bear and need. It is inversely
 # proportional to the share of the tensors that training reaches, within these bounds on that share.

@@ -1,0 +1,126 @@
+"""Taps: the places in a classifier whose outputs are pooled and handed to the one-pass head."""
+
+import math
+from itertools import groupby
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from elastic_keras.graph.replay import Call, bottlenecks, leading_to, make_names_unique, replay
+
+POOLINGS = ("average", "max")
+_POOLS = {
+    "average": {
+        3: layers.GlobalAveragePooling1D,
+        4: layers.GlobalAveragePooling2D,
+        5: layers.GlobalAveragePooling3D,
+    },
+    "max": {3: layers.GlobalMaxPooling1D, 4: layers.GlobalMaxPooling2D, 5: layers.GlobalMaxPooling3D},
+}
+_ANY_POOL = tuple(pool for by_rank in _POOLS.values() for pool in by_rank.values())
+_MOST_TAPS, _MOST_DEPTHS, _TAPS_PER_DEPTH = 32, 6, 4
+
+
+class Taps:
+    """The taps of a Functional model that ends in its head, input-most first.
+
+    A tap is the output of a block: a tensor that carries everything, and is the last to do so before the
+    next layer with a kernel. The last tap is the head's input, so a model that cannot be opened has only
+    that one. Neighbouring taps of one shape make up a *depth*, which the head weighs as a whole.
+    """
+
+    def __init__(self, model: keras.Model, example: tf.TensorSpec) -> None:
+        self._name, self.input = (
+            model.name,
+            keras.Input(example.shape, dtype=example.dtype.name, name="pixels"),
+        )
+        calls: list[Call] = []
+        replay(calls, model, self.input)
+        self._calls = leading_to(calls, last := _deepest_feature(calls))
+        make_names_unique(self._calls, {self.input.name})
+        blocks: dict[int, keras.KerasTensor] = {}
+        kernels = 0
+        for call, tensor in zip(self._calls, bottlenecks(self._calls, [last]), strict=True):
+            kernels += any(len(weight.shape) > 1 for weight in getattr(call.operation, "weights", []))
+            if tensor is not None and kernels and len(tensor.shape) in (2, 3, 4, 5):
+                blocks[kernels] = tensor
+        found = list({**blocks, kernels: last}.values())
+        found = found[:: -math.ceil(len(found) / _MOST_TAPS)][::-1]
+        self.depths = _depths(found)
+        self.widths = [[tap.shape[-1] for tap in depth] for depth in self.depths]
+
+    @property
+    def names(self) -> list[str]:
+        """Each depth is named after its last layer."""
+        return [
+            leading_to(self._calls, depth[-1])[-1].operation.name if self._calls else "input"
+            for depth in self.depths
+        ]
+
+    def stretch(self, depth: int) -> tuple[keras.KerasTensor, list[Call]]:
+        """The tensor that a depth starts from, and the calls that take it to the depth's last tap."""
+        start = self.depths[depth - 1][-1] if depth else self.input
+        return start, leading_to(self._calls, self.depths[depth][-1])[len(leading_to(self._calls, start)) :]
+
+    def features(self, depths: list[int], pooling: str) -> keras.KerasTensor:
+        """The pooled taps of these depths, side by side."""
+        pooled = []
+        for number, tap in enumerate((tap for depth in depths for tap in self.depths[depth]), 1):
+            pool = _POOLS[pooling].get(len(tap.shape))
+            pooled.append(
+                pool("channels_last", name=self._unused(f"{pooling}-{number}"))(tap) if pool else tap
+            )
+        return layers.Concatenate(name=self._unused(f"{pooling}-taps"))(pooled) if pooled[1:] else pooled[0]
+
+    def classifier(
+        self, depths: list[int], pooling: str, kernel: np.ndarray, bias: np.ndarray
+    ) -> keras.Model:
+        """In stock layers, which it shares with the model. It has none that lie behind the last of `depths`.
+
+        `kernel` has rows for every depth up to that one.
+        """
+        head = layers.Dense(len(bias), name=self._unused("head"), dtype="float32")
+        model = keras.Model(self.input, head(self.features(depths, pooling)), name=self._name)
+        used = np.repeat(np.isin(range(len(self.widths)), depths), list(map(sum, self.widths)))
+        head.set_weights([kernel[used[: len(kernel)]], bias])
+        return model
+
+    def _unused(self, name: str) -> str:
+        return self._unused(f"{name}_") if any(call.operation.name == name for call in self._calls) else name
+
+
+def _deepest_feature(calls: list[Call]) -> keras.KerasTensor:
+    """The head's input, ahead of any dropout. Of a head that already has taps, the deepest one."""
+    made_by = {id(tensor): call for call in calls for tensor in call.outputs}
+    tensor = calls[-1].inputs[0]
+    while call := made_by.get(id(tensor)):
+        joins_taps = isinstance(call.operation, layers.Concatenate) and all(
+            id(part) in made_by and _is_side_exit(made_by[id(part)], leading_to(calls, call.inputs[-1]))
+            for part in call.inputs[:-1]
+        )
+        if not (joins_taps or isinstance(call.operation, layers.Dropout)):
+            break
+        tensor = call.inputs[-1]
+    return tensor
+
+
+def _is_side_exit(call: Call, main_path: list[Call]) -> bool:
+    """Whether `call` is on the main path, or pools a tensor that the path then goes on from."""
+    ahead = {id(tensor) for step in main_path[:-1] for tensor in step.inputs}
+    source = call.inputs[0] if isinstance(call.operation, _ANY_POOL) else call.outputs[0]
+    return id(source) in ahead or any(call is step for step in main_path)
+
+
+def _depths(taps: list[keras.KerasTensor]) -> list[list[keras.KerasTensor]]:
+    """The last tap stands alone, since on data like the pretraining's it is the best by far."""
+    depths = []
+    for _, group in groupby(taps[:-1], lambda tap: tap.shape):
+        alike = list(group)
+        size = math.ceil(len(alike) / math.ceil(len(alike) / _TAPS_PER_DEPTH))
+        depths += [alike[start : start + size] for start in range(0, len(alike), size)]
+    while len(depths) >= _MOST_DEPTHS:  # the earliest are the least likely to need a weight of their own
+        at = min(range(len(depths) - 1), key=lambda i: len(depths[i]) + len(depths[i + 1]) + i)
+        depths[at : at + 2] = [depths[at] + depths[at + 1]]
+    return [*depths, taps[-1:]]

@@ -1,0 +1,94 @@
+"""Exact cross-validation of a ridge regression from one solve, and what is done with its scores.
+
+`inverse` is that of the examples' penalised Gram matrix, or any multiple of it.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import minimize_scalar
+
+from elastic_keras.tasks.task import Task
+
+LARGEST_GROUP = 8
+# Two examples are near-duplicates if their partial correlation, the likeness that no third example explains,
+# is above this. Among few examples any two of a class seem alike, so it must also exceed 2 / sqrt(examples).
+NEAR, COPY = 0.06, 0.12
+_SCALES = 1.0, 60.0
+_STANDARD_ERRORS = 1.0
+
+
+def near_duplicates(inverse: np.ndarray) -> np.ndarray:
+    """Each example's group: itself, then its near-duplicates, filled up with -1. Labels play no part."""
+    count, root = len(inverse), np.sqrt(inverse.diagonal())
+    least = max(NEAR, 2 / count**0.5)
+    groups = np.full((count, LARGEST_GROUP), -1)
+    groups[:, 0] = np.arange(count)
+    for row in range(count):
+        closeness = inverse[row] / (-root[row] * root)
+        close = np.flatnonzero(closeness > least)
+        close = close[np.argsort(-closeness[close])[: LARGEST_GROUP - 1]]
+        groups[row, 1 : 1 + len(close)] = close
+    return groups
+
+
+def close_in(blocks: np.ndarray, least: float) -> np.ndarray:
+    """For square blocks of the inverse: which members are the first one or its near-duplicates."""
+    root = np.sqrt(blocks.diagonal(axis1=1, axis2=2))
+    close = -blocks[:, 0] > least * root[:, :1] * root
+    close[:, 0] = True
+    return close
+
+
+def shares(blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """The factors that turn the `members`' residuals into the first one's, had they all been left out."""
+    identity = np.eye(blocks.shape[1])
+    blocks = np.where(members[:, :, None] & members[:, None, :], blocks, identity)
+    return np.linalg.solve(blocks, np.broadcast_to(identity[:, :1], (*members.shape, 1)))[:, :, 0]
+
+
+def blocks_of(inverse: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    return inverse[groups[:, :, None], groups[:, None, :]]
+
+
+def left_out_errors(inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Target less score for each group's first member, from a fit without the group.
+
+    `duals` is `inverse @ targets`.
+    """
+    members = groups >= 0
+    factors = shares(blocks_of(inverse, groups), members)
+    places = np.nonzero(members)[0], groups[members]
+    return sparse.csr_array((factors[members], places), (len(groups), len(duals))) @ duals
+
+
+@dataclass(frozen=True, eq=False)
+class Calibrated:
+    """Left-out scores times the `scale` that makes them logits, and their mean `loss`."""
+
+    logits: np.ndarray
+    scale: float
+    loss: float
+
+    @classmethod
+    def of(cls, scores: np.ndarray, labels: np.ndarray, task: Task) -> "Calibrated":
+        """Labels are smoothed by one example's worth, so that a few flawless ones do not imply certainty."""
+        scores, smoothing = scores.astype(np.float32), 1 / (len(labels) + 1)
+        best = minimize_scalar(
+            lambda power: task.loss(float(np.exp(power)) * scores, labels, smoothing),
+            bounds=np.log(_SCALES),
+            options={"xatol": 0.02},
+        )
+        scale = float(np.exp(best.x))
+        return cls(scale * scores, scale, float(best.fun))
+
+
+def clearly_better(new: np.ndarray, old: np.ndarray, labels: np.ndarray, task: Task) -> bool:
+    """A paired test of two models' logits for the same examples.
+
+    The loss must fall by more than chance explains, and the accuracy must not fall at all.
+    """
+    gains = task.losses(old, labels) - task.losses(new, labels)
+    significant = len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
+    return bool(significant and task.accuracy(new, labels) >= task.accuracy(old, labels))

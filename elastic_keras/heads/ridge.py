@@ -1,0 +1,227 @@
+"""The one-pass head for up to a few thousand examples: ridge regression on all taps, in its dual form."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import blas, lapack
+
+from elastic_keras.heads.leave_out import (
+    COPY,
+    Calibrated,
+    blocks_of,
+    close_in,
+    left_out_errors,
+    near_duplicates,
+)
+from elastic_keras.heads.logistic import Linear
+from elastic_keras.heads.scaling import Scaling, Widths
+from elastic_keras.tasks.task import Task
+
+# Penalties are on the summed square error, for features with a mean square norm of 1.
+USUAL_PENALTY, _PENALTY_STEP, _PENALTY_STEPS = 0.3, 3.0, 4
+# A setting changes only if the loss falls by this share, and by this much in its sum over the examples.
+_LEAST_GAIN, _LEAST_SUMMED_GAIN = 0.01, 1.0
+_WORTH_A_DEPTH = 1.02
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """The weight of each depth, which add up to 1, and the penalty."""
+
+    weights: list[float]
+    penalty: float = USUAL_PENALTY
+
+    @classmethod
+    def of(cls, weights: Iterable[float], penalty: float = USUAL_PENALTY) -> "Tuning":
+        shares = np.array(list(weights), float)
+        return cls((shares / shares.sum()).tolist(), penalty)
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """`head` takes unscaled features and gives logits.
+
+    `left_out` has the first examples' cross-validated logits, and `copies` their likely copies' numbers or -1.
+    """
+
+    head: Linear
+    left_out: np.ndarray
+    copies: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        kernel: np.ndarray,
+        bias: np.ndarray,
+        scaling: Scaling,
+        penalty: float,
+        scores: Calibrated,
+        copies: np.ndarray,
+    ) -> "Solution":
+        """From the weights on scaled features."""
+        kernel = kernel * (scores.scale * scaling.factor[:, None])
+        bias = scores.scale * bias - scaling.mean.astype(float) @ kernel
+        return cls(Linear(kernel.astype(np.float32), bias.astype(np.float32), penalty), scores.logits, copies)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Labelled features: these `rows` of `x`, which is not copied. The first `judged` are scored."""
+
+    x: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    widths: Widths
+    task: Task
+    outputs: int
+    judged: int
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling.of(self.x, self.rows, self.widths)
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        return self.task.encoded(self.labels, self.outputs)
+
+    def left_out(self, inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> Calibrated:
+        scores = self.targets[: self.judged] - left_out_errors(inverse, duals, groups[: self.judged])
+        return Calibrated.of(scores, self.labels[: self.judged], self.task)
+
+
+class Search:
+    """Cross-validates a sample under many weights and penalties. It holds a Gram matrix for each depth."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample, self._depths = sample, len(sample.widths)
+        self._grams = [
+            _gram([sample.x], sample.rows, sample.scaling, range(d, d + 1)) for d in range(self._depths)
+        ]
+        self.groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths)))
+        self._tried: dict[str, tuple[float, float]] = {}
+
+    def _inverse(self, tuning: Tuning) -> np.ndarray:
+        gram = np.zeros_like(self._grams[0])
+        for weight, part in zip(tuning.weights, self._grams, strict=True):
+            blas.saxpy(part.ravel("F"), gram.ravel("F"), a=weight)
+        return _inverted(gram, tuning.penalty)
+
+    def _scores(self, tuning: Tuning) -> tuple[float, float]:
+        """The left-out loss and accuracy."""
+        if (key := repr(tuning)) not in self._tried:
+            sample, inverse = self._sample, self._inverse(tuning)
+            scores = sample.left_out(inverse, inverse @ sample.targets, self.groups)
+            self._tried[key] = (
+                scores.loss,
+                sample.task.accuracy(scores.logits, sample.labels[: sample.judged]),
+            )
+        return self._tried[key]
+
+    def _loss(self, tuning: Tuning) -> float:
+        return self._scores(tuning)[0]
+
+    def _improves(self, new: float, old: float) -> bool:
+        return old - new > max(_LEAST_GAIN * old, _LEAST_SUMMED_GAIN / self._sample.judged)
+
+    def is_beaten_by(self, other: Sample) -> bool:
+        """Whether other features of the same examples do better, with all depths weighed equally."""
+        equal = self._window(0, self._depths)
+        inverse = _equally_weighted_inverse(other)
+        return self._improves(
+            other.left_out(inverse, inverse @ other.targets, self.groups).loss, self._loss(equal)
+        )
+
+    def _window(self, first: int, end: int) -> Tuning:
+        return Tuning.of(first <= depth < end for depth in range(self._depths))
+
+    def accuracy_alone(self) -> list[float]:
+        return [self._scores(self._window(depth, depth + 1))[1] for depth in range(self._depths)]
+
+    def depths_needed(self) -> int:
+        """Depths go, from the last one on, for as long as the head does as well without them."""
+        least = np.inf
+        for end in range(self._depths, 0, -1):
+            loss = min(self._loss(self._window(first, end)) for first in range(end))
+            if loss > _WORTH_A_DEPTH * least:
+                return end + 1
+            least = min(least, loss)
+        return 1
+
+    def best(self, out_of_time: Callable[[], bool] = lambda: False) -> Tuning:
+        """From equal weights, it leaves out early depths, moves the penalty, and then each weight."""
+        best = self._window(0, self._depths)
+
+        def follow(candidates: Iterable[Tuning]) -> bool:
+            """Take them in turn for as long as each is a gain."""
+            nonlocal best
+            start = best
+            for candidate in candidates:
+                if out_of_time() or not self._improves(self._loss(candidate), self._loss(best)):
+                    break
+                best = candidate
+            return best is not start
+
+        for first in range(1, self._depths):
+            follow([self._window(first, self._depths)])
+        for step in (1 / _PENALTY_STEP, _PENALTY_STEP):
+            if follow([Tuning(best.weights, best.penalty * step**n) for n in range(1, _PENALTY_STEPS)]):
+                break
+        for depth in np.flatnonzero(best.weights)[::-1]:
+            for factor in (3, 1 / 3):
+                moved = np.where(np.arange(self._depths) == depth, factor, 1) * best.weights
+                if follow([Tuning.of(moved, best.penalty)]):
+                    break
+        return best
+
+
+def groups_of(sample: Sample) -> np.ndarray:
+    """Each example with its near-duplicates, as `near_duplicates` gives them."""
+    return near_duplicates(_equally_weighted_inverse(sample))
+
+
+def solve(sample: Sample, tuning: Tuning, groups: np.ndarray, views: Iterable[np.ndarray] = ()) -> Solution:
+    """Each of `views` is like `sample.x`, for altered copies of the examples, which are left out with them."""
+    parts, count = [sample.x, *views], len(sample.rows)
+    scaling, depths = sample.scaling.weighted(tuning.weights), range(len(sample.widths))
+    inverse = _inverted(_gram(parts, sample.rows, scaling, depths), tuning.penalty * len(parts))
+    duals = inverse @ np.tile(sample.targets, (len(parts), 1))
+    kernel = np.zeros((len(scaling.mean), sample.outputs), np.float32)
+    for tap, values in scaling.taps(parts, sample.rows, depths):
+        kernel[tap] = values.T @ duals
+    copies = np.where(close_in(blocks_of(inverse, groups), COPY), groups, -1)[: sample.judged, 1:]
+    groups = np.hstack([np.where(groups < 0, -1, groups + count * number) for number in range(len(parts))])
+    scores = sample.left_out(inverse, duals, groups)
+    return Solution.of(kernel, duals.sum(axis=0), scaling, tuning.penalty, scores, copies)
+
+
+def _equally_weighted_inverse(sample: Sample) -> np.ndarray:
+    equal = sample.scaling.weighted(Tuning.of([1] * len(sample.widths)).weights)
+    return _inverted(_gram([sample.x], sample.rows, equal, range(len(sample.widths))), USUAL_PENALTY)
+
+
+def _gram(parts: list[np.ndarray], rows: np.ndarray, scaling: Scaling, depths: range) -> np.ndarray:
+    """Only its upper triangle is filled."""
+    gram = np.zeros((len(parts) * len(rows),) * 2, np.float32, order="F")
+    for _, values in scaling.taps(parts, rows, depths):
+        gram = blas.ssyrk(1.0, values.T, 1.0, gram, trans=True, overwrite_c=True)
+    return gram
+
+
+def _inverted(gram: np.ndarray, penalty: float) -> np.ndarray:
+    """In place. The bias is the weight of one more feature, which is always 1."""
+    gram += 1
+    gram[np.diag_indices_from(gram)] += penalty
+    inverse = lapack.spotri(cholesky(gram), overwrite_c=True)[0]
+    for row in range(1, len(inverse)):
+        inverse[row, :row] = inverse[:row, row]
+    return inverse.T
+
+
+def cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The upper factor, in place."""
+    factor, failure = lapack.spotrf(matrix, overwrite_a=True, clean=False)
+    if failure:
+        raise np.linalg.LinAlgError("The head's equations have no solution.")
+    return factor

@@ -1,0 +1,61 @@
+"""Bring the taps of a model to one scale, so that a single penalty suits them all."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+import numpy as np
+
+# This share of a tap's mean spread is added to each feature's own, so that a dead channel stays small.
+_SPREAD_FLOOR = 0.3
+
+Widths = list[list[int]]
+"""For each depth, the number of features in each of its taps. Features lie side by side in that order."""
+
+
+def columns(widths: Widths) -> list[list[slice]]:
+    """Where each tap's features are."""
+    edges = pairwise(accumulate((width for depth in widths for width in depth), initial=0))
+    return [[slice(*next(edges)) for _ in depth] for depth in widths]
+
+
+def width_of(widths: Widths) -> int:
+    return sum(map(sum, widths))
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """In `(x - mean) * factor`, a depth has a mean square norm of 1, which its taps share equally."""
+
+    widths: Widths
+    mean: np.ndarray
+    factor: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, rows: np.ndarray, widths: Widths) -> "Scaling":
+        means, factors = [], []
+        for depth in columns(widths):
+            for tap in depth:
+                values = x[rows, tap]
+                spread = values.std(axis=0)
+                factor = 1 / (spread + (_SPREAD_FLOOR * spread.mean() or 1))
+                norm = np.linalg.norm(spread * factor) * len(depth) ** 0.5
+                means.append(values.mean(axis=0))
+                factors.append(factor / (norm or np.inf))
+        return cls(widths, np.concatenate(means), np.concatenate(factors).astype(np.float32))
+
+    def weighted(self, weights: list[float]) -> "Scaling":
+        """With each depth's mean square norm at its weight."""
+        factor = self.factor * np.repeat(np.sqrt(weights), list(map(sum, self.widths))).astype(np.float32)
+        return Scaling(self.widths, self.mean, factor)
+
+    def taps(
+        self, parts: list[np.ndarray], rows: np.ndarray, depths: range
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """The scaled `rows` of all `parts`, a tap at a time to spare memory. Taps without weight are left out."""
+        for tap in (tap for depth in depths for tap in columns(self.widths)[depth]):
+            if self.factor[tap].any():
+                values = np.concatenate([x[rows, tap] for x in parts])
+                values -= self.mean[tap]
+                values *= self.factor[tap]
+                yield tap, values

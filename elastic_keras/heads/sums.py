@@ -1,0 +1,99 @@
+"""The one-pass head for any number of examples. It keeps sums, whose size does not depend on that number.
+
+The scaled features are hashed, with random signs, to a few thousand numbers. For cross-validation, the
+first examples stay as *anchors*, each with the few later ones that resemble it most.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import blas, lapack
+
+from elastic_keras.heads.leave_out import COPY, LARGEST_GROUP, NEAR, Calibrated, close_in, shares
+from elastic_keras.heads.ridge import Sample, Solution, Tuning, cholesky
+
+HASHED_WIDTH = 4096
+ANCHORS = 512
+_CHUNK = 64
+# Per example. Below this, the rounding of sums in single precision could outweigh the penalty.
+_LEAST_PENALTY = 1e-5
+
+
+class Sums:
+    """Starts with the examples of `sample`, which also sets the scale. `state` is all that changes."""
+
+    def __init__(self, sample: Sample, tuning: Tuning, width: int = HASHED_WIDTH) -> None:
+        self._task, self._outputs, self._penalty = sample.task, sample.outputs, tuning.penalty
+        self._scaling = sample.scaling.weighted(tuning.weights)
+        used, rng = np.flatnonzero(self._scaling.factor), np.random.default_rng(0)
+        size = min(width, len(used)) + 1  # the last is the constant that carries the bias
+        signs = rng.choice(np.float32([-1, 1]), len(used))
+        places = used, rng.permutation(len(used)) % max(size - 1, 1)
+        self._hash = sparse.csr_array((signs, places), (len(self._scaling.factor), size))
+
+        near = min(sample.judged, ANCHORS), LARGEST_GROUP - 1
+        self._anchors, self._anchor_labels = (
+            self._hashed(sample.x[sample.rows[: near[0]]]),
+            sample.labels[: near[0]],
+        )
+        self.count = 0
+        self._squares = np.zeros((size, size), np.float32, order="F")
+        self._products = np.zeros((size, sample.outputs), np.float32)
+        self._near = np.zeros((*near, size), np.float16)
+        self._near_labels = np.zeros((*near, *sample.labels.shape[1:]), sample.labels.dtype)
+        self._near_numbers, self._likeness = np.full(near, -1), np.full(near, -np.inf, np.float32)
+        for start in range(0, len(sample.rows), _CHUNK):
+            self.add(sample.x[sample.rows[start : start + _CHUNK]], sample.labels[start : start + _CHUNK])
+
+    def _hashed(self, x: np.ndarray) -> np.ndarray:
+        z = np.ascontiguousarray(((x - self._scaling.mean) * self._scaling.factor) @ self._hash)
+        z[:, -1] = 1
+        return z
+
+    def add(self, x: np.ndarray, labels: np.ndarray) -> None:
+        z = self._hashed(x)
+        self._squares = blas.ssyrk(1.0, z.T, 1.0, self._squares, overwrite_c=True)
+        self._products += z.T @ self._task.encoded(labels, self._outputs)
+        likeness = z[:, :-1] @ self._anchors[:, :-1].T / (np.linalg.norm(z[:, :-1], axis=1)[:, None] + 1e-9)
+        for values, label, alike in zip(z.astype(np.float16), labels, likeness, strict=True):
+            alike[self.count : self.count + 1] = -np.inf  # an anchor is not its own neighbour
+            anchors = np.flatnonzero(alike > self._likeness.min(axis=1))
+            places = anchors, self._likeness[anchors].argmin(axis=1)
+            self._near[places], self._near_labels[places] = values, label
+            self._near_numbers[places], self._likeness[places] = self.count, alike[anchors]
+            self.count += 1
+
+    def solve(self) -> Solution:
+        """This uses the sums up."""
+        squares, size = self._squares, len(self._squares)
+        squares[np.diag_indices(size)] += max(self._penalty, _LEAST_PENALTY * self.count)
+        factor = cholesky(squares)
+        weights = lapack.spotrs(factor, self._products)[0]
+        chunks = [slice(start, start + _CHUNK) for start in range(0, len(self._anchors), _CHUNK)]
+        scores, copies = map(
+            np.concatenate, zip(*(self._left_out(c, factor, weights) for c in chunks), strict=True)
+        )
+        calibrated = Calibrated.of(scores, self._anchor_labels, self._task)
+        return Solution.of(
+            self._hash @ weights, weights[-1], self._scaling, self._penalty, calibrated, copies
+        )
+
+    def _left_out(
+        self, chunk: slice, factor: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Some anchors' scores, and their likely copies."""
+        z = np.concatenate([self._anchors[chunk, None], self._near[chunk]], axis=1)
+        labels = np.concatenate([self._anchor_labels[chunk, None], self._near_labels[chunk]], axis=1)
+        targets = np.stack([self._task.encoded(group, self._outputs) for group in labels])
+        whitened = blas.strsm(1.0, factor, z.reshape(-1, len(factor)).T, trans_a=True).T.reshape(z.shape)
+        blocks = np.eye(LARGEST_GROUP) - whitened @ whitened.transpose(0, 2, 1)
+        errors = np.einsum("gm,gmo->go", shares(blocks, close_in(blocks, NEAR)), targets - z @ weights)
+        return targets[:, 0] - errors, np.where(close_in(blocks, COPY)[:, 1:], self._near_numbers[chunk], -1)
+
+    def state(self) -> dict[str, Any]:
+        names = "count", "_squares", "_products", "_near", "_near_labels", "_near_numbers", "_likeness"
+        return {name: vars(self)[name] for name in names}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _squares=np.asfortranarray(state["_squares"]))

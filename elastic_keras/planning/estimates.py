@@ -1,0 +1,34 @@
+"""Times that are needed before there is a profile, from a few milliseconds of work in NumPy."""
+
+import timeit
+from functools import cache
+
+import numpy as np
+
+_MOST_ROWS = 4096
+# A stock step is this many forward passes, and moves each weight through memory this many times.
+_STEP_PASSES, _STEP_MOVES = 3.5, 12
+
+
+def stock_step_seconds(forward_seconds: float, weights: int) -> float:
+    """A full training step in stock Keras, from the time of its batch's forward pass."""
+    return _STEP_PASSES * forward_seconds + _STEP_MOVES * weights * _seconds_per_value()
+
+
+def solve_seconds(rows: int, width: int) -> float:
+    """Cross-validating and solving the one-pass head once. With more rows it keeps sums, and takes no longer."""
+    rows = min(rows, _MOST_ROWS)
+    products = rows**2 * (1.5 * width + 3 * rows)
+    return 0.02 + products * _seconds_per_operation() + 20 * rows * width * _seconds_per_value()
+
+
+@cache
+def _seconds_per_operation() -> float:
+    square = np.ones((384, 384), np.float32)
+    return min(timeit.repeat(lambda: square @ square, number=1, repeat=3)) / (2 * 384**3)
+
+
+@cache
+def _seconds_per_value() -> float:
+    values = np.ones(2**23, np.float32)  # too many for a processor's cache
+    return min(timeit.repeat(lambda: np.add(values, 1, out=values), number=1, repeat=2)) / len(values)

@@ -1,0 +1,183 @@
+"""The rungs of the ladder. Each leaves the best head so far in the state, and a row in the result."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from elastic_keras.common import console
+from elastic_keras.errors import warn
+from elastic_keras.features.classifier import Classifier
+from elastic_keras.graph.modes import restore, snapshot
+from elastic_keras.heads.leave_out import clearly_better
+from elastic_keras.heads.sums import ANCHORS
+from elastic_keras.recipes.fast.decisions import Decisions
+from elastic_keras.recipes.fast.one_pass import MOST_ROWS, OnePass, order_of
+from elastic_keras.recipes.in_place import recipe as in_place
+from elastic_keras.recipes.in_place.job import settings_of
+from elastic_keras.recipes.options import FAST_RHO
+from elastic_keras.recipes.problem import Problem
+from elastic_keras.recipes.state import Result, State, TappedHead
+
+_SHIFTED, _MIRRORED, _BOTH, _SHIFTED_AGAIN = 2, 1, 3, 4
+_VIEW_NAMES = {
+    _SHIFTED: "shifted",
+    _MIRRORED: "mirrored",
+    _BOTH: "mirrored and shifted",
+    _SHIFTED_AGAIN: "shifted again",
+}
+_ROUNDS = "elastic rounds"
+_HELD_OUT = 0.2
+_OWN_HEAD_EXAMPLES = 256
+
+
+def one_pass(first: OnePass, state: State) -> None:
+    if not state.result.rungs:
+        problem, result = first.problem, state.result
+        head = first.head()
+        _record(problem, state, "one pass", head, kept=True)
+        result.head_validation_accuracy = result.estimated_accuracy
+        first.close(keep=("kept",))
+        if len(head.examples) < problem.train.readable:
+            warn(f"Time ran out: the head was fitted on {len(head.examples)} of {len(first.order)} images.")
+
+
+def own_head_is_better(first: OnePass, state: State) -> bool:
+    """Asked only of a head that has learnt from more images than these, since it may have seen them."""
+    problem, head = first.problem, state.tapped
+
+    def compare() -> bool:
+        assert head
+        examples = problem.train.subset(head.examples[: min(len(head.left_out), _OWN_HEAD_EXAMPLES)])
+        classify = Classifier(problem.anatomy.model, first.inputs, None, problem.profiler.xla)
+        indices, logits = classify(examples, "The model's own head")
+        return clearly_better(logits, head.left_out[indices], examples.labels[indices], problem.task)
+
+    return problem.head_examples > len(problem.train) and first.decide.choices.decide("own head", compare)
+
+
+def more_views(first: OnePass, state: State) -> None:
+    """A view stays if it helps. So mirror images are not learnt from where they would change the class."""
+    kept: list[int] = []
+    for turn in range(3 if first.problem.anatomy.takes_images else 0):
+        view = (_SHIFTED, _MIRRORED, _BOTH if _MIRRORED in kept else _SHIFTED_AGAIN)[turn]
+        name, rows = f"{_VIEW_NAMES[view]} images", len(first.order) * (len(kept) + 2)
+        if rows > MOST_ROWS or (view == _SHIFTED_AGAIN and not kept):
+            return
+        if not _row(state.result, name):
+            assert state.tapped
+            head = first.decide.time_for_view(view, rows) and first.with_views(state.tapped, [*kept, view])
+            if not head:
+                return
+            _record(first.problem, state, name, head, _beats_best(first.problem, state, name, head))
+        if _row(state.result, name)["kept"]:
+            kept.append(view)
+
+
+def rounds(problem: Problem, decide: Decisions, state: State) -> str:
+    """Train the backbone without the first examples, and solve the head again. Those examples then judge it.
+
+    Returns the reason to stop.
+    """
+    floor, tensors, session = state.tapped, problem.anatomy.tensors, problem.session
+    assert floor
+    held = floor.examples[: min(int(_HELD_OUT * len(floor.examples)), ANCHORS)]
+    others = np.setdiff1d(floor.examples, [*held, *floor.copies[: len(held)].ravel()])
+    options = problem.options if problem.options.stated else replace(problem.options, rho=FAST_RHO)
+    train, validation = problem.train.subset(others), problem.train.subset(held)
+    if not len(others):
+        return "there are too few distinct images to validate deeper training on"
+
+    before, inner, lasting = snapshot(tensors), State(), session.attached()
+    session.attach("rounds", inner)
+    if inner.finished:
+        inner.put_back(tensors)
+    else:
+        with session.reserving(decide.seconds_for_the_head_again()):
+            in_place.train(
+                replace(problem, train=train, validation=validation, options=options, head_examples=0),
+                inner,
+                sets_deadline=False,
+            )
+        inner.finished = True
+        session.keep_only(lasting | {"rounds"})
+
+    reason, kept = inner.result.stop_reason, False
+    if inner.weights:
+        judged = int(np.isin(order_of(problem), held).nonzero()[0][-1]) + 1
+        head = OnePass(problem, decide, "head again", judged).head()
+        whole = len(head.examples) >= problem.train.readable
+        kept = whole and _beats_best(problem, state, _ROUNDS, head)
+        _record(problem, state, _ROUNDS, head, kept)
+        reason = reason if kept else "training the backbone did not beat the one-pass head"
+    if not kept:
+        restore(before)
+    _merge(inner.result, state.result, kept)
+    return reason
+
+
+def describe(first: OnePass, state: State, stop_reason: str) -> None:
+    """Complete the result."""
+    problem, result, head = first.problem, state.result, state.tapped
+    result.stop_reason = stop_reason
+    result.chosen = {**settings_of(problem), "precision": first.decide.precision()}
+    if head is None:
+        result.estimated_accuracy, result.train_examples = None, problem.train.readable
+        return
+    result.train_examples, result.validation_accuracy = len(head.examples), result.estimated_accuracy
+    result.chosen.update(head_penalty=head.penalty, pooling=head.pooling)
+    weights = head.weights + [0.0] * (len(first.taps.depths) - len(head.weights))
+    rows = zip(first.taps.names, first.taps.widths, head.accuracy_alone, weights, strict=True)
+    result.depths = [
+        {"last_layer": name, "features": sum(widths), "accuracy_alone": alone, "weight": weight}
+        for name, widths, alone, weight in rows
+    ]
+
+
+def _row(result: Result, name: str) -> dict:
+    return next((row for row in result.rungs if row["name"] == name), {})
+
+
+def _beats_best(problem: Problem, state: State, name: str, head: TappedHead) -> bool:
+    def test() -> bool:
+        assert state.tapped
+        judged = head.examples[: len(head.left_out)], state.tapped.examples[: len(state.tapped.left_out)]
+        both, new, old = np.intersect1d(*judged, return_indices=True)
+        return clearly_better(
+            head.left_out[new], state.tapped.left_out[old], problem.train.labels[both], problem.task
+        )
+
+    return problem.session.choices.decide(f"{name} kept", test)
+
+
+def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: bool) -> None:
+    result, labels = state.result, problem.train.labels[head.examples[: len(head.left_out)]]
+    score, now = problem.task.score(head.left_out, labels), problem.session.clock()
+    row = {
+        "name": name,
+        "seconds": now,
+        "estimated_accuracy": score.accuracy,
+        "examples": len(labels),
+        "kept": kept,
+    }
+    verdict = "" if not result.rungs else "; kept" if kept else "; no clear gain, so not kept"
+    console.say(
+        f"{name.capitalize()}: {score.accuracy:.1%} in cross-validation on {len(labels)} images{verdict}."
+    )
+    result.rungs.append(row)
+    if kept:
+        state.tapped, result.estimated_accuracy = head, score.accuracy
+        result.history.append(
+            {"round": 0, "seconds": now, "validation_accuracy": score.accuracy, "validation_loss": score.loss}
+        )
+
+
+def _merge(rounds: Result, result: Result, kept: bool) -> None:
+    """The rounds' own validation scores are of another head, so they stay out of the history."""
+    result.rounds = [{**done, "kept": done["kept"] and kept} for done in rounds.rounds]
+    result.selections = rounds.selections
+    epochs = [
+        {k: v for k, v in row.items() if "validation" not in k} for row in rounds.history if row["round"]
+    ]
+    result.history = sorted(result.history + epochs, key=lambda row: row["seconds"])
+    for phase, seconds in rounds.planned_phases.items():
+        result.expect(phase, seconds)

@@ -1,0 +1,1 @@
+"""Train a classifier behind a cache, and keep its shape. It serves `finetune`, and the ladder's rounds."""
