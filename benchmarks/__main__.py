@@ -10,21 +10,22 @@ from pathlib import Path
 from benchmarks import contest, plot
 from benchmarks.arena import Arena, Row
 from benchmarks.targets import TARGETS
-from benchmarks.tasks import TASKS, Folders
+from benchmarks.tasks import PET, RACED, Folders
 from elastic_keras.cli.guard import guarded
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError, ElasticWarning
 
-RACES = {
-    f"{task.name}-{model}": partial(contest.race, task=task, model=model)
-    for task in TASKS.values()
-    for model in ("resnet50", "resnet18")
+RACES = {task.name: partial(contest.race, task=task) for task in RACED}
+PARTS: dict[str, Callable[[Arena], Row]] = {
+    **RACES,
+    **TARGETS,
+    "other_baselines": contest.other_baselines,
+    "ablation": contest.ablation,
 }
-PARTS: dict[str, Callable[[Arena], Row]] = {**RACES, "ablation": contest.ablation, **TARGETS}
 
 
 def run(data_dir: Path, out: Path, parts: list[str], tune: bool) -> None:
-    if missing := [task.folder for task in TASKS.values() if not (data_dir / task.folder).is_dir()]:
+    if missing := [task.folder for task in (*RACED, PET) if not (data_dir / task.folder).is_dir()]:
         raise ElasticError(f"{data_dir} has no {' or '.join(missing)} folder. See docs/performance.md.")
     warnings.simplefilter("ignore", ElasticWarning)
     arena, file = Arena(Folders(data_dir.resolve(), out.resolve()), tune), out / "results.json"
@@ -39,7 +40,7 @@ def run(data_dir: Path, out: Path, parts: list[str], tune: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True, help="with eurosat/ and oxford_iiit_pet/")
+    parser.add_argument("--data_dir", type=Path, required=True, help="holds a folder for each data set")
     parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="default: %(default)s")
     parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     parser.add_argument("--tune", action="store_true", help="search for the baselines' rates again")

@@ -25,14 +25,18 @@ from elastic_keras.runs.results import read_result
 Row = dict[str, Any]
 _FIRST_RATES = {"full": (5e-4, 2), "last_stage": (4e-3, 2), "paper": (1e-2, 3)}  # each with its grid's factor
 _MOST_RATES = 5
-_TUNED_RATES = {  # what `Arena.search` found, for both ResNets alike
+_TUNED_RATES = {  # what `Arena.search` found for ResNet50; on EuroSAT and Pet, for ResNet18 too
     "eurosat": {"full": 1e-3, "last_stage": 4e-3, "paper": 1e-2},
+    "sign_digits": {"full": 5e-4, "last_stage": 4e-3},
+    "coffee_leaf": {"full": 1e-3, "last_stage": 2e-3},
+    "solar_cells": {"full": 2.5e-4, "last_stage": 4e-3},
     "pet": {"full": 2.5e-4, "last_stage": 1e-3, "paper": 1e-2},
 }
 SHORT_EPOCHS = 3
 _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
     *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason", "chosen"),
+    *("estimated_accuracy", "rungs", "depths"),
 )
 
 
@@ -103,11 +107,11 @@ class Arena:
         return self.once("-".join(map(str, ["profile", model, side, *flags.values()])), measure)
 
     def onednn(self, task: Task, model: str) -> bool:
-        """Whether stock Keras's full step is faster with oneDNN."""
+        """Whether stock Keras's full step is faster with oneDNN, at this size of image."""
         classes = len(self.folders.whole(task).class_names)
         flags = shape(task, model, self.folders.thinned(task, max(4 * task.batch_size // classes, 1), 1), 1)
         off, on = (
-            self.stock(f"tuning-{task.name}-{model}-onednn-{setting}", "full", setting, **flags)
+            self.stock(f"tuning-{task.side}px-{model}-onednn-{setting}", "full", setting, **flags)
             for setting in (False, True)
         )
         return bool(on["step_seconds"] < off["step_seconds"])
@@ -155,7 +159,7 @@ def shape(task: Task, model: str, folder: Path, epochs: int) -> dict[str, Any]:
 
 def _watch(words: list[str], env: dict[str, str], on_line: Callable[[str], None] = lambda _: None) -> Row:
     """Run a module, and sample the memory that it holds outside files."""
-    command = [sys.executable, "-m", *words]
+    command, start = [sys.executable, "-m", *words], time.perf_counter()
     with psutil.Popen(command, env={**os.environ, **env}, stderr=subprocess.PIPE, text=True) as process:
 
         def relay() -> None:
@@ -172,7 +176,7 @@ def _watch(words: list[str], env: dict[str, str], on_line: Callable[[str], None]
         reader.join()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, command)
-    return {"peak_own_mb": round(peak / 2**20, 1)}
+    return {"peak_own_mb": round(peak / 2**20, 1), "command_seconds": time.perf_counter() - start}
 
 
 def _words(**flags: Any) -> list[str]:

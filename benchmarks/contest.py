@@ -1,14 +1,13 @@
-"""Accuracy against time: the contestants on each task, and the fast recipe with techniques taken out."""
+"""Accuracy against time: the contestants on each task, and training with techniques taken out."""
 
 import math
 import statistics
 from typing import Any
 
 from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
-from benchmarks.tasks import EUROSAT, Task
+from benchmarks.tasks import EUROSAT, SOLAR, Task
 
 SEEDS = (0, 1, 2)
-SPEED_UPS = (8, 5)  # the fast recipe's stated budgets are stock full training's time over these
 Table = dict[str, Any]
 
 
@@ -26,13 +25,16 @@ def summary(rows: list[Row]) -> Row:
     }
 
 
-def fast(arena: Arena, task: Task, model: str, seed: int, speed_up: int | None = None, **change: Any) -> Row:
-    """`change` is a `variant`, or `kernels`."""
-    arena.profile(model, task.side, **{key: value for key, value in change.items() if key == "kernels"})
-    name = "-".join(map(str, [task.name, model, "fast", speed_up or "default", *change.values(), seed]))
+def fast(arena: Arena, task: Task, model: str, seed: int, budget: float | None = None, **change: Any) -> Row:
+    """`change` is other flags, or a `variant`. Without a budget it is a first run, with no profile on disk."""
+    name = "-".join(map(str, [task.name, model, "fast", budget or "default", *change.values(), seed]))
     flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
-    budget = speed_up and round(baseline(arena, task, model, "full", seed)["train_seconds"] / speed_up, 1)
-    return {**arena.ours(name, **flags, **change, **({"budget": budget} if budget else {})), "budget": budget}
+    more = {"budget": budget} if budget else {"profile_dir": arena.folders.work / "no-profiles"}
+    return {**arena.ours(name, **flags, **change, **more), "budget": budget}
+
+
+def share_of_stock(arena: Arena, task: Task, model: str, seed: int, share: float) -> float:
+    return round(share * baseline(arena, task, model, "full", seed)["train_seconds"], 1)
 
 
 def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
@@ -50,29 +52,36 @@ def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Ro
     return {**row, "epochs": epochs, "learning_rate": flags.get("learning_rate")}
 
 
-def race(arena: Arena, task: Task, model: str) -> Table:
-    """Seed by seed, so that the machine's drift hits all alike. ResNet50 repeats only the headline."""
+def race(arena: Arena, task: Task, model: str = "resnet50") -> Table:
+    """Seed by seed, so that the machine's drift hits all alike. The cheaper baselines run once."""
     rows: dict[str, list[Row]] = {}
-    schemes = ["full", "probe", "last_stage", "paper"]
-    if arena.profile(model, task.side).get("bfloat16"):  # what we may use, stock Keras may too
-        schemes.insert(1, "full_bfloat16")
-    for seed in SEEDS if model == "resnet18" or task is EUROSAT else SEEDS[:1]:
+    for seed in SEEDS:
         rows.setdefault("fast", []).append(fast(arena, task, model, seed))
-        for scheme in schemes if model == "resnet18" or seed == 0 else schemes[:1]:
+        for scheme in ["full", "probe", "last_stage"] if seed == 0 else ["full"]:
             rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
-        for speed_up in SPEED_UPS:
-            rows.setdefault(f"fast 1/{speed_up}", []).append(fast(arena, task, model, seed, speed_up))
+        if task is SOLAR:
+            quarter = share_of_stock(arena, task, model, seed, 1 / 4)
+            rows.setdefault("fast 1/4", []).append(fast(arena, task, model, seed, quarter))
     return {name: summary(found) for name, found in rows.items()}
 
 
+def other_baselines(arena: Arena, task: Task = EUROSAT, model: str = "resnet50") -> Table:
+    """What we may use, stock Keras may too."""
+    schemes = ["full_bfloat16"] * bool(arena.profile(model, task.side).get("bfloat16")) + ["paper"]
+    return {scheme: summary([baseline(arena, task, model, scheme, 0)]) for scheme in schemes}
+
+
 def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
-    """All under the contest's shorter budget: at equal time, and with too little of it to train all."""
+    """Of training in place. All have an eighth of stock's time, which is too little to train everything."""
     names = ["everything", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"]
     if arena.profile(model, task.side).get("bfloat16"):
         names.append("float32")
-    changes = {**{name: {"variant": name} for name in names}, "stock_kernels": {"kernels": "stock"}}
-    rows = [
-        {name: fast(arena, task, model, seed, SPEED_UPS[0], **change) for name, change in changes.items()}
-        for seed in SEEDS
-    ]
+    changes = {name: {"variant": name} for name in names}
+    changes["stock_kernels"] = {"variant": "everything", "kernels": "stock"}
+    rows = []
+    for seed in SEEDS:
+        budget = share_of_stock(arena, task, model, seed, 1 / 8)
+        rows.append(
+            {name: fast(arena, task, model, seed, budget, **change) for name, change in changes.items()}
+        )
     return {name: summary([row[name] for row in rows]) for name in changes}

@@ -22,7 +22,6 @@ def compare(given: dict[str, Any]) -> None:
     from benchmarks import stock
     from elastic_keras.backbones.build import build_classifier
     from elastic_keras.data import sources
-    from elastic_keras.data.splits import VALIDATION_SHARE, hold_out
     from elastic_keras.reports import figures
     from elastic_keras.runs.run import run
 
@@ -32,29 +31,20 @@ def compare(given: dict[str, Any]) -> None:
 
     print("\nFull fine-tuning in stock Keras", flush=True)
     data = sources.load(settings.dataset, settings.data_dir, settings.side, settings.max_per_class)
-    assert data.test is not None
-    train, validation = (
-        (data.train, data.validation)
-        if data.validation
-        else hold_out(data.train, VALIDATION_SHARE, settings.seed)
-    )
     keras.utils.set_random_seed(settings.seed)
     model = build_classifier(settings.record, settings.weights, settings.side, len(data.class_names))
     history: list[dict[str, float]] = []
     clock = Clock("training")
 
-    def validate(epoch: int, logs: Any) -> None:
+    def test(epoch: int, logs: Any) -> None:
+        """For the plot alone: the last epoch's model is the one reported."""
+        assert data.test is not None
         with clock.during(TESTING):
-            accuracy = stock.score(model, validation, 32)["test_accuracy"]
-        history.append({"seconds": clock(), "validation_accuracy": accuracy})
+            history.append({"seconds": clock(), **stock.score(model, data.test, 32)})
 
-    callback = keras.callbacks.LambdaCallback(on_epoch_end=validate)
-    stock.fine_tune(model, train, given["stock_epochs"], given["stock_rate"], callbacks=(callback,))
-    full: dict[str, Any] = {
-        "history": history,
-        "train_seconds": history[-1]["seconds"],
-        **stock.score(model, data.test, 32),
-    }
+    callback = keras.callbacks.LambdaCallback(on_epoch_end=test)
+    stock.fine_tune(model, data.train, given["stock_epochs"], given["stock_rate"], callbacks=(callback,))
+    full: dict[str, Any] = {**history[-1], "history": history, "train_seconds": history[-1]["seconds"]}
 
     print()
     figure, [axes] = figures.new_figure()
@@ -62,10 +52,10 @@ def compare(given: dict[str, Any]) -> None:
         took = format_duration(result["train_seconds"])
         label = f"{name}: {result['test_accuracy']:.1%} on test images after {took}"
         print(label)
-        rows = [row for row in result["history"] if "validation_accuracy" in row]
-        x, y = [row["seconds"] for row in rows], [100 * row["validation_accuracy"] for row in rows]
+        rows = [row for row in result["history"] if "test_accuracy" in row]
+        x, y = [row["seconds"] for row in rows], [100 * row["test_accuracy"] for row in rows]
         axes.plot(x, y, color=figures.COLOURS[colour], marker=marker, label=label)
-    axes.set(xlabel="Training time (seconds)", ylabel="Validation accuracy (%)", xlim=(0, None))
+    axes.set(xlabel="Training time (seconds)", ylabel="Test accuracy (%)", xlim=(0, None))
     axes.legend(frameon=False, loc="lower right")
     figure.suptitle(f"{Path(settings.dataset).name}, {settings.model}, {settings.side} px", parse_math=False)
     stem = Path(given["out"]) / "demo"

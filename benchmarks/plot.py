@@ -1,4 +1,4 @@
-"""Draw the contest: test accuracy against training time, one panel for each task and model."""
+"""Draw the contest: test accuracy against training time, one panel for each task."""
 
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,10 @@ from elastic_keras.reports import figures
 
 _LOOKS = {
     "fast": ("Fast recipe, defaults", 0, "o"),
-    "budgets": ("Fast recipe, stated budgets", 1, "o"),
-    "paper": ("Paper recipe", 2, "X"),
+    "budgets": ("Fast recipe, a quarter of stock's time", 1, "o"),
     "full": ("Stock Keras, whole model", 3, "s"),
-    "full_bfloat16": ("Stock Keras, whole model, bfloat16", 3, "P"),
     "last_stage": ("Stock Keras, last stage", 5, "D"),
-    "probe": ("Linear probe", 4, "^"),
+    "probe": ("Last layer's probe", 4, "^"),
 }
 
 

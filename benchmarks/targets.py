@@ -6,37 +6,64 @@ import sys
 import tempfile
 
 from benchmarks.arena import Arena, Row
-from benchmarks.tasks import EUROSAT, PET
+from benchmarks.contest import fast
+from benchmarks.tasks import COFFEE, EUROSAT, PET, SIGNS
 
 
 def one_pass(arena: Arena) -> Row:
     """All of Pet with the defaults, against one forward pass over its training images in stock Keras."""
-    profile = arena.profile("resnet50", 224)
     ours = arena.ours("one-pass-ours", dataset=arena.folders.data_dir / PET.folder)
     folder, onednn = arena.folders.thinned(PET, None, 1), arena.onednn(PET, "resnet50")
     stock = arena.stock("one-pass-stock", "forward", onednn, dataset=folder, model="resnet50", batch_size=4)
     ratio = ours["train_seconds"] / stock["train_seconds"]
-    return {"ratio": ratio, "ours": ours, "stock": stock, "profile": profile}
+    return {"ratio": ratio, "ours": ours, "stock": stock}
 
 
 def deadlines(arena: Arena) -> Row:
-    """Each budget with a busy process on every core from halfway, and the shortest also without."""
-    arena.profile("resnet50", 64)
+    """Each budget with a busy process on every core from halfway. The shortest is for the first rung."""
     flags = {"dataset": arena.folders.thinned(EUROSAT, None, 1), "input_size": 64}
     found = {}
-    for budget, busy in ((30, False), (30, True), (60, True)):
-        name = f"{budget}s{'-busy' * busy}"
-        row = arena.ours(f"deadline-{name}", busy_after=budget / 2 if busy else None, budget=budget, **flags)
-        found[name] = {"ratio": row["train_seconds"] / budget, **row}
+    for budget in (5, 15, 60):
+        row = arena.ours(f"deadline-{budget}s", busy_after=budget / 2, budget=budget, **flags)
+        found[f"{budget}s"] = {"ratio": row["train_seconds"] / budget, **row}
     return found
+
+
+def budgets(arena: Arena) -> Row:
+    """Budgets of 1, 3 and 10 times the first rung's time."""
+    found: Row = {}
+    for task in (EUROSAT, SIGNS, COFFEE):
+        first = fast(arena, task, "resnet50", 0)["train_seconds"]
+        found[task.name] = {
+            f"{n}x": fast(arena, task, "resnet50", 0, round(n * first, 1)) for n in (1, 3, 10)
+        }
+    return found
+
+
+def copies(arena: Arena) -> Row:
+    """The estimated accuracy, when each training image has three altered copies."""
+    return {
+        task.name: arena.ours(
+            f"copies-{task.name}", dataset=arena.folders.with_copies(task), input_size=task.side
+        )
+        for task in (EUROSAT, SIGNS, COFFEE)
+    }
+
+
+def pass_rate(arena: Arena) -> Row:
+    return arena.once("pass-rate", lambda: _printed_by("benchmarks.pass_rate"))
+
+
+def _printed_by(module: str, *words: object) -> Row:
+    command = [sys.executable, "-m", module, *map(str, words)]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def full_steps(arena: Arena) -> Row:
     def measure(side: int, batch_size: int) -> Row:
         words = ["--input_size", side, "--batch_size", batch_size]
         words += ["--profile_dir", arena.folders.work / "profiles"]
-        command = [sys.executable, "-m", "benchmarks.full_step", *map(str, words)]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        return _printed_by("benchmarks.full_step", *words)
 
     arena.profile("resnet50", 224)
     arena.profile("resnet50", 64)
@@ -62,27 +89,27 @@ def peak_memory(arena: Arena) -> Row:
 
 
 def memory_limit(arena: Arena) -> Row:
-    """With no stored profile, and a budget that makes it train behind a cache too."""
+    """With no stored profile, on a part of Pet, and with a budget that pays for every rung."""
     with tempfile.TemporaryDirectory() as empty:
-        flags = {"dataset": arena.folders.thinned(PET, None, 6), "rho": 0.04, "profile_dir": empty}
+        flags = {"dataset": arena.folders.thinned(PET, 8, 2), "budget": 100, "profile_dir": empty}
         row = arena.ours("memory-limit", memory_limit="1.5GB", **flags)
     return {"ratio": row["peak_own_mb"] * 2**20 / 1.5e9, **row}
 
 
 def scaling(arena: Arena) -> Row:
-    """One epoch of the fast recipe on EuroSAT's training images, and on ten copies of them."""
-    arena.profile("resnet18", 64)
-    flags = {"model": "resnet18", "input_size": 64, "num_epochs": 1, "budget": "1h"}
+    """The defaults on EuroSAT's training images, and on ten copies of them."""
     one, ten = (
-        arena.ours(f"scaling-{n}", dataset=arena.folders.repeated(EUROSAT, n), **flags) for n in (1, 10)
+        arena.ours(f"scaling-{n}", dataset=arena.folders.repeated(EUROSAT, n), input_size=64) for n in (1, 10)
     )
     return {
         "time_ratio": ten["train_seconds"] / one["train_seconds"],
-        "epoch_ratio": ten["phases"]["training"] / one["phases"]["training"],
         "memory_ratio": ten["peak_own_mb"] / one["peak_own_mb"],
         "one": one,
         "ten": ten,
     }
 
 
-TARGETS = {f.__name__: f for f in (peak_memory, scaling, deadlines, full_steps, memory_limit, one_pass)}
+TARGETS = {
+    f.__name__: f
+    for f in (one_pass, budgets, copies, scaling, pass_rate, deadlines, memory_limit, peak_memory, full_steps)
+}

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import Image, ImageEnhance, ImageOps
 
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
@@ -28,7 +29,10 @@ class Task:
 
 EUROSAT = Task("eurosat", "eurosat", 64, None, None, 50, 50, batch_size=32, epochs=6)
 PET = Task("pet", "oxford_iiit_pet", 224, 4, 6, 4, 4, batch_size=4, epochs=3)
-TASKS = {task.name: task for task in (EUROSAT, PET)}
+SIGNS = Task("sign_digits", "sign_digits", 64, None, None, 50, 50, batch_size=32, epochs=6)
+COFFEE = Task("coffee_leaf", "coffee_leaf", 96, None, None, 100, 100, batch_size=32, epochs=6)
+SOLAR = Task("solar_cells", "solar_cells", 96, None, None, 220, 200, batch_size=32, epochs=6)
+RACED = (EUROSAT, SIGNS, COFFEE, SOLAR)
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,23 @@ class Folders:
             "test": _thin(data.test, 1),
         }
         return self._link(f"{task.name}-times-{times}", data.class_names, parts)
+
+    def with_copies(self, task: Task) -> Path:
+        """Each training image has three altered copies, such as augmenting tools write."""
+        data, rng = self.whole(task), np.random.default_rng(0)
+        assert data.test is not None
+        folder = self._link(f"{task.name}-copies", data.class_names, {"train": data.train, "test": data.test})
+        for link in sorted(path for path in folder.glob("train/*/*") if path.is_symlink()):
+            image = Image.open(link).convert("RGB")
+            left, top = (int(rng.uniform(0, 0.15) * side) for side in image.size)
+            copies = (
+                ImageOps.mirror(image),
+                ImageEnhance.Brightness(image).enhance(rng.uniform(0.8, 1.2)),
+                image.crop((left, top, left + int(0.85 * image.width), top + int(0.85 * image.height))),
+            )
+            for number, copy in enumerate(copies):
+                copy.save(link.with_name(f"copy-{number}-{link.stem}.jpg"), quality=85)
+        return folder
 
     def _link(self, name: str, classes: list[str], parts: dict[str, Examples]) -> Path:
         folder, seen = self.work / "data" / name, Counter[Path]()

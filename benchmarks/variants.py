@@ -1,6 +1,7 @@
-"""`python -m benchmarks.variants NAME FLAGS` runs `train` with one technique taken out."""
+"""`python -m benchmarks.variants NAME FLAGS` runs `train` in place, as `finetune` does, with one technique taken out."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -44,9 +45,8 @@ def main() -> None:
     parser.add_argument("variant", choices=list(variants(0)))
     flags.add_training(parser)
     given = vars(parser.parse_args())
-    commands.train_and_summarise(
-        Settings.from_flags(given), Path(), variants(given["seed"])[given["variant"]]
-    )
+    variant = replace(variants(given["seed"])[given["variant"]], taps=False)
+    commands.train_and_summarise(Settings.from_flags(given), Path(), variant)
 
 
 if __name__ == "__main__":

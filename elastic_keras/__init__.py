@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from elastic_keras.errors import ElasticError, ElasticWarning
 
 if TYPE_CHECKING:
-    from elastic_keras.api import finetune
+    from elastic_keras.api import adapt, finetune
     from elastic_keras.engine.elastic_model import ElasticModel
 
 __version__ = "0.1.0"
-__all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "finetune"]
+__all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "adapt", "finetune"]
 
 # Imported on first use: TensorFlow takes seconds to load, and `--help` and the solver do not need it.
-_HOMES = {"ElasticModel": "engine.elastic_model", "finetune": "api"}
+_HOMES = {"ElasticModel": "engine.elastic_model", "adapt": "api", "finetune": "api"}
 
 
 def __getattr__(name: str) -> Any:

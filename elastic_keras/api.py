@@ -1,27 +1,121 @@
-"""`finetune`: the fast recipe for a model and data of the user's own."""
+"""`adapt` and `finetune`: the fast recipe for a model and data of the user's own."""
 
 import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from elastic_keras.backbones.build import build_classifier
+from elastic_keras.backbones.records import (
+    DEFAULT_INPUT_SIZE,
+    MIN_INPUT_SIZE,
+    UNKNOWN_WEIGHTS,
+    find_record,
+    model_names,
+)
 from elastic_keras.common import console
-from elastic_keras.common.clock import PROFILING, Clock
-from elastic_keras.common.units import parse_duration, parse_size
+from elastic_keras.common.clock import START_UP, Clock
+from elastic_keras.common.units import check_positive, parse_duration, parse_size
 from elastic_keras.data.arrays import as_splits
+from elastic_keras.data.examples import Dataset
 from elastic_keras.device.memory import Limit
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import ElasticError
 from elastic_keras.features.cache import Storage
 from elastic_keras.graph.head import not_a_classifier
+from elastic_keras.graph.surgery import copied, with_new_head
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.options import Options, Variant
+from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import Result
 from elastic_keras.session.session import Session
 from elastic_keras.tasks.multiclass import MULTICLASS
+
+_MOST_UNSEEN_CLASSES = 1000
+
+
+@dataclass(kw_only=True)
+class Adapted(Result):
+    """What `adapt` did, and the `model` that it made, which gives one logit for each of `class_names`."""
+
+    model: keras.Model
+    class_names: list[str]
+
+
+def adapt(
+    backbone: keras.Model | str,
+    train: Any,
+    validation: Any = None,
+    *,
+    budget: str | float | timedelta | None = None,
+    rho: float | None = None,
+    task: str = "multiclass",
+    input_size: int | None = None,
+    seed: int = 0,
+    profile_dir: str | Path | None = None,
+    device_name: str | None = None,
+    cache_dir: str | Path | None = None,
+    memory_limit: str | float | None = None,
+    verbose: bool = True,
+) -> Adapted:
+    """Make a new classifier from a pretrained backbone, in one pass over the data or within a budget.
+
+    Args:
+        backbone: A Keras model with one input and one output, with or without a head; or a name such as
+            "resnet50", whose model takes RGB in 0..255. It is not changed.
+        train: As for `finetune`.
+        validation: The same. It is only scored, as `validation_accuracy`.
+        budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
+        rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
+            ends after one pass.
+        task: The kind of label. It must be "multiclass": one class for each example.
+        input_size: The side in pixels that image files are resized to. By default the backbone's, or 224.
+        seed: Seeds the order of examples, the views and the rounds.
+        profile_dir: As for `ElasticModel`.
+        device_name: As for `ElasticModel`.
+        cache_dir: As for `finetune`.
+        memory_limit: As for `finetune`.
+        verbose: Whether to print the plan and the progress.
+
+    Returns:
+        A record with the `model`, its `class_names`, `estimated_accuracy`, `train_seconds` and more.
+    """
+    if task != "multiclass":
+        raise ElasticError(f"task must be 'multiclass'; got {task!r}. For other targets, use ElasticModel.")
+    options = _options(budget, rho, seed, profile_dir, device_name, cache_dir, memory_limit)
+    if isinstance(backbone, keras.Model):
+        record, declared = UNKNOWN_WEIGHTS, _declared_input(backbone)
+    elif isinstance(backbone, str) and backbone in model_names():
+        record, declared = find_record(backbone, None), tf.TensorSpec([None, None, None, 3])
+    else:
+        raise ElasticError(
+            f"backbone must be a Keras 3 model or one of {', '.join(model_names())}; got {backbone!r:.60}."
+        )
+
+    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> Problem:
+        classes, side = len(_class_names(data)), example.shape[0] if example.shape.rank else 0
+        if isinstance(backbone, keras.Model):
+            inputs = keras.Input(example.shape, dtype=example.dtype.name, name="pixels")
+            model, _ = with_new_head(copied(backbone, inputs), inputs, inputs, classes, "The backbone")
+        elif example.shape == (side, side, 3) and side >= MIN_INPUT_SIZE:
+            model = build_classifier(record, None, side, classes)
+        else:
+            raise ElasticError(
+                f"{backbone} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
+            )
+        splits = data.train, data.validation
+        return assembly.prepare(model, example, splits, MULTICLASS, options, session, record=record)
+
+    model, result, data = _train(
+        train, validation, _sized(declared, input_size, train), options, verbose, prepare
+    )
+    return Adapted(**vars(result), model=model, class_names=_class_names(data))
 
 
 def finetune(
@@ -69,37 +163,90 @@ def finetune(
     """
     if not isinstance(model, keras.Model):
         raise ElasticError(f"model must be a Keras 3 model; got a {type(model).__name__}.")
-    options = Options(
-        rho=rho,
-        budget=None if budget is None else parse_duration(budget),
+    options = replace(
+        _options(budget, rho, seed, profile_dir, device_name, cache_dir, memory_limit),
         num_epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
+    )
+
+    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> Problem:
+        splits, in_place = (data.train, data.validation), Variant(taps=False)
+        return assembly.prepare(model, example, splits, MULTICLASS, options, session, variant=in_place)
+
+    return _train(train, validation, _declared_input(model), options, verbose, prepare)[1]
+
+
+def _options(
+    budget: str | float | timedelta | None,
+    rho: float | None,
+    seed: int,
+    profile_dir: str | Path | None,
+    device_name: str | None,
+    cache_dir: str | Path | None,
+    memory_limit: str | float | None,
+) -> Options:
+    return Options(
+        rho=rho,
+        budget=None if budget is None else parse_duration(budget),
         seed=seed,
         cache_dir=os.fspath(cache_dir) if cache_dir else None,
         profile_dir=os.fspath(profile_dir) if profile_dir else None,
         device_name=device_name,
         memory_limit=parse_size(memory_limit) if isinstance(memory_limit, str) else memory_limit,
     )
-    declared = _declared_input(model)
+
+
+def _train(
+    train: Any,
+    validation: Any,
+    declared: tf.TensorSpec | None,
+    options: Options,
+    verbose: bool,
+    prepare: Callable[[Dataset, tf.TensorSpec, Session], Problem],
+) -> tuple[keras.Model, Result, Dataset]:
     with console.verbosity(verbose), Monitor() as monitor:
         session = Session(Clock("reading", monitor.enter))
         session.limit = Limit(options.memory_limit)
-        data = as_splits(train, validation, declared, Storage(cache_dir, session.limit).allocate, MULTICLASS)
-        examples = data[0]
-        [sample] = next(examples.batches(range(len(examples)), 1))[1]
-        _ = examples.reading_seconds  # timed now, on the clock
+        storage = Storage(options.cache_dir, session.limit)
+        data = as_splits(train, validation, declared, storage.allocate, MULTICLASS)
+        [sample] = next(data.train.batches(range(len(data.train)), 1))[1]
+        _ = data.train.reading_seconds  # timed now, on the clock
 
-        session.clock.enter(PROFILING)
+        session.clock.enter(START_UP)
         numeric = "float32" if sample.ndim == 3 or sample.dtype.kind == "f" else sample.dtype
         example = tf.TensorSpec(sample.shape, declared.dtype if declared else numeric)
-        _, result = assembly.train(
-            assembly.prepare(model, example, data, MULTICLASS, options, session, variant=Variant(taps=False))
-        )
+        model, result = assembly.train(prepare(data, example, session))
     result.telemetry = monitor.summary()
     monitor.warn_of_trouble()
-    examples.ledger.warn_of_skipped()
-    return result
+    data.train.ledger.warn_of_skipped()
+    return model, result, data
+
+
+def _class_names(data: Dataset) -> list[str]:
+    labels = data.train.labels
+    if len(np.unique(labels)) < 2:
+        raise ElasticError("train has examples of only one class. Add a second class.")
+    if not data.class_names and labels.max() >= max(len(labels), _MOST_UNSEEN_CLASSES):
+        raise ElasticError(
+            f"The labels of {len(labels)} examples go up to {labels.max()}. Number the classes from 0."
+        )
+    return data.class_names or [str(label) for label in range(labels.max() + 1)]
+
+
+def _sized(declared: tf.TensorSpec | None, side: int | None, train: Any) -> tf.TensorSpec | None:
+    """The input of a backbone that may take images of any size. Arrays bring their own."""
+    check_positive("input_size", side, whole=True)
+    from_files = isinstance(train, str | os.PathLike)
+    if not (side or from_files) or (not side and declared and declared.shape[1:].is_fully_defined()):
+        return declared
+    square = tf.TensorShape([None, *[side or DEFAULT_INPUT_SIZE] * 2, 3])
+    if declared and not declared.shape.is_compatible_with(square):
+        raise ElasticError(
+            f"The backbone takes inputs of shape {declared.shape[1:]}, not {square[1:]}. "
+            "Leave out input_size, or pass arrays."
+        )
+    return tf.TensorSpec(square, declared.dtype if declared else "float32")
 
 
 def _declared_input(model: keras.Model) -> tf.TensorSpec | None:

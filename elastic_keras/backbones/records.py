@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from elastic_keras.errors import ElasticError, suggestion
 
@@ -14,7 +15,8 @@ class Record:
 
     `mean` and `deviation` are in 0..255, in the channel order that the weights expect. `sgd_rate` is the
     paper recipe's default; `adam_rate` is the fast recipe's, for a batch of 32. For hub weights,
-    `architecture` names the module that has the functions `features` and `convert`.
+    `architecture` names the module that has the functions `features` and `convert`. With `bears_bfloat16`,
+    the features are known to stay close in that precision, so the one-pass head spends no time on checking.
     """
 
     model: str
@@ -26,6 +28,7 @@ class Record:
     adam_rate: float
     bgr: bool = False
     architecture: str = ""
+    bears_bfloat16: bool = False
 
     @property
     def plain_adam_rate(self) -> float:
@@ -36,12 +39,13 @@ class Record:
 _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CAFFE = (103.939, 116.779, 123.68), (1.0, 1.0, 1.0)
 _SYMMETRIC = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
-_RESNET, _VIT = "elastic_keras.backbones.resnet", "elastic_keras.backbones.vit"
+_RESNET: dict[str, Any] = {"architecture": "elastic_keras.backbones.resnet", "bears_bfloat16": True}
+_VIT = "elastic_keras.backbones.vit"
 
 # The first record of a model is the default of `train`.
 RECORDS = [
-    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, 1e-3, 1.5e-3, architecture=_RESNET),
-    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, 1e-3, 1e-3, architecture=_RESNET),
+    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, 1e-3, 1.5e-3, **_RESNET),
+    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, 1e-3, 1e-3, **_RESNET),
     Record("resnet50", "keras", "ResNet50", *_CAFFE, 1e-4, 1e-4, bgr=True),
     Record("vgg16", "keras", "VGG16", *_CAFFE, 1e-4, 3e-5, bgr=True),
     Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, 1e-4, 1e-4),

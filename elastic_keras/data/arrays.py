@@ -1,4 +1,4 @@
-"""Data that a program hands to `finetune`: arrays, a tf.data.Dataset, a folder or a CSV file."""
+"""Data that a program hands to `adapt` or `finetune`: arrays, a tf.data.Dataset, a folder or a CSV file."""
 
 import os
 from collections.abc import Callable
@@ -21,8 +21,11 @@ _CHUNK_BYTES = 2**26
 
 def as_splits(
     train: Any, validation: Any, declared: tf.TensorSpec | None, allocate: Allocate, task: Task
-) -> tuple[Examples, Examples | None]:
-    """`declared` is the input of the model. Without `validation`, a folder's own validation split is used."""
+) -> Dataset:
+    """Arrays have no class names, so that list is then empty.
+
+    `declared` is the input of the model. Without `validation`, a folder's own validation split is used.
+    """
     first, second = (
         _from_files(Path(data), declared) if isinstance(data, str | os.PathLike) else None
         for data in (train, validation)
@@ -38,7 +41,7 @@ def as_splits(
         held_out = second.train if second else _in_memory(validation, "validation", declared, allocate, task)
         examples.ledger.total += held_out.ledger.total
         examples.ledger.skipped.update(held_out.ledger.skipped)
-    return examples, held_out
+    return Dataset(first.class_names if first else [], examples, held_out, None)
 
 
 def _in_memory(
@@ -87,7 +90,7 @@ def _read_dataset(
             f"{name} must yield (inputs, labels) pairs of tensors. For more, use ElasticModel."
         )
     if data.cardinality() == tf.data.INFINITE_CARDINALITY:
-        raise ElasticError(f"{name} repeats for ever, and finetune reads it once. Remove its repeat().")
+        raise ElasticError(f"{name} repeats for ever, and it is read only once. Remove its repeat().")
 
     loaders: list[Loader] = []
     labels = []

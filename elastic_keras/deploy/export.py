@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -17,11 +18,16 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
 from elastic_keras.errors import ElasticError, ElasticWarning, brief
+from elastic_keras.graph.head import install, installed
+from elastic_keras.heads import ridge
+from elastic_keras.heads.logistic import Linear
 from elastic_keras.kernels import litert
 from elastic_keras.runs.results import FinishedRun
 from elastic_keras.tasks.multiclass import MULTICLASS
 
 _CHECKED, _CALIBRATED = 64, 128
+# A one-pass head is corrected for int8's rounding. Its ranges come from few images, which clips rare peaks.
+_CORRECTED_ON, _CALIBRATED_IF_CORRECTED = 1024, 16
 # By quantisation: the least share of images with Keras's class, and the most that probabilities may move.
 _LIMITS = {None: (1.0, 0.001), "float16": (0.98, 0.02), "int8": (0.9, 0.15)}
 _TIE = 0.02  # two classes this close in probability may trade places
@@ -58,7 +64,11 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
             f"{labels_file(out)} holds another model's labels. Choose another --out, or remove it."
         )
     model = load_classifier(run)
-    calibration, checked = _real_images(run, images, model.input_shape[1])
+    corrects = quantize == "int8" and bool(run.result["depths"])
+    train, checked = _real_images(
+        run, images, model.input_shape[1], _CORRECTED_ON if corrects else _CALIBRATED
+    )
+    calibration = train.subset(np.arange(len(train))[:_CALIBRATED_IF_CORRECTED]) if corrects else train
     indices, expected = logits_of(model, checked, "Keras")
 
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -66,6 +76,8 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
         saved = Path(scratch, "model")
         console.say(f"Converting {run.model_file}.")
         inputs = tf.TensorSpec([1 if kind == "litert" else None, *model.input_shape[1:]])
+        if corrects:
+            _correct_head(model, inputs, train, calibration, Path(scratch, "features"))
         litert.write_saved_model(model, lambda x: model(x, training=False), inputs, saved)
         content = _convert(saved, quantize, calibration) if kind == "litert" else None
         runner = _litert_runner(content) if content else _saved_model_runner(saved)
@@ -87,8 +99,22 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
     return check
 
 
-def _real_images(run: FinishedRun, folder: str | None, side: int) -> tuple[Examples, Examples]:
-    """Some to calibrate int8 on, and some to check on: the run's own training and test images."""
+def _correct_head(
+    model: keras.Model, inputs: tf.TensorSpec, train: Examples, calibration: Examples, scratch: Path
+) -> None:
+    """Make the head give Keras's logits from the features as int8 computes them."""
+    layer = model.layers[-1]
+    body, head = keras.Model(model.input, layer.input), installed(layer)
+    litert.write_saved_model(body, lambda x: body(x, training=False), inputs, scratch)
+    run = _litert_runner(_convert(scratch, "int8", calibration))
+    indices, wanted = logits_of(model, train, "Correcting the head")
+    features = np.concatenate([run(x.astype(np.float32)) for _, x in train.batches(indices, 1)])
+    change = ridge.least_squares(features, wanted - head(features))
+    install(Linear(head.kernel + change.kernel, head.bias + change.bias), layer)
+
+
+def _real_images(run: FinishedRun, folder: str | None, side: int, count: int) -> tuple[Examples, Examples]:
+    """Up to `count` to calibrate int8 on, and some to check on: the run's own training and test images."""
     if folder:
         train = test = unlabelled([folder], side)
     else:
@@ -96,7 +122,7 @@ def _real_images(run: FinishedRun, folder: str | None, side: int) -> tuple[Examp
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ElasticWarning)  # the run has given them
-                data = sources.load(source["dataset"], source["data_dir"], side, _CALIBRATED)
+                data = sources.load(source["dataset"], source["data_dir"], side, count)
         except ElasticError as error:
             raise ElasticError(
                 f"The export is checked on real images, and the run's data does not open: {brief(error)}\n"
@@ -104,7 +130,7 @@ def _real_images(run: FinishedRun, folder: str | None, side: int) -> tuple[Examp
             ) from error
         train, test = data.train, data.test or data.train
     return (
-        train.subset(balanced_order(train.labels, 0)[:_CALIBRATED]),
+        train.subset(balanced_order(train.labels, 0)[:count]),
         test.subset(balanced_order(test.labels, 1)[:_CHECKED]),
     )
 

@@ -11,11 +11,10 @@ import tensorflow as tf
 from keras import layers
 
 from elastic_keras.graph.replay import Call
-from elastic_keras.graph.taps import POOLINGS, Taps
+from elastic_keras.graph.taps import Taps
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.layers import geometry
 
-_REDUCERS = {"average": tf.reduce_mean, "max": tf.reduce_max}
 _TINY_MAP = 9  # pixels. On such a map most of a filter's reads are of padding, which the 'taps' form skips.
 
 
@@ -27,7 +26,7 @@ class TappedPass:
         self._stretches: list[Any] = []
 
     def __call__(self, x: tf.Tensor, depths: int) -> tf.Tensor:
-        """[example, pooling, feature], with the taps of the first `depths` depths side by side."""
+        """The pooled taps of the first `depths` depths, side by side."""
         del self._stretches[depths:]
         pooled = []
         for depth in range(depths):
@@ -35,7 +34,7 @@ class TappedPass:
                 self._stretches.append(self._stretch(depth))
             x, found = self._stretches[depth](x)
             pooled.append(found)
-        return tf.concat(pooled, axis=2)
+        return tf.concat(pooled, axis=1)
 
     def _stretch(self, depth: int) -> Any:
         (start, calls), taps = self.taps.stretch(depth), self.taps.depths[depth]
@@ -47,13 +46,17 @@ class TappedPass:
                 args, kwargs = keras.tree.map_structure(lambda v: values.get(id(v), v), call.arguments)
                 outputs = keras.tree.flatten(call.operation(*args, **kwargs))
                 values.update(zip(map(id, call.outputs), filter(tf.is_tensor, outputs), strict=True))
-            maps = [tf.cast(values[id(tap)], tf.float32) for tap in taps]
-            pooled = [
-                [_REDUCERS[name](y, list(range(1, len(y.shape) - 1))) for y in maps] for name in POOLINGS
-            ]
-            return values[id(taps[-1])], tf.stack([tf.concat(parts, axis=1) for parts in pooled], axis=1)
+            pooled = [part for tap in taps for part in _pooled(tf.cast(values[id(tap)], tf.float32))]
+            return values[id(taps[-1])], tf.concat(pooled, axis=1)
 
         return compiled(forward, self._xla)
+
+
+def _pooled(x: tf.Tensor) -> list[tf.Tensor]:
+    axes = list(range(1, len(x.shape) - 1))
+    if len(axes) == 2:  # the pooling op is several times as fast as the reduction
+        return [tf.reduce_mean(x, axes), tf.nn.max_pool2d(x, x.shape[1:3], 1, "VALID")[:, 0, 0]]
+    return [tf.reduce_mean(x, axes), tf.reduce_max(x, axes)] if axes else [x]
 
 
 def _folded(calls: list[Call]) -> list[Call]:
@@ -66,7 +69,7 @@ def _folded(calls: list[Call]) -> list[Call]:
         at = made_at.get(id(source)) if uses[id(source)] == 1 else None
         if at is not None and (convolve := _with_normalisation(plain[at], layer)):
             plain[at] = plain[at]._replace(
-                operation=convolve, outputs=call.outputs, arguments=(plain[at].inputs, {})
+                operation=convolve, outputs=call.outputs, arguments=((*plain[at].inputs,), {})
             )
             continue
         if type(layer) is layers.ReLU and (layer.max_value, layer.negative_slope, layer.threshold) == (
@@ -76,7 +79,7 @@ def _folded(calls: list[Call]) -> list[Call]:
         ):
             call = call._replace(operation=tf.nn.relu, arguments=((source,), {})) if _plain(call) else call
         elif type(layer) is layers.Add and len(call.inputs) == 2 and source.shape == call.inputs[1].shape:
-            call = call._replace(operation=tf.add, arguments=(call.inputs, {})) if _plain(call) else call
+            call = call._replace(operation=tf.add, arguments=((*call.inputs,), {})) if _plain(call) else call
         made_at[id(call.outputs[0])] = len(plain)
         plain.append(call)
     return plain

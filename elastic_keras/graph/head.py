@@ -20,8 +20,8 @@ def head_layer(anatomy: Anatomy) -> keras.Layer:
 
 def not_a_classifier() -> ElasticError:
     return ElasticError(
-        "finetune needs a classifier with one input, ending in a trainable Dense layer that has one output "
-        "per class (logits or softmax). For any other model, use ElasticModel."
+        "The model must have one input and one output. For finetune, it must also end in a trainable Dense "
+        "layer with one output per class (logits or softmax). For any other model, use ElasticModel."
     )
 
 

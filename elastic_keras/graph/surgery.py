@@ -6,12 +6,8 @@ from keras import layers
 
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.graph.replay import Call, graph_of, make_names_unique, replay
+from elastic_keras.graph.taps import POOLS
 
-_POOLS = {
-    3: layers.GlobalAveragePooling1D,
-    4: layers.GlobalAveragePooling2D,
-    5: layers.GlobalAveragePooling3D,
-}
 _SCORE_ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
 _AFTER_A_HEAD = (
     layers.Activation,
@@ -37,8 +33,8 @@ def copied(model: keras.Model, inputs: keras.KerasTensor) -> keras.Model:
         twin.set_weights(model.get_weights())
     except Exception as error:  # a user's layer may raise anything
         raise ElasticError(
-            f"Could not copy the model '{model.name}': {brief(error)}\nIt must be built, and each of its layers "
-            "needs a get_config method. Or train it in place with finetune."
+            f"Could not copy the model '{model.name}': {brief(error)}\nIt must be built, and each "
+            "layer needs a get_config method. Or train it in place with finetune."
         ) from error
     return twin
 
@@ -46,14 +42,14 @@ def copied(model: keras.Model, inputs: keras.KerasTensor) -> keras.Model:
 def with_new_head(
     model: keras.Model, inputs: keras.KerasTensor, x: keras.KerasTensor, outputs: int, name: str
 ) -> tuple[keras.Model, keras.Layer | None]:
-    """From `inputs` to logits, with `model` applied to `x`; and the head that was taken off, if it had one."""
+    """From `inputs` to logits, with `model` applied to `x`; and any head that was taken off."""
     calls: list[Call] = []
     output = replay(calls, model, x)
-    if not isinstance(output, keras.KerasTensor) or len(output.shape) not in (2, *_POOLS):
+    if not isinstance(output, keras.KerasTensor) or len(output.shape) not in (2, *POOLS):
         raise ElasticError(f"{name} must have one output: features or class scores. End it in a Dense layer.")
     features, old = _split_off_head(calls, output)
-    if pool := _POOLS.get(len(features.shape)):
-        features = pool(name="head-pool")(features)
+    if pools := POOLS.get(len(features.shape)):
+        features = pools["average"](name="head-pool")(features)
     make_names_unique(calls, {"pixels", "fit-input", "head-pool", "head"})
     return keras.Model(inputs, layers.Dense(outputs, name="head")(features), name=model.name), old
 

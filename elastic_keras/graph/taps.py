@@ -10,16 +10,13 @@ from keras import layers
 
 from elastic_keras.graph.replay import Call, bottlenecks, leading_to, make_names_unique, replay
 
-POOLINGS = ("average", "max")
-_POOLS = {
-    "average": {
-        3: layers.GlobalAveragePooling1D,
-        4: layers.GlobalAveragePooling2D,
-        5: layers.GlobalAveragePooling3D,
-    },
-    "max": {3: layers.GlobalMaxPooling1D, 4: layers.GlobalMaxPooling2D, 5: layers.GlobalMaxPooling3D},
+# By the rank of a tap. The average says how much of a feature there is, and the maximum catches a small spot.
+POOLS = {
+    3: {"average": layers.GlobalAveragePooling1D, "max": layers.GlobalMaxPooling1D},
+    4: {"average": layers.GlobalAveragePooling2D, "max": layers.GlobalMaxPooling2D},
+    5: {"average": layers.GlobalAveragePooling3D, "max": layers.GlobalMaxPooling3D},
 }
-_ANY_POOL = tuple(pool for by_rank in _POOLS.values() for pool in by_rank.values())
+_ANY_POOL = tuple(pool for pools in POOLS.values() for pool in pools.values())
 _MOST_TAPS, _MOST_DEPTHS, _TAPS_PER_DEPTH = 32, 6, 4
 
 
@@ -29,6 +26,7 @@ class Taps:
     A tap is the output of a block: a tensor that carries everything, and is the last to do so before the
     next layer with a kernel. The last tap is the head's input, so a model that cannot be opened has only
     that one. Neighbouring taps of one shape make up a *depth*, which the head weighs as a whole.
+    `widths` has each depth's pooled vectors: a tap's average and its maximum, or a flat tap as it is.
     """
 
     def __init__(self, model: keras.Model, example: tf.TensorSpec) -> None:
@@ -44,12 +42,15 @@ class Taps:
         kernels = 0
         for call, tensor in zip(self._calls, bottlenecks(self._calls, [last]), strict=True):
             kernels += any(len(weight.shape) > 1 for weight in getattr(call.operation, "weights", []))
-            if tensor is not None and kernels and len(tensor.shape) in (2, 3, 4, 5):
+            if tensor is not None and kernels and len(tensor.shape) in (2, *POOLS):
                 blocks[kernels] = tensor
         found = list({**blocks, kernels: last}.values())
         found = found[:: -math.ceil(len(found) / _MOST_TAPS)][::-1]
         self.depths = _depths(found)
-        self.widths = [[tap.shape[-1] for tap in depth] for depth in self.depths]
+        self.widths = [
+            [tap.shape[-1] for tap in depth for _ in POOLS.get(len(tap.shape), [tap])]
+            for depth in self.depths
+        ]
 
     @property
     def names(self) -> list[str]:
@@ -64,25 +65,23 @@ class Taps:
         start = self.depths[depth - 1][-1] if depth else self.input
         return start, leading_to(self._calls, self.depths[depth][-1])[len(leading_to(self._calls, start)) :]
 
-    def features(self, depths: list[int], pooling: str) -> keras.KerasTensor:
+    def features(self, depths: list[int]) -> keras.KerasTensor:
         """The pooled taps of these depths, side by side."""
         pooled = []
         for number, tap in enumerate((tap for depth in depths for tap in self.depths[depth]), 1):
-            pool = _POOLS[pooling].get(len(tap.shape))
-            pooled.append(
-                pool("channels_last", name=self._unused(f"{pooling}-{number}"))(tap) if pool else tap
-            )
-        return layers.Concatenate(name=self._unused(f"{pooling}-taps"))(pooled) if pooled[1:] else pooled[0]
+            pools = POOLS.get(len(tap.shape), {}).items()
+            pooled += [
+                pool("channels_last", name=self._unused(f"{kind}-{number}"))(tap) for kind, pool in pools
+            ] or [tap]
+        return layers.Concatenate(name=self._unused("taps"))(pooled) if pooled[1:] else pooled[0]
 
-    def classifier(
-        self, depths: list[int], pooling: str, kernel: np.ndarray, bias: np.ndarray
-    ) -> keras.Model:
-        """In stock layers, which it shares with the model. It has none that lie behind the last of `depths`.
+    def classifier(self, depths: list[int], kernel: np.ndarray, bias: np.ndarray) -> keras.Model:
+        """In stock layers, which it shares with the model. It has none behind the last of `depths`.
 
         `kernel` has rows for every depth up to that one.
         """
         head = layers.Dense(len(bias), name=self._unused("head"), dtype="float32")
-        model = keras.Model(self.input, head(self.features(depths, pooling)), name=self._name)
+        model = keras.Model(self.input, head(self.features(depths)), name=self._name)
         used = np.repeat(np.isin(range(len(self.widths)), depths), list(map(sum, self.widths)))
         head.set_weights([kernel[used[: len(kernel)]], bias])
         return model

@@ -1,7 +1,7 @@
 """The one-pass head for up to a few thousand examples: ridge regression on all taps, in its dual form."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -23,7 +23,7 @@ from elastic_keras.tasks.task import Task
 USUAL_PENALTY, _PENALTY_STEP, _PENALTY_STEPS = 0.3, 3.0, 4
 # A setting changes only if the loss falls by this share, and by this much in its sum over the examples.
 _LEAST_GAIN, _LEAST_SUMMED_GAIN = 0.01, 1.0
-_WORTH_A_DEPTH = 1.02
+_WORTH_A_DEPTH = 1.04  # a small sample overrates the deep ones, whose features need fewer examples
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Tuning:
 class Solution:
     """`head` takes unscaled features and gives logits.
 
-    `left_out` has the first examples' cross-validated logits, and `copies` their likely copies' numbers or -1.
+    `left_out` has the first examples' cross-validated logits. `copies` numbers their likely copies, or is -1.
     """
 
     head: Linear
@@ -86,6 +86,11 @@ class Sample:
     def targets(self) -> np.ndarray:
         return self.task.encoded(self.labels, self.outputs)
 
+    def first(self, count: int) -> "Sample":
+        return replace(
+            self, rows=self.rows[:count], labels=self.labels[:count], judged=min(self.judged, count)
+        )
+
     def left_out(self, inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> Calibrated:
         scores = self.targets[: self.judged] - left_out_errors(inverse, duals, groups[: self.judged])
         return Calibrated.of(scores, self.labels[: self.judged], self.task)
@@ -99,7 +104,7 @@ class Search:
         self._grams = [
             _gram([sample.x], sample.rows, sample.scaling, range(d, d + 1)) for d in range(self._depths)
         ]
-        self.groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths)))
+        self._groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths)))
         self._tried: dict[str, tuple[float, float]] = {}
 
     def _inverse(self, tuning: Tuning) -> np.ndarray:
@@ -112,7 +117,7 @@ class Search:
         """The left-out loss and accuracy."""
         if (key := repr(tuning)) not in self._tried:
             sample, inverse = self._sample, self._inverse(tuning)
-            scores = sample.left_out(inverse, inverse @ sample.targets, self.groups)
+            scores = sample.left_out(inverse, inverse @ sample.targets, self._groups)
             self._tried[key] = (
                 scores.loss,
                 sample.task.accuracy(scores.logits, sample.labels[: sample.judged]),
@@ -122,16 +127,9 @@ class Search:
     def _loss(self, tuning: Tuning) -> float:
         return self._scores(tuning)[0]
 
-    def _improves(self, new: float, old: float) -> bool:
-        return old - new > max(_LEAST_GAIN * old, _LEAST_SUMMED_GAIN / self._sample.judged)
-
-    def is_beaten_by(self, other: Sample) -> bool:
-        """Whether other features of the same examples do better, with all depths weighed equally."""
-        equal = self._window(0, self._depths)
-        inverse = _equally_weighted_inverse(other)
-        return self._improves(
-            other.left_out(inverse, inverse @ other.targets, self.groups).loss, self._loss(equal)
-        )
+    def _improves(self, new: Tuning, old: Tuning) -> bool:
+        least = max(_LEAST_GAIN * self._loss(old), _LEAST_SUMMED_GAIN / self._sample.judged)
+        return self._loss(old) - self._loss(new) > least
 
     def _window(self, first: int, end: int) -> Tuning:
         return Tuning.of(first <= depth < end for depth in range(self._depths))
@@ -140,14 +138,14 @@ class Search:
         return [self._scores(self._window(depth, depth + 1))[1] for depth in range(self._depths)]
 
     def depths_needed(self) -> int:
-        """Depths go, from the last one on, for as long as the head does as well without them."""
-        least = np.inf
-        for end in range(self._depths, 0, -1):
+        """Up to half of the depths go, from the last one on, while the head does as well without them."""
+        deeper: list[float] = []
+        for end in range(self._depths, (self._depths - 1) // 2, -1):
             loss = min(self._loss(self._window(first, end)) for first in range(end))
-            if loss > _WORTH_A_DEPTH * least:
-                return end + 1
-            least = min(least, loss)
-        return 1
+            if deeper and loss > _WORTH_A_DEPTH * min(deeper):
+                break
+            deeper.append(loss)
+        return self._depths + 1 - len(deeper)
 
     def best(self, out_of_time: Callable[[], bool] = lambda: False) -> Tuning:
         """From equal weights, it leaves out early depths, moves the penalty, and then each weight."""
@@ -158,7 +156,7 @@ class Search:
             nonlocal best
             start = best
             for candidate in candidates:
-                if out_of_time() or not self._improves(self._loss(candidate), self._loss(best)):
+                if out_of_time() or not self._improves(candidate, best):
                     break
                 best = candidate
             return best is not start
@@ -175,30 +173,43 @@ class Search:
                     break
         return best
 
-
-def groups_of(sample: Sample) -> np.ndarray:
-    """Each example with its near-duplicates, as `near_duplicates` gives them."""
-    return near_duplicates(_equally_weighted_inverse(sample))
+    def solve(self, tuning: Tuning) -> Solution:
+        return _solution(self._sample, [self._sample.x], tuning, self._inverse(tuning), self._groups)
 
 
-def solve(sample: Sample, tuning: Tuning, groups: np.ndarray, views: Iterable[np.ndarray] = ()) -> Solution:
-    """Each of `views` is like `sample.x`, for altered copies of the examples, which are left out with them."""
-    parts, count = [sample.x, *views], len(sample.rows)
-    scaling, depths = sample.scaling.weighted(tuning.weights), range(len(sample.widths))
-    inverse = _inverted(_gram(parts, sample.rows, scaling, depths), tuning.penalty * len(parts))
+def solve(sample: Sample, tuning: Tuning, views: Iterable[np.ndarray] = ()) -> Solution:
+    """Each of `views` is like `sample.x`, but of altered examples. They are left out with their originals."""
+    parts, depths = [sample.x, *views], range(len(sample.widths))
+
+    def inverse(parts: list[np.ndarray], tuning: Tuning) -> np.ndarray:
+        gram = _gram(parts, sample.rows, sample.scaling.weighted(tuning.weights), depths)
+        return _inverted(gram, tuning.penalty * len(parts))
+
+    groups = near_duplicates(inverse(parts[:1], Tuning.of([1] * len(depths))))
+    return _solution(sample, parts, tuning, inverse(parts, tuning), groups)
+
+
+def least_squares(x: np.ndarray, targets: np.ndarray) -> Linear:
+    """With the usual scaling and penalty, and no cross-validation."""
+    rows = np.arange(len(x))
+    scaling = Scaling.of(x, rows, [[x.shape[1]]])
+    duals = _inverted(_gram([x], rows, scaling, range(1)), USUAL_PENALTY) @ targets
+    kernel = (x - scaling.mean).T @ duals * scaling.factor[:, None] ** 2
+    return Linear(kernel, duals.sum(axis=0) - scaling.mean @ kernel, USUAL_PENALTY)
+
+
+def _solution(
+    sample: Sample, parts: list[np.ndarray], tuning: Tuning, inverse: np.ndarray, groups: np.ndarray
+) -> Solution:
+    scaling, count = sample.scaling.weighted(tuning.weights), len(sample.rows)
     duals = inverse @ np.tile(sample.targets, (len(parts), 1))
     kernel = np.zeros((len(scaling.mean), sample.outputs), np.float32)
-    for tap, values in scaling.taps(parts, sample.rows, depths):
+    for tap, values in scaling.taps(parts, sample.rows, range(len(sample.widths))):
         kernel[tap] = values.T @ duals
     copies = np.where(close_in(blocks_of(inverse, groups), COPY), groups, -1)[: sample.judged, 1:]
     groups = np.hstack([np.where(groups < 0, -1, groups + count * number) for number in range(len(parts))])
     scores = sample.left_out(inverse, duals, groups)
     return Solution.of(kernel, duals.sum(axis=0), scaling, tuning.penalty, scores, copies)
-
-
-def _equally_weighted_inverse(sample: Sample) -> np.ndarray:
-    equal = sample.scaling.weighted(Tuning.of([1] * len(sample.widths)).weights)
-    return _inverted(_gram([sample.x], sample.rows, equal, range(len(sample.widths))), USUAL_PENALTY)
 
 
 def _gram(parts: list[np.ndarray], rows: np.ndarray, scaling: Scaling, depths: range) -> np.ndarray:

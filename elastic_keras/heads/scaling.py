@@ -52,10 +52,10 @@ class Scaling:
     def taps(
         self, parts: list[np.ndarray], rows: np.ndarray, depths: range
     ) -> Iterator[tuple[slice, np.ndarray]]:
-        """The scaled `rows` of all `parts`, a tap at a time to spare memory. Taps without weight are left out."""
+        """The scaled `rows` of all `parts`, for each tap that has any weight. One at a time spares memory."""
         for tap in (tap for depth in depths for tap in columns(self.widths)[depth]):
             if self.factor[tap].any():
-                values = np.concatenate([x[rows, tap] for x in parts])
+                values = np.concatenate([x[rows, tap] for x in parts]) if parts[1:] else parts[0][rows, tap]
                 values -= self.mean[tap]
                 values *= self.factor[tap]
                 yield tap, values

@@ -28,7 +28,7 @@ class Sums:
         self._scaling = sample.scaling.weighted(tuning.weights)
         used, rng = np.flatnonzero(self._scaling.factor), np.random.default_rng(0)
         size = min(width, len(used)) + 1  # the last is the constant that carries the bias
-        signs = rng.choice(np.float32([-1, 1]), len(used))
+        signs = rng.choice(np.array([-1, 1], np.float32), len(used))
         places = used, rng.permutation(len(used)) % max(size - 1, 1)
         self._hash = sparse.csr_array((signs, places), (len(self._scaling.factor), size))
 

@@ -16,10 +16,10 @@ def stock_step_seconds(forward_seconds: float, weights: int) -> float:
 
 
 def solve_seconds(rows: int, width: int) -> float:
-    """Cross-validating and solving the one-pass head once. With more rows it keeps sums, and takes no longer."""
+    """Cross-validating and solving the one-pass head once. Its sums take no longer than the most rows."""
     rows = min(rows, _MOST_ROWS)
-    products = rows**2 * (1.5 * width + 3 * rows)
-    return 0.02 + products * _seconds_per_operation() + 20 * rows * width * _seconds_per_value()
+    products = 2 * rows**2 * (width + 2 * rows)
+    return 0.02 + products * _seconds_per_operation() + 30 * rows * width * _seconds_per_value()
 
 
 @cache

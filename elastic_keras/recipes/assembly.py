@@ -109,4 +109,4 @@ def _model(anatomy: Anatomy, head: TappedHead | None) -> keras.Model:
     if head is None:
         return anatomy.model
     depths = np.flatnonzero(head.weights).tolist()
-    return Taps(anatomy.model, anatomy.example).classifier(depths, head.pooling, head.kernel, head.bias)
+    return Taps(anatomy.model, anatomy.example).classifier(depths, head.kernel, head.bias)

@@ -58,23 +58,19 @@ class TappedHead:
     bias: np.ndarray
     weights: list[float]
     penalty: float
-    pooling: str
     accuracy_alone: list[float]
     examples: np.ndarray
     left_out: np.ndarray
     copies: np.ndarray
 
     @classmethod
-    def of(
-        cls, solution: Solution, tuning: Tuning, pooling: str, examples: np.ndarray, alone: list[float]
-    ) -> "TappedHead":
+    def of(cls, solution: Solution, tuning: Tuning, examples: np.ndarray, alone: list[float]) -> "TappedHead":
         head, copies = solution.head, np.where(solution.copies < 0, -1, examples[solution.copies])
         return cls(
             head.kernel,
             head.bias,
             tuning.weights,
             tuning.penalty,
-            pooling,
             alone,
             examples,
             solution.left_out,
@@ -86,9 +82,9 @@ class TappedHead:
 class State:
     """`weights` are the trained values that are there to stay, by their tensor's position.
 
-    The ladder keeps its best head in `tapped`, and the whole model's seconds per example in `pace`. The fields
-    from `head` on are for training in place: the head that the first pass gave, the validation score of the
-    best model so far, and the latest probe's score for each tensor.
+    The ladder keeps its best head in `tapped`, and the whole model's seconds per example in `pace`.
+    The fields from `head` on are for training in place: the head that the first pass gave, the validation
+    score of the best model so far, and the latest probe's score for each tensor.
     """
 
     result: Result = field(default_factory=Result)

@@ -80,8 +80,10 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
     )
     return {
         "Test accuracy": shown(accuracy, "{:.1%}") + interval,
+        "Estimated accuracy": shown(result["estimated_accuracy"], "{:.1%}, by cross-validation"),
         "Validation accuracy": shown(result["validation_accuracy"], "{:.1%}"),
-        "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's",
+        "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's"
+        + ", which was estimated" * result["yardstick_estimated"],
         "Ceiling": ", ".join(filter(None, ceilings)) or "none",
         "Trained": f"the head and {result['backbone_tensors_trained']} other tensors",
         "Stopped because": result["stop_reason"],

@@ -123,7 +123,8 @@ def _load(settings: Settings, clock: Clock) -> Dataset:
         f"Data: {classes} classes, {len(data.train)} training and {len(data.test or ())} test images"
         + (f"; {skipped} unreadable." if skipped else ".")
     )
-    clock.add({"reading": data.train.ledger.survey_seconds})
+    tested = len(data.test or ()) / sum(map(len, data.splits.values()))
+    clock.add({"reading": (1 - tested) * data.train.ledger.survey_seconds})
     with clock.during("reading"):
         _ = data.train.reading_seconds  # timed now, on the clock
     return data

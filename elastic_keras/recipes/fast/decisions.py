@@ -5,17 +5,15 @@ The names are those in users' stored plans, and must not change.
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import asdict
-from functools import partial
 from typing import Any
 
 from elastic_keras.common import console
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, warn
-from elastic_keras.features.reader import Reader
+from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.heads.ridge import Sample, Search
-from elastic_keras.heads.scaling import width_of
+from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.kernels import bfloat16, litert
 from elastic_keras.planning import estimates
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
@@ -38,7 +36,6 @@ class Decisions:
         self._problem, self._state, self._result = problem, state, state.result
         self._options, self._session, self.choices = problem.options, problem.session, problem.session.choices
         self._profile, self._count = problem.stored_profile(), len(problem.train)
-        self._width = 0
 
     def set_deadline(self) -> None:
         """The first rung answers to a budget of time or energy, but not to rho."""
@@ -63,20 +60,18 @@ class Decisions:
             return self._profile.full_training_seconds(self._count, epochs)
         forward = size * self._state.pace * (_BFLOAT16_SPEED_UP if self.precision() == "bfloat16" else 1)
         weights = sum(math.prod(tensor.shape) for tensor in self._problem.anatomy.tensors)
-        step = self.choices.made.setdefault("stock step", estimates.stock_step_seconds(forward, weights))
-        return epochs * math.ceil(self._count / size) * step
+        return epochs * math.ceil(self._count / size) * estimates.stock_step_seconds(forward, weights)
 
     # A pass and its head
 
-    def in_bfloat16(self, name: str, warm_up: Callable[[bool], bool]) -> bool:
-        anatomy, profile, key = self._problem.anatomy, self._profile, f"{name} in bfloat16"
-        if key in self.choices.made or self.choices.fixed:
-            warm_up(False)
-        on_cpu = self._options.kernels == "measured" and not self._problem.profiler.xla
+    @recorded("{} in bfloat16")
+    def in_bfloat16(self, name: str, reader: Reader) -> bool:
+        problem, anatomy = self._problem, self._problem.anatomy
+        timed = self._profile and self._profile.bfloat16
+        on_cpu = self._options.kernels == "measured" and not problem.profiler.xla and bfloat16.is_native()
         heavy = anatomy.takes_images and anatomy.model.count_params() >= _LEAST_BFLOAT16_WEIGHTS
-        pays = not (profile and profile.bfloat16) or profile.bfloat16.forward < 0.9
-        worth_trying = on_cpu and heavy and pays and self._problem.variant.bfloat16 and bfloat16.is_native()
-        return self.choices.decide(key, partial(warm_up, worth_trying))
+        pays = on_cpu and heavy and problem.variant.bfloat16 and not (timed and timed.forward >= 1)
+        return pays and (problem.record.bears_bfloat16 or reader.agrees_in_bfloat16())
 
     def precision(self) -> str:
         return "bfloat16" if self.choices.made.get("one pass in bfloat16") else "float32"
@@ -93,36 +88,42 @@ class Decisions:
         if first:
             solving = estimates.solve_seconds(self._count, width_of(reader.taps.widths))
             self._result.expect("one pass", self._session.clock() + self._count * reader.pace)
-            self._result.expect("head solve", 3 * solving)
+            self._result.expect("head solve", solving)
             self._refuse_too_little(self._count * reader.pace, solving)
 
     def _refuse_too_little(self, reading: float, solving: float) -> None:
         budget, energy, session = self._options.budget, self._options.energy_budget, self._session
         if session.seconds_left() >= _LEAST_SHARE_READ * reading:
             return
-        needed = (session.clock() + reading + 3 * solving) / USABLE
+        needed = (session.clock() + reading + 2 * solving) / USABLE
         if budget and session.deadline() >= session.ceiling:
             raise ElasticError(
                 f"A budget of {format_duration(budget)} is too short for one pass over {self._count} images "
-                f"on this device. The shortest that works is {math.ceil(1.2 * needed + 1)}s; or use fewer images."
+                f"on this device. The shortest that works is {math.ceil(1.2 * needed + 1)}s; "
+                "or use fewer images."
             )
         raise ElasticError(
-            f"An energy budget of {energy:.3g} Wh lasts {format_duration(max(session.deadline(), 0))} here, and "
-            f"one pass over {self._count} images takes {format_duration(needed)}. Allow more energy, or use "
-            "fewer images."
+            f"An energy budget of {energy:.3g} Wh lasts {format_duration(max(session.deadline(), 0))} here, "
+            f"and one pass over {self._count} images takes {format_duration(needed)}. "
+            "Allow more energy, or use fewer images."
         )
 
-    def stop(self, name: str, reader: Reader) -> Callable[[int, int], bool]:
-        """From a position in the order, and the rows to solve for: whether a pass must end there."""
+    def must_end(self, name: str, reader: Reader, rows: int | None = None) -> Stop:
+        """A pass ends in time to solve the head: for these `rows`, or else for as many as it has read."""
 
-        def must_end(position: int, rows: int) -> bool:
-            key, width = f"{name} ends", self._width or width_of(reader.taps.widths)
-            closing = reader.slowdown * (2 * estimates.solve_seconds(rows, width) + reader.batch_seconds)
-            if position and self._session.seconds_left() < closing:
-                self.choices.made.setdefault(key, position)
-            return position >= self.choices.made.get(key, math.inf)
+        def stop(position: int) -> bool:
+            solving = estimates.solve_seconds(rows or position, self._width(reader.taps.widths))
+            if reader.pace and self._session.seconds_left() < reader.slowdown * (
+                solving + reader.batch_seconds
+            ):
+                self.choices.made.setdefault(f"{name} ends", position)
+            return position >= self.choices.made.get(f"{name} ends", math.inf)
 
-        return must_end
+        return stop
+
+    def _width(self, widths: Widths) -> int:
+        depths, _ = self.choices.made.get("one pass depths", (None, None))
+        return width_of(widths[:depths])
 
     @recorded("{} depths")
     def depths(self, name: str, search: Search, may_drop: bool) -> tuple[int, list[float]]:
@@ -130,24 +131,11 @@ class Decisions:
         alone = search.accuracy_alone()
         return search.depths_needed() if may_drop else len(alone), alone
 
-    def _short_of_time(self, sample: Sample, count: int, solves: float) -> bool:
-        """For this many solves of the sample, beside the rest of the pass and its own solve."""
-        self._width = width_of(sample.widths)
-        rest = (count - len(sample.rows)) * self._state.pace + estimates.solve_seconds(count, self._width)
-        seconds = solves * estimates.solve_seconds(len(sample.rows), self._width)
-        left = self._session.seconds_left()
-        return left < seconds + min(
-            rest, max(left / 2, estimates.solve_seconds(len(sample.rows), self._width))
-        )
-
-    @recorded("{} pooling")
-    def pooling(self, name: str, search: Search, other: Sample, count: int) -> int:
-        """1 if the `other` pooling beats that of the search."""
-        return int(not self._short_of_time(other, count, 2) and search.is_beaten_by(other))
-
     @recorded("{} tuning")
-    def tuning(self, name: str, search: Search, sample: Sample, count: int) -> dict[str, Any]:
-        return asdict(search.best(partial(self._short_of_time, sample, count, 0.5)))
+    def tuning(self, name: str, search: Search, sample: Sample) -> dict[str, Any]:
+        """The search ends early where its time is needed for the solve."""
+        solving = estimates.solve_seconds(len(sample.rows), width_of(sample.widths))
+        return asdict(search.best(lambda: self._session.seconds_left() < solving))
 
     # Going further
 
@@ -166,17 +154,20 @@ class Decisions:
             return "time ran out during the first pass"
         if rho and rho < spent:
             warn(
-                f"rho {rho:g} is below this device's floor of {spent:.3f}, the cost of one pass over the data. "
-                "Training the head alone."
+                f"rho {rho:g} is below this device's floor of {spent:.3f}, the cost of one pass over the "
+                "data. Training the head alone."
             )
             return "rho is below this device's floor"
         if self._result.estimated_accuracy == 1:
             return "cross-validation found no mistakes"
         return None if self._goes_on else "no budget was stated to spend on more than one pass"
 
-    @recorded("time for view {}")
-    def time_for_view(self, view: int, rows: int) -> bool:
-        solving = 2 * estimates.solve_seconds(rows, self._width)
+    def time_for_view(self, view: int, rows: int, widths: Widths) -> bool:
+        return self._starts_view(view, rows, widths) and f"view {view} ends" not in self.choices.made
+
+    @recorded("view {}")
+    def _starts_view(self, view: int, rows: int, widths: Widths) -> bool:
+        solving = estimates.solve_seconds(rows, self._width(widths))
         return self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
 
     def seconds_for_the_head_again(self) -> float:

@@ -20,15 +20,20 @@ def train(problem: Problem, state: State) -> float:
     first = OnePass(problem, decide, "one pass")
     rungs.one_pass(first, state)
 
-    if rungs.own_head_is_better(first, state):
-        state.tapped = None
-        if problem.options.stated:
-            return in_place.train(problem, state)
-        reason = "the model's own head is better than one fitted to these images alone"
-    elif not (reason := decide.reason_to_stop()):
-        rungs.more_views(first, state)
+    if not rungs.keeps_own_head(first, state):
+        reason = decide.reason_to_stop() or _climb(first, state)
+    elif problem.options.stated:
         first.close()
-        reason = decide.reason_against_rounds() or rungs.rounds(problem, decide, state)
+        return in_place.train(problem, state)
+    else:
+        reason = "the model's own head is better than one fitted to these images alone"
 
     rungs.describe(first, state, reason)
     return decide.yardstick()
+
+
+def _climb(first: OnePass, state: State) -> str:
+    """Returns the reason to stop."""
+    rungs.more_views(first, state)
+    first.close()
+    return first.decide.reason_against_rounds() or rungs.rounds(first.problem, first.decide, state)

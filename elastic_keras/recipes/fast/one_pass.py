@@ -1,11 +1,11 @@
 """One pass over the examples, and the head that it gives.
 
 The pass narrows as it learns. The first few hundred examples go through the whole model, and show which
-depths are needed. About a thousand then choose the pooling, the depths' weights and the penalty.
+depths are needed. About a thousand then choose the depths' weights and the penalty.
 """
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +14,10 @@ import tensorflow as tf
 from elastic_keras.common import console
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.features.cache import Storage, Table
-from elastic_keras.features.reader import Reader, Reading, Stop
+from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.head import head_layer
-from elastic_keras.graph.taps import POOLINGS, Taps
+from elastic_keras.graph.taps import Taps
 from elastic_keras.heads import ridge
 from elastic_keras.heads.logistic import one_thread
 from elastic_keras.heads.ridge import Sample, Search, Solution, Tuning
@@ -64,59 +64,45 @@ class OnePass:
     def _reader(self) -> Reader:
         tapped = TappedPass(self.taps, self.problem.profiler.xla, self.problem.options.kernels == "measured")
         reader = Reader(tapped, self.problem.train, self.order, self.inputs, self.problem.options.seed)
-        reader.in_bfloat16 = self.decide.in_bfloat16(self._name, reader.warm_up)
+        reader.start(self.decide.in_bfloat16(self._name, reader))
         return reader
 
     def head(self) -> TappedHead:
-        count, every = len(self.order), len(self.taps.depths)
+        count, name = len(self.order), self._name
         pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)
         tuned_rows = min(max(_TUNED, 2 * pilot_rows), _MOST_TUNED)
         with one_thread(), console.progress("Features", count, "image") as self._bar:
-            pilot = self._table("pilot", pilot_rows, Reading(every))
+            pilot = self._read("pilot", pilot_rows, len(self.taps.depths))
             with self._solving():
-                search = Search(self._sample(pilot, Reading(every, POOLINGS[0]), pilot_rows))
                 enough = count >= max(_PILOT, _PER_CLASS * self._outputs)
-                depths, alone = self.decide.depths(self._name, search, enough)
-            if self.decide.in_litert(self._name, count - pilot_rows):
+                depths, alone = self.decide.depths(name, Search(pilot), enough)
+            if self.decide.in_litert(name, count - pilot_rows):
                 self._reader.use_litert(depths)
 
-            tuned = self._table("tuned", tuned_rows, Reading(depths), pilot)
+            sample = self._read("kept", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
             with self._solving():
-                samples = [self._sample(tuned, Reading(depths, pooling), tuned_rows) for pooling in POOLINGS]
-                search = Search(samples[0])
-                if pooling := self.decide.pooling(self._name, search, samples[1], count):
-                    search = Search(samples[pooling])
-                tuning = Tuning(**self.decide.tuning(self._name, search, samples[pooling], count))
-            reading = Reading(int(np.flatnonzero(tuning.weights)[-1]) + 1, POOLINGS[pooling])
-            tuning = replace(tuning, weights=tuning.weights[: reading.depths])
-
-            if count > MOST_ROWS:
-                solution, rows = self._from_sums(self._sample(tuned, reading, tuned_rows), tuning, reading)
-            else:
-                sample = self._sample(self._table("kept", count, reading, tuned), reading, count)
-                with self._solving():
-                    groups = search.groups if count <= tuned_rows else ridge.groups_of(sample)
-                    solution, rows = ridge.solve(sample, tuning, groups), sample.rows
-        return TappedHead.of(solution, tuning, POOLINGS[pooling], self.order[rows], alone)
+                search = Search(sample.first(tuned_rows))
+                tuning = Tuning(**self.decide.tuning(name, search, sample))
+                if count <= tuned_rows:
+                    return TappedHead.of(search.solve(tuning), tuning, self.order[sample.rows], alone)
+                del search
+                if count <= MOST_ROWS:
+                    return TappedHead.of(ridge.solve(sample, tuning), tuning, self.order[sample.rows], alone)
+            solution, rows = self._from_sums(sample, tuning)
+        return TappedHead.of(solution, tuning, self.order[rows], alone)
 
     def with_views(self, head: TappedHead, views: list[int]) -> TappedHead | None:
         """The head again, with the examples in these views too. None if the time ran out."""
-        count, reading = len(self.order), Reading(len(head.weights), head.pooling)
-        tuning, stop = Tuning(head.weights, head.penalty), self.decide.stop(f"view {views[-1]}", self._reader)
-        with one_thread(), console.progress("Another view", count * (1 + len(views)), "image") as self._bar:
-            sample = self._sample(self._table("kept", count, reading), reading, count)
-            rows_in_all = len(sample.rows) * (1 + len(views))
-            altered = [
-                self._table(
-                    f"view-{view}", count, replace(reading, view=view), stop=lambda p: stop(p, rows_in_all)
-                )
-                for view in views
-            ]
-            if not all(table.filled[sample.rows].all() for table in altered):
+        count, depths, tuning = len(self.order), len(head.weights), Tuning(head.weights, head.penalty)
+        must_end = self.decide.must_end(f"view {views[-1]}", self._reader, rows=count * (1 + len(views)))
+        with one_thread(), console.progress("Views", count * (1 + len(views)), "image") as self._bar:
+            sample = self._read("kept", count, depths)
+            altered = [self._read(f"view-{view}", count, depths, view=view, stop=must_end) for view in views]
+            if any(len(other.rows) < len(sample.rows) for other in altered):
                 return None
             with self._solving():
-                solution = ridge.solve(sample, tuning, ridge.groups_of(sample), [t.values for t in altered])
-        return TappedHead.of(solution, tuning, head.pooling, self.order[sample.rows], head.accuracy_alone)
+                solution = ridge.solve(sample, tuning, [other.x for other in altered])
+        return TappedHead.of(solution, tuning, self.order[sample.rows], head.accuracy_alone)
 
     def close(self, keep: tuple[str, ...] = ()) -> None:
         """Drop the features, from memory and from the checkpoints."""
@@ -129,51 +115,56 @@ class OnePass:
     def _solving(self) -> AbstractContextManager[None]:
         return self.problem.session.clock.during("head solve")
 
-    def _stop(self, position: int) -> bool:
-        return self.decide.stop(self._name, self._reader)(position, position)
-
-    def _table(
-        self, name: str, rows: int, reading: Reading, earlier: Table | None = None, stop: Stop | None = None
-    ) -> Table:
-        """The first `rows` examples' features. Those in an `earlier` table are not read again."""
-        width, rows = width_of(self.taps.widths[: reading.depths]), min(rows, len(self.order))
+    def _read(
+        self,
+        name: str,
+        rows: int,
+        depths: int,
+        known: Sample | None = None,
+        view: int = 0,
+        stop: Stop | None = None,
+    ) -> Sample:
+        """The features of the first `rows` examples. Those that are `known` are not read again."""
+        widths = self.taps.widths[:depths]
         if name not in self._tables:
-            shape = (rows, width) if reading.pooling else (rows, len(POOLINGS), width)
+            shape = min(rows, len(self.order)), width_of(widths)
             self._tables[name] = self._storage.table(
                 f"{self._name}-{name}".replace(" ", "-"), shape, np.float32
             )
         table = self._tables[name]
-        if earlier:
-            known = np.flatnonzero(earlier.filled & ~table.filled[: len(earlier.filled)])
-            table.write(known, reading.cropped(earlier.values, width)[known])
-        self._bar.update(0 if earlier else int(table.filled.sum()))
-        if len(missing := np.flatnonzero(~table.filled)):
-            for positions, features in self._reader.batches(missing, reading, stop or self._stop):
-                table.write(positions, features)
-                self._after_batch(len(positions), reading)
-        return table
+        if known and len(new := known.rows[~table.filled[known.rows]]):
+            table.write(new, known.x[new, : width_of(widths)])
+        self._bar.update(int(table.filled.sum()) - (len(known.rows) if known else 0))
+        for positions, features in self._batches(np.flatnonzero(~table.filled), depths, view, stop):
+            table.write(positions, features)
+        filled = np.flatnonzero(table.filled)
+        judged = int(np.searchsorted(filled, self._judged or rows))
+        return Sample(
+            table.values, filled, self.labels[filled], widths, self.problem.task, self._outputs, judged
+        )
 
-    def _after_batch(self, examples: int, reading: Reading) -> None:
-        self._bar.update(examples)
-        if reading == Reading(len(self.taps.depths)):
-            self.decide.note_pace(self._reader)
-        self.problem.session.safe_point()
+    def _batches(
+        self, positions: np.ndarray, depths: int, view: int = 0, stop: Stop | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """A checkpoint may be written once the caller has taken a batch."""
+        if not len(positions):
+            return
+        stop = stop or self.decide.must_end(self._name, self._reader)
+        for found, features in self._reader.batches(positions, depths, stop, view):
+            yield found, features
+            self._bar.update(len(found))
+            if depths == len(self.taps.depths):
+                self.decide.note_pace(self._reader)
+            self.problem.session.safe_point()
 
-    def _sample(self, table: Table, reading: Reading, count: int) -> Sample:
-        widths, rows = self.taps.widths[: reading.depths], np.flatnonzero(table.filled[:count])
-        x = table.values if table.values.ndim == 2 else reading.cropped(table.values, width_of(widths))
-        judged = int(np.searchsorted(rows, self._judged or count))
-        return Sample(x, rows, self.labels[rows], widths, self.problem.task, self._outputs, judged)
-
-    def _from_sums(self, sample: Sample, tuning: Tuning, reading: Reading) -> tuple[Solution, np.ndarray]:
+    def _from_sums(self, sample: Sample, tuning: Tuning) -> tuple[Solution, np.ndarray]:
         """Also the positions of the examples in the sums."""
         with self._solving():
             sums = Sums(sample, tuning)
         self.problem.session.attach(f"{self._name} sums", sums)
         self._bar.update(sums.count - len(sample.rows))
-        for positions, features in self._reader.batches(self._readable()[sums.count :], reading, self._stop):
+        for positions, features in self._batches(self._readable()[sums.count :], len(sample.widths)):
             sums.add(features, self.labels[positions])
-            self._after_batch(len(positions), reading)
         with self._solving():
             return sums.solve(), self._readable()[: sums.count]
 

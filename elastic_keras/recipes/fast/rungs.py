@@ -1,6 +1,7 @@
 """The rungs of the ladder. Each leaves the best head so far in the state, and a row in the result."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -41,18 +42,32 @@ def one_pass(first: OnePass, state: State) -> None:
             warn(f"Time ran out: the head was fitted on {len(head.examples)} of {len(first.order)} images.")
 
 
-def own_head_is_better(first: OnePass, state: State) -> bool:
-    """Asked only of a head that has learnt from more images than these, since it may have seen them."""
-    problem, head = first.problem, state.tapped
+def keeps_own_head(first: OnePass, state: State) -> bool:
+    """A trained head stays if it is clearly better, and has learnt from more images than these.
 
-    def compare() -> bool:
+    One that has learnt from no more has probably seen them, which would flatter it.
+    """
+    problem, head, result = first.problem, state.tapped, state.result
+
+    def accuracy_if_better() -> float | None:
         assert head
         examples = problem.train.subset(head.examples[: min(len(head.left_out), _OWN_HEAD_EXAMPLES)])
         classify = Classifier(problem.anatomy.model, first.inputs, None, problem.profiler.xla)
         indices, logits = classify(examples, "The model's own head")
-        return clearly_better(logits, head.left_out[indices], examples.labels[indices], problem.task)
+        labels, task = examples.labels[indices], problem.task
+        return (
+            task.accuracy(logits, labels)
+            if clearly_better(logits, head.left_out[indices], labels, task)
+            else None
+        )
 
-    return problem.head_examples > len(problem.train) and first.decide.choices.decide("own head", compare)
+    competes = problem.head_examples > len(problem.train)
+    accuracy = problem.session.choices.decide("own head", accuracy_if_better) if competes else None
+    if accuracy is not None and head:
+        console.say(f"The model's own head is better, at {accuracy:.1%}.")
+        state.tapped, result.estimated_accuracy, result.rungs[0]["kept"] = None, None, False
+        result.validation_accuracy = result.head_validation_accuracy = accuracy
+    return accuracy is not None
 
 
 def more_views(first: OnePass, state: State) -> None:
@@ -65,7 +80,9 @@ def more_views(first: OnePass, state: State) -> None:
             return
         if not _row(state.result, name):
             assert state.tapped
-            head = first.decide.time_for_view(view, rows) and first.with_views(state.tapped, [*kept, view])
+            head = first.decide.time_for_view(view, rows, first.taps.widths) and first.with_views(
+                state.tapped, [*kept, view]
+            )
             if not head:
                 return
             _record(first.problem, state, name, head, _beats_best(first.problem, state, name, head))
@@ -121,10 +138,10 @@ def describe(first: OnePass, state: State, stop_reason: str) -> None:
     result.stop_reason = stop_reason
     result.chosen = {**settings_of(problem), "precision": first.decide.precision()}
     if head is None:
-        result.estimated_accuracy, result.train_examples = None, problem.train.readable
+        result.train_examples = problem.train.readable
         return
     result.train_examples, result.validation_accuracy = len(head.examples), result.estimated_accuracy
-    result.chosen.update(head_penalty=head.penalty, pooling=head.pooling)
+    result.chosen["head_penalty"] = head.penalty
     weights = head.weights + [0.0] * (len(first.taps.depths) - len(head.weights))
     rows = zip(first.taps.names, first.taps.widths, head.accuracy_alone, weights, strict=True)
     result.depths = [
@@ -133,7 +150,7 @@ def describe(first: OnePass, state: State, stop_reason: str) -> None:
     ]
 
 
-def _row(result: Result, name: str) -> dict:
+def _row(result: Result, name: str) -> dict[str, Any]:
     return next((row for row in result.rungs if row["name"] == name), {})
 
 

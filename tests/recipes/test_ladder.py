@@ -1,0 +1,199 @@
+"""`adapt`, and the rungs of the fast recipe."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+from helpers import convnet, made_up_profile, stripes, train, write_images, write_stripes
+from keras import layers
+
+from elastic_keras import ElasticError, ElasticWarning, adapt
+from elastic_keras.common import clock
+from elastic_keras.features import reader
+from elastic_keras.kernels import litert
+from elastic_keras.planning.profiles import LiteRT
+from elastic_keras.profiling import profiler
+from elastic_keras.recipes.fast import one_pass, rungs
+from elastic_keras.runs.results import read_result
+
+pytestmark = pytest.mark.usefixtures("instant_profile")
+
+
+def accuracy(model, x, y):
+    return np.mean(np.argmax(model(x), axis=1) == y)
+
+
+def sides(count, seed=0):
+    """A faint bright patch, on the left or on the right."""
+    rng, y = np.random.default_rng(seed), np.arange(count) % 2
+    x = rng.normal(size=(count, 16, 16, 3)).astype("float32")
+    x[y == 0, :, :8] += 0.15
+    x[y == 1, :, 8:] += 0.15
+    return x, y
+
+
+@pytest.fixture
+def a_second_per_batch(monkeypatch):
+    """Time passes only while the model runs."""
+    time, run = SimpleNamespace(now=0.0), reader.Reader._run
+    time.perf_counter = lambda: time.now
+
+    def slow(*arguments):
+        time.now += 1
+        return run(*arguments)
+
+    monkeypatch.setattr(reader.Reader, "_run", slow)
+    for module in (clock, reader):
+        monkeypatch.setattr(module, "time", time)
+
+
+def test_one_pass_needs_no_profile_changes_nothing_and_knows_its_accuracy(monkeypatch):
+    monkeypatch.setattr(profiler, "measure", None)
+    backbone, validation = convnet(classes=7), stripes(1500, seed=1)
+    before, names = backbone.get_weights(), [layer.name for layer in backbone._flatten_layers()]
+    result = adapt(backbone, stripes(900), validation, profile_dir="none", verbose=False)
+    assert result.class_names == ["0", "1", "2"] and (result.train_examples, result.validation_examples) == (
+        900,
+        1500,
+    )
+    assert result.validation_accuracy == pytest.approx(accuracy(result.model, *validation), abs=0.002)
+    assert result.estimated_accuracy == pytest.approx(result.validation_accuracy, abs=0.05)
+    assert result.validation_accuracy > 0.5 and [row["name"] for row in result.rungs] == ["one pass"]
+    assert result.yardstick_estimated and sum(depth["weight"] for depth in result.depths) == pytest.approx(1)
+    assert not {id(w) for w in backbone.weights} & {id(w) for w in result.model.weights}
+    assert all(map(np.array_equal, before, backbone.get_weights()))
+    assert names == [layer.name for layer in backbone._flatten_layers()]
+
+
+def test_layers_that_add_nothing_are_skipped_and_dropped():
+    blind = layers.Dense(4, kernel_initializer="zeros", name="blind")
+    backbone = keras.Sequential([keras.Input((8, 8, 3)), convnet().get_layer("base"), blind])
+    result = adapt(backbone, stripes(400), verbose=False)
+    assert "blind" not in [layer.name for layer in result.model.layers] and result.depths[-1]["weight"] == 0
+    assert accuracy(result.model, *stripes(600, seed=1)) > 0.45
+
+
+def test_a_budget_climbs_to_rounds_that_beat_the_first_rung(small):
+    write_stripes(Path("many"), 450)
+    train(*small, "--dataset", "many", "--out", "first")
+    train(*small, "--dataset", "many", "--budget", "1h", "--num_epochs", 6, "--out", "climbed")
+    first, climbed = read_result(Path("first")), read_result(Path("climbed"))
+    assert (climbed["rungs"][-1]["name"], climbed["rungs"][-1]["kept"]) == ("elastic rounds", True)
+    assert climbed["test_accuracy"] > first["test_accuracy"] + 0.1 and climbed["backbone_tensors_trained"]
+    assert first["yardstick_estimated"] > climbed["yardstick_estimated"]
+    page = Path("climbed/report.html").read_text()
+    assert "What each depth contributes" in page and climbed["depths"][0]["last_layer"] in page
+
+
+def test_the_first_rungs_model_is_the_floor(monkeypatch):
+    monkeypatch.setattr(rungs, "clearly_better", lambda *_: False)
+    monkeypatch.setattr("elastic_keras.tasks.task.Score.beats", lambda self, other: self.accuracy >= 0)
+    monkeypatch.setattr("elastic_keras.recipes.in_place.decisions.Decisions.round", one_round())
+    backbone, data = convnet(), stripes(120)
+    first, climbed = (adapt(backbone, data, budget=budget, verbose=False) for budget in (None, "1h"))
+    assert [row["kept"] for row in climbed.rungs] == [True, False, False, False]
+    assert [done["kept"] for done in climbed.rounds] == [False] and not climbed.backbone_tensors_trained
+    assert np.array_equal(first.model(data[0]), climbed.model(data[0]))
+
+
+def one_round():
+    from elastic_keras.recipes.in_place.decisions import Decisions
+
+    plan = Decisions.round
+    return lambda self, number, rounds: plan(self, number, rounds) if number == 1 else "done"
+
+
+def test_a_mirrored_view_that_changes_the_class_is_not_kept():
+    backbone = keras.Sequential([keras.Input((16, 16, 3)), layers.AveragePooling2D(4), layers.Flatten()])
+    result = adapt(backbone, sides(200), budget="1h", verbose=False)
+    assert {row["name"]: row["kept"] for row in result.rungs}["mirrored images"] is False
+    assert accuracy(result.model, *sides(500, seed=1)) > 0.85 and "frozen" in result.stop_reason
+
+
+def test_past_a_few_thousand_it_keeps_sums_and_is_as_good(monkeypatch):
+    backbone, data, test = convnet(), stripes(900), stripes(900, seed=1)
+    monkeypatch.setattr(one_pass, "_TUNED", 512)
+    rows = adapt(backbone, data, verbose=False)
+    monkeypatch.setattr(one_pass, "MOST_ROWS", 600)
+    sums = adapt(backbone, data, verbose=False)
+    assert (rows.rungs[0]["examples"], sums.rungs[0]["examples"], sums.train_examples) == (900, 512, 900)
+    assert np.mean(np.argmax(rows.model(test[0]), 1) == np.argmax(sums.model(test[0]), 1)) > 0.98
+
+
+def test_a_binding_budget_is_kept_and_a_hopeless_one_names_one_that_works(a_second_per_batch):
+    backbone, data = convnet(), stripes(20 * 32)
+    with pytest.raises(ElasticError, match="too short for one pass") as refusal:
+        adapt(backbone, data, budget=5, verbose=False)
+    shortest = re.search(r"shortest that works is (\d+)s", str(refusal.value)).group(1)
+    whole = adapt(backbone, data, budget=shortest, verbose=False)
+    assert whole.train_examples == 640 and whole.train_seconds <= int(shortest)
+    with pytest.warns(ElasticWarning, match=r"fitted on \d+ of 640"):
+        short = adapt(backbone, data, budget=15, verbose=False)
+    assert 13 <= short.train_seconds <= 15 and 380 < short.train_examples < 450
+
+
+def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
+    backbone, data, converted, accelerated = convnet(), stripes(400), [], litert.accelerated
+    usual = adapt(backbone, data, verbose=False)
+    monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
+    monkeypatch.setattr(
+        profiler.Profiler,
+        "find",
+        lambda _, a, size: replace(made_up_profile(a, 1, size), litert=LiteRT(0, 0.1)),
+    )
+    result = adapt(backbone, data, verbose=False)
+    assert len(converted) == 1 and converted[0] and not result.yardstick_estimated
+    np.testing.assert_allclose(result.model(data[0]), usual.model(data[0]), atol=0.02)
+
+
+def test_a_model_that_cannot_be_opened_has_one_tap():
+    class Table(keras.Model):
+        def __init__(self, **kwargs):
+            super().__init__(**kwargs)
+            self.hidden = layers.Dense(40, activation="tanh")
+
+        def call(self, x):
+            return self.hidden(x)
+
+    x, backbone = np.random.default_rng(0).normal(size=(300, 5)), Table()
+    backbone(x)
+    result = adapt(backbone, (x, x[:, 0] > 0), verbose=False)
+    assert [depth["features"] for depth in result.depths] == [40] and accuracy(
+        result.model, x, x[:, 0] > 0
+    ) > 0.93
+
+
+def test_a_named_backbone_on_a_folder(hub, tmp_path):
+    hub("resnet18")
+    result = adapt("resnet18", write_images(tmp_path / "photos", 6), input_size=32, verbose=False)
+    red = np.full((1, 32, 32, 3), (195, 45, 45), "float32")
+    assert result.class_names[np.argmax(result.model(red))] == "red" and result.estimated_accuracy == 1
+
+
+def test_an_earlier_runs_head_stays_only_against_far_fewer_images(small):
+    train(*small, "--dataset", write_stripes(Path("many"), 900), "--out", "first")
+    for name, count in (("few", 60), ("more", 990)):
+        train("--model", "first", "--dataset", write_stripes(Path(name), count), "--out", f"from-{name}")
+    few, more = read_result(Path("from-few")), read_result(Path("from-more"))
+    assert "own head is better" in few["stop_reason"] and not few["depths"] and more["depths"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"backbone": "resnet5"}, "one of resnet18"),
+        ({"backbone": "resnet18"}, "32 pixels or more"),
+        ({"task": "regression"}, "must be 'multiclass'"),
+        ({"input_size": 64}, "Leave out input_size"),
+        ({"train": (stripes(6)[0], [0] * 6)}, "only one class"),
+        ({"train": (stripes(6)[0], [0, 1, 10**9] * 2)}, "Number the classes from 0"),
+        ({"train": (stripes(6)[0] * np.nan, [0, 1] * 3)}, "NaN for example"),
+    ],
+)
+def test_bad_input(change, message):
+    with pytest.raises(ElasticError, match=message):
+        adapt(**{"backbone": convnet(), "train": stripes(6), "verbose": False, **change})
