@@ -82,7 +82,9 @@ class Reader:
                 return
             with bfloat16.turned(self._in_bfloat16):
                 features = self._run(view(x, view_number, draws[indices]), depths)
-            if not (finite := np.isfinite(features).all(axis=1)).all():
+            # The inputs too, since a fused ReLU can turn NaN into zero.
+            finite = np.isfinite(features).all(axis=1) & np.isfinite(x.reshape(len(x), -1)).all(axis=1)
+            if not finite.all():
                 name = examples.names[indices[finite.argmin()]]
                 raise ElasticError(f"The model's features are NaN for {name}. Check it, and the weights.")
             self.pace = (time.perf_counter() - start) / self._inputs.shape[0]

@@ -17,6 +17,7 @@ POOLS = {
     5: {"average": layers.GlobalAveragePooling3D, "max": layers.GlobalMaxPooling3D},
 }
 _ANY_POOL = tuple(pool for pools in POOLS.values() for pool in pools.values())
+_MAX_POOLS = tuple(pools["max"] for pools in POOLS.values())
 _MOST_TAPS, _MOST_DEPTHS, _TAPS_PER_DEPTH = 32, 6, 4
 
 
@@ -102,12 +103,14 @@ def _deepest_feature(calls: list[Call]) -> keras.KerasTensor:
         if not (joins_taps or isinstance(call.operation, layers.Dropout)):
             break
         tensor = call.inputs[-1]
+        if joins_taps and isinstance((last := made_by[id(tensor)]).operation, _MAX_POOLS):
+            return last.inputs[0]
     return tensor
 
 
 def _is_side_exit(call: Call, main_path: list[Call]) -> bool:
     """Whether `call` is on the main path, or pools a tensor that the path then goes on from."""
-    ahead = {id(tensor) for step in main_path[:-1] for tensor in step.inputs}
+    ahead = {id(tensor) for step in main_path for tensor in step.inputs}
     source = call.inputs[0] if isinstance(call.operation, _ANY_POOL) else call.outputs[0]
     return id(source) in ahead or any(call is step for step in main_path)
 

@@ -12,29 +12,32 @@ from scipy.optimize import minimize_scalar
 from elastic_keras.tasks.task import Task
 
 LARGEST_GROUP = 8
-# Two examples are near-duplicates if their partial correlation, the likeness that no third example explains,
-# is above this. Among few examples any two of a class seem alike, so it must also exceed 2 / sqrt(examples).
-NEAR, COPY = 0.06, 0.12
+# Closeness is the partial correlation: the likeness of two examples that no third one explains.
+COPY = 0.12
 _SCALES = 1.0, 60.0
 _STANDARD_ERRORS = 1.0
+
+
+def near(examples: int) -> float:
+    """The closeness of near-duplicates. Among few examples, any two of a class seem close."""
+    return max(0.06, 2 / examples**0.5)
 
 
 def near_duplicates(inverse: np.ndarray) -> np.ndarray:
     """Each example's group: itself, then its near-duplicates, filled up with -1. Labels play no part."""
     count, root = len(inverse), np.sqrt(inverse.diagonal())
-    least = max(NEAR, 2 / count**0.5)
     groups = np.full((count, LARGEST_GROUP), -1)
     groups[:, 0] = np.arange(count)
     for row in range(count):
         closeness = inverse[row] / (-root[row] * root)
-        close = np.flatnonzero(closeness > least)
+        close = np.flatnonzero(closeness > near(count))
         close = close[np.argsort(-closeness[close])[: LARGEST_GROUP - 1]]
         groups[row, 1 : 1 + len(close)] = close
     return groups
 
 
 def close_in(blocks: np.ndarray, least: float) -> np.ndarray:
-    """For square blocks of the inverse: which members are the first one or its near-duplicates."""
+    """For square blocks of the inverse: which members are the first one or at least that close to it."""
     root = np.sqrt(blocks.diagonal(axis1=1, axis2=2))
     close = -blocks[:, 0] > least * root[:, :1] * root
     close[:, 0] = True

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import blas, lapack
 
-from elastic_keras.heads.leave_out import COPY, LARGEST_GROUP, NEAR, Calibrated, close_in, shares
+from elastic_keras.heads.leave_out import COPY, LARGEST_GROUP, Calibrated, close_in, near, shares
 from elastic_keras.heads.ridge import Sample, Solution, Tuning, cholesky
 
 HASHED_WIDTH = 4096
@@ -32,17 +32,17 @@ class Sums:
         places = used, rng.permutation(len(used)) % max(size - 1, 1)
         self._hash = sparse.csr_array((signs, places), (len(self._scaling.factor), size))
 
-        near = min(sample.judged, ANCHORS), LARGEST_GROUP - 1
+        slots = min(sample.judged, ANCHORS), LARGEST_GROUP - 1
         self._anchors, self._anchor_labels = (
-            self._hashed(sample.x[sample.rows[: near[0]]]),
-            sample.labels[: near[0]],
+            self._hashed(sample.x[sample.rows[: slots[0]]]),
+            sample.labels[: slots[0]],
         )
         self.count = 0
         self._squares = np.zeros((size, size), np.float32, order="F")
         self._products = np.zeros((size, sample.outputs), np.float32)
-        self._near = np.zeros((*near, size), np.float16)
-        self._near_labels = np.zeros((*near, *sample.labels.shape[1:]), sample.labels.dtype)
-        self._near_numbers, self._likeness = np.full(near, -1), np.full(near, -np.inf, np.float32)
+        self._near = np.zeros((*slots, size), np.float16)
+        self._near_labels = np.zeros((*slots, *sample.labels.shape[1:]), sample.labels.dtype)
+        self._near_numbers, self._likeness = np.full(slots, -1), np.full(slots, -np.inf, np.float32)
         for start in range(0, len(sample.rows), _CHUNK):
             self.add(sample.x[sample.rows[start : start + _CHUNK]], sample.labels[start : start + _CHUNK])
 
@@ -88,8 +88,11 @@ class Sums:
         targets = np.stack([self._task.encoded(group, self._outputs) for group in labels])
         whitened = blas.strsm(1.0, factor, z.reshape(-1, len(factor)).T, trans_a=True).T.reshape(z.shape)
         blocks = np.eye(LARGEST_GROUP) - whitened @ whitened.transpose(0, 2, 1)
-        errors = np.einsum("gm,gmo->go", shares(blocks, close_in(blocks, NEAR)), targets - z @ weights)
-        return targets[:, 0] - errors, np.where(close_in(blocks, COPY)[:, 1:], self._near_numbers[chunk], -1)
+        members = close_in(blocks, near(self.count))
+        errors = np.einsum("gm,gmo->go", shares(blocks, members), targets - z @ weights)
+        return targets[:, 0] - errors, np.where(
+            (members & close_in(blocks, COPY))[:, 1:], self._near_numbers[chunk], -1
+        )
 
     def state(self) -> dict[str, Any]:
         names = "count", "_squares", "_products", "_near", "_near_labels", "_near_numbers", "_likeness"

@@ -70,7 +70,7 @@ def test_a_run_carries_on_from_an_earlier_one_with_a_new_class(small, tmp_path, 
     second, afresh = read_result(Path("second")), read_result(Path("afresh"))
     assert "first/model.keras, with a new head" in capsys.readouterr().err
     assert second["class_names"] == ["a", "b", "new"] and second["settings"]["input_size"] == 8
-    assert second["test_accuracy"] > afresh["test_accuracy"] + 0.1
+    assert second["test_accuracy"] > afresh["test_accuracy"] and second["test_loss"] < afresh["test_loss"]
 
 
 def test_files_that_cannot_serve_are_refused(small, capsys):

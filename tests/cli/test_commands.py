@@ -38,7 +38,11 @@ def test_train_writes_a_model_that_loads_without_us_and_a_result(photos, capsys)
     assert result["class_names"] == ["blue", "red"] and result["settings"]["resize"] == "bilinear"
     assert result["train_examples"] + result["validation_examples"] + result["test_examples"] == 24
     assert [Path(name).name for name in result["skipped_files"]] == ["broken.jpg"]
-    assert result["rho_achieved"] == pytest.approx(result["train_seconds"] / (12 * 5), rel=1e-3)
+    assert (
+        result["yardstick_estimated"]
+        and "which was estimated" in printed.out
+        and not Path("profiles").exists()
+    )
 
     model = keras.models.load_model("run/model.keras")
     assert all(type(op).__module__.startswith("keras.") for op in model.operations)

@@ -245,7 +245,7 @@ def test_an_energy_budget_is_a_time_budget_at_a_stated_power(small, capsys, monk
     monkeypatch.setattr(Sensors, "_find_meter", lambda _: None)
     flags = [*small, "--energy_budget", "1Wh"]
     assert "--watts" in fails(capsys, lambda argv: train(*argv), *flags)
-    assert "lasts" in fails(capsys, lambda argv: train(*argv), *flags, "--watts", 3600)
+    assert "lasts" in fails(capsys, lambda argv: train(*argv), *flags, "--watts", 10**6)
     train(*flags, "--watts", 60, "--out", "run", "--num_epochs", 12)
     result = read_result(Path("run"))
     assert (
@@ -257,7 +257,7 @@ def test_an_energy_budget_is_a_time_budget_at_a_stated_power(small, capsys, monk
 def test_a_profile_from_another_power_mode_is_stale(small, capsys, monkeypatch):
     for mode in "01":
         monkeypatch.setattr(boards, "power_mode", lambda *_, mode=mode: mode)
-        train(*small, "--rho", 0.001, "--out", mode)
+        train(*small, "--budget", "1h", "--num_epochs", 1, "--out", mode)
     assert "power_mode was 0, is now 1" in capsys.readouterr().err
 
 

@@ -37,6 +37,7 @@ def test_a_resnet_has_a_tap_after_each_block_and_a_shorter_model_drops_the_rest(
     short = taps.classifier([1], np.zeros((6 * 64 + 4 * 128, 3)), np.zeros(3))
     assert not any(layer.name.startswith("layer3") for layer in short.layers)
     assert short.layers[-1].kernel.shape == (4 * 128, 3)
+    assert taps_of(short).names == ["layer1.1.out", "layer2.0.out", "layer2.1.out"]
 
 
 def test_a_nested_models_taps_are_its_own_layers_outputs():

@@ -140,3 +140,11 @@ def test_the_paired_test_takes_a_real_gain_and_seldom_a_lucky_one():
     assert all(clearly_better(logits(2.2), logits(1.5), y, MULTICLASS) for _ in range(50))
     assert not any(clearly_better(logits(1.2), logits(1.5), y, MULTICLASS) for _ in range(50))
     assert np.mean([clearly_better(logits(1.5), logits(1.5), y, MULTICLASS) for _ in range(300)]) < 0.2
+
+
+def test_least_squares_recovers_a_linear_map():
+    rng = np.random.default_rng(0)
+    x, kernel = (rng.normal(size=(600, 5)) * [1, 2, 3, 4, 5] + 7).astype("float32"), rng.normal(size=(5, 2))
+    np.testing.assert_allclose(
+        ridge.least_squares(x[:500], x[:500] @ kernel + 1)(x[500:]), x[500:] @ kernel + 1, atol=0.15
+    )

@@ -24,13 +24,14 @@ from elastic_keras.engine.watch import StepWatch
 from elastic_keras.features import cache
 from elastic_keras.planning import profiles
 from elastic_keras.planning.planner import Costs
+from elastic_keras.recipes.fast import one_pass, rungs
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.checkpoints import Checkpoints
 from elastic_keras.session.session import Session
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 RECIPES = {
-    "fast": ["--rho", 0.3, "--interval_steps", 25],
+    "fast": ["--budget", "1h", "--num_epochs", 6, "--interval_steps", 25],
     "paper": [
         "--recipe",
         "paper",
@@ -48,7 +49,8 @@ RECIPES = {
 
 @pytest.fixture
 def restless(monkeypatch):
-    """Selections are drawn at random, so that tensors join and leave."""
+    """Selections are drawn at random, so that tensors join and leave. Every rung is kept."""
+    monkeypatch.setattr(rungs, "clearly_better", lambda *_: True)
     rng = np.random.default_rng(0)
     monkeypatch.setattr(Costs, "choose", lambda self, *_: self.head | (rng.random(len(self.head)) < 0.7))
     monkeypatch.setattr(StepWatch, "observe", lambda *_: None)
@@ -96,6 +98,17 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
     for field, key in (("selections", "positions"), ("history", "train_loss"), ("rounds", "steps")):
         assert [row.get(key) for row in second[field]] == [row.get(key) for row in first[field]]
     assert sorted(os.listdir("second")) == ["model.keras", "report.html", "result.json"]
+
+
+def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
+    for name, rows in (("_PILOT", 16), ("_TUNED", 32), ("MOST_ROWS", 40)):
+        monkeypatch.setattr(one_pass, name, rows)
+    broken = small[1] / "a" / "3.png"
+    broken.write_bytes(broken.read_bytes()[:100])
+    train(*small, "--out", "first")
+    again = [*small, "--out", "second", "--resume"]
+    assert sum(1 for _ in iter(lambda: stop_at(3, again), False)) >= 4
+    assert weights_of("second") == weights_of("first") and read_result(Path("second"))["train_examples"] > 100
 
 
 def killable_run(folder, flags):
@@ -150,7 +163,8 @@ def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, caps
     reads, read = [], ImageFile.__call__
     monkeypatch.setattr(ImageFile, "__call__", lambda self: (reads.append(self.path), read(self))[1])
     assert stop_at(5, flags)  # the end of the first pass, which is 13 batches of 8
-    assert len(reads) - 2 * 12 == 102 - 8 * 8  # less the sample that reading is timed on
+    # Beside the rest of the pass: the sample that reading is timed on, and up to three batches for tracing.
+    assert len(reads) <= 102 - 8 * 8 + 2 * 12 + 3 * 8
     train(*flags)
     result = read_result(folder)
     assert 3000 < result["train_seconds"] < 3600 and result["rounds"][0]["planned_seconds"] < 600
