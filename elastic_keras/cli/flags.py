@@ -96,7 +96,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
         "--recipe",
         choices=("fast", "paper"),
         default="paper" if original else "fast",
-        help="fast caches the frozen layers; paper is ElasticTrainer's (default: %(default)s)",
+        help="fast starts with one pass; paper is ElasticTrainer's (default: %(default)s)",
     )
 
     add = add_device(parser)
@@ -155,7 +155,7 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
     add(
         "--rho",
         type=float,
-        help=f"a ceiling as a share of full training's (default: fast 0.25, paper {PAPER_RHO})",
+        help=f"a ceiling as a share of full training's (default: fast makes one pass, paper {PAPER_RHO})",
     )
 
     _add_model(parser, original)

@@ -171,7 +171,9 @@ class Decisions:
         return self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
 
     def seconds_for_the_head_again(self) -> float:
-        return _HEAD_AGAIN * self._result.rungs[0]["seconds"]
+        return _HEAD_AGAIN * (
+            self._result.rungs[0]["seconds"] - self._session.clock.phases().get("reading", 0)
+        )
 
     def reason_against_rounds(self) -> str | None:
         """If there is none, this profiles the device."""
