@@ -26,7 +26,7 @@ def summary(rows: list[Row]) -> Row:
 
 
 def fast(arena: Arena, task: Task, model: str, seed: int, budget: float | None = None, **change: Any) -> Row:
-    """`change` is other flags, or a `variant`. Without a budget it is a first run, with no profile on disk."""
+    """`change` is other flags, or a `variant`. Without a budget, there is no profile on disk."""
     name = "-".join(map(str, [task.name, model, "fast", budget or "default", *change.values(), seed]))
     flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
     more = {"budget": budget} if budget else {"profile_dir": arena.folders.work / "no-profiles"}

@@ -1,4 +1,4 @@
-"""`python -m benchmarks.variants NAME FLAGS` runs `train` in place, as `finetune` does, with one technique taken out."""
+"""`python -m benchmarks.variants NAME FLAGS` trains in place, as `finetune` does, less one technique."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -26,7 +26,7 @@ from elastic_keras.data.arrays import as_splits
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device.memory import Limit
 from elastic_keras.device.monitor import Monitor
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.cache import Storage
 from elastic_keras.graph.head import not_a_classifier
 from elastic_keras.graph.surgery import copied, with_new_head
@@ -100,11 +100,17 @@ def adapt(
 
     def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> Problem:
         classes, side = len(_class_names(data)), example.shape[0] if example.shape.rank else 0
+        if input_size not in (None, side):
+            raise ElasticError(
+                f"input_size is for files; these arrays have shape {example.shape}. Leave out input_size."
+            )
         if isinstance(backbone, keras.Model):
             inputs = keras.Input(example.shape, dtype=example.dtype.name, name="pixels")
             model, _ = with_new_head(copied(backbone, inputs), inputs, inputs, classes, "The backbone")
         elif example.shape == (side, side, 3) and side >= MIN_INPUT_SIZE:
             model = build_classifier(record, None, side, classes)
+            if next(data.train.batches(range(len(data.train)), 16))[1].max() <= 1:
+                warn(f"{backbone} takes RGB in 0..255, and these images are in 0..1. Multiply them by 255.")
         else:
             raise ElasticError(
                 f"{backbone} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
@@ -238,7 +244,7 @@ def _sized(declared: tf.TensorSpec | None, side: int | None, train: Any) -> tf.T
     """The input of a backbone that may take images of any size. Arrays bring their own."""
     check_positive("input_size", side, whole=True)
     from_files = isinstance(train, str | os.PathLike)
-    if not (side or from_files) or (not side and declared and declared.shape[1:].is_fully_defined()):
+    if not from_files or (not side and declared and declared.shape[1:].is_fully_defined()):
         return declared
     square = tf.TensorShape([None, *[side or DEFAULT_INPUT_SIZE] * 2, 3])
     if declared and not declared.shape.is_compatible_with(square):

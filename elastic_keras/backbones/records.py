@@ -15,8 +15,8 @@ class Record:
 
     `mean` and `deviation` are in 0..255, in the channel order that the weights expect. `sgd_rate` is the
     paper recipe's default; `adam_rate` is the fast recipe's, for a batch of 32. For hub weights,
-    `architecture` names the module that has the functions `features` and `convert`. With `bears_bfloat16`,
-    the features are known to stay close in that precision, so the one-pass head spends no time on checking.
+    `architecture` names the module that has the functions `features` and `convert`. With `suits_bfloat16`,
+    the features of ordinary images are known to stay close in that precision, which saves checking them.
     """
 
     model: str
@@ -28,7 +28,7 @@ class Record:
     adam_rate: float
     bgr: bool = False
     architecture: str = ""
-    bears_bfloat16: bool = False
+    suits_bfloat16: bool = False
 
     @property
     def plain_adam_rate(self) -> float:
@@ -39,7 +39,7 @@ class Record:
 _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CAFFE = (103.939, 116.779, 123.68), (1.0, 1.0, 1.0)
 _SYMMETRIC = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
-_RESNET: dict[str, Any] = {"architecture": "elastic_keras.backbones.resnet", "bears_bfloat16": True}
+_RESNET: dict[str, Any] = {"architecture": "elastic_keras.backbones.resnet", "suits_bfloat16": True}
 _VIT = "elastic_keras.backbones.vit"
 
 # The first record of a model is the default of `train`.

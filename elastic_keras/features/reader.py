@@ -1,8 +1,10 @@
 """Read examples through a model's taps, in one fixed order."""
 
+import statistics
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cached_property, partial
 
 import keras
 import numpy as np
@@ -16,13 +18,13 @@ from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.taps import Taps
 from elastic_keras.kernels import bfloat16, litert
 
+_TIMED_BATCHES = 3
+
 Stop = Callable[[int], bool]
 """Whether to stop ahead of this position in the order."""
 
 
 class Reader:
-    """`pace` is the latest batch's seconds per example, and `slowdown` is that over the best one's."""
-
     def __init__(
         self, tapped: TappedPass, examples: Examples, order: np.ndarray, inputs: tf.TensorSpec, seed: int
     ) -> None:
@@ -37,20 +39,38 @@ class Reader:
         self._position = np.argsort(order)
         self._converted: tuple[int, litert.Forward] | None = None
         self._in_bfloat16 = self._traced = False
-        self.pace, self.slowdown = 0.0, 1.0
+        self._recent: deque[float] = deque(maxlen=_TIMED_BATCHES)
+        self.slowdown = 1.0  # the recent batches' time, over that of this pass at its best
 
     @property
     def batch_seconds(self) -> float:
-        return self.pace * self._inputs.shape[0]
+        return statistics.median(self._recent)
+
+    @property
+    def pace(self) -> float:
+        """The recent seconds per example."""
+        return self.batch_seconds / self._inputs.shape[0]
+
+    @property
+    def is_timed(self) -> bool:
+        """Whether the pace rests on enough batches to act on."""
+        return len(self._recent) >= min(_TIMED_BATCHES, len(self._order) / self._inputs.shape[0])
 
     def _run(self, x: np.ndarray, depths: int) -> np.ndarray:
         if self._converted and self._converted[0] == depths:
             return run_padded(self._converted[1], x, self._inputs)["y"]
         return run_padded(partial(self._pass, depths=depths), x, self._inputs)
 
+    @cached_property
+    def _first_inputs(self) -> np.ndarray:
+        return next(self._examples.batches(self._order, self._inputs.shape[0]))[1]
+
     def _first_batch(self) -> np.ndarray:
-        _, x = next(self._examples.batches(self._order, self._inputs.shape[0]))
-        return self._run(x, len(self.taps.depths))
+        return self._run(self._first_inputs, len(self.taps.depths))
+
+    def variation(self) -> float:
+        """How much an input value usually differs between the first examples."""
+        return float(self._first_inputs.std(axis=0).mean())
 
     def agrees_in_bfloat16(self) -> bool:
         self._traced = True
@@ -86,8 +106,10 @@ class Reader:
             finite = np.isfinite(features).all(axis=1) & np.isfinite(x.reshape(len(x), -1)).all(axis=1)
             if not finite.all():
                 name = examples.names[indices[finite.argmin()]]
-                raise ElasticError(f"The model's features are NaN for {name}. Check it, and the weights.")
-            self.pace = (time.perf_counter() - start) / self._inputs.shape[0]
+                raise ElasticError(
+                    f"The input or the features of {name} hold NaN. Check it, and the weights."
+                )
+            self._recent.append(time.perf_counter() - start)
             best = min(best, self.pace)
             self.slowdown = self.pace / best
             yield self._position[indices], features

@@ -31,7 +31,8 @@ class TappedPass:
         pooled = []
         for depth in range(depths):
             if depth == len(self._stretches):
-                self._stretches.append(self._stretch(depth))
+                # Traced outright, or TensorFlow takes the depths for one function and warns of retracing.
+                self._stretches.append(self._stretch(depth).get_concrete_function(tf.type_spec_from_value(x)))
             x, found = self._stretches[depth](x)
             pooled.append(found)
         return tf.concat(pooled, axis=1)

@@ -13,6 +13,7 @@ from scipy.linalg import blas, lapack
 from elastic_keras.heads.leave_out import COPY, LARGEST_GROUP, Calibrated, close_in, near, shares
 from elastic_keras.heads.ridge import Sample, Solution, Tuning, cholesky
 
+MOST_ROWS = 4096  # of features that the head holds; with more examples, it keeps sums
 HASHED_WIDTH = 4096
 ANCHORS = 512
 _CHUNK = 64

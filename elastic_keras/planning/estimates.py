@@ -5,7 +5,6 @@ from functools import cache
 
 import numpy as np
 
-_MOST_ROWS = 4096
 # A stock step is this many forward passes, and moves each weight through memory this many times.
 _STEP_PASSES, _STEP_MOVES = 3.5, 12
 
@@ -16,10 +15,15 @@ def stock_step_seconds(forward_seconds: float, weights: int) -> float:
 
 
 def solve_seconds(rows: int, width: int) -> float:
-    """Cross-validating and solving the one-pass head once. Its sums take no longer than the most rows."""
-    rows = min(rows, _MOST_ROWS)
+    """Cross-validating and solving the one-pass head once, from that many rows of features."""
     products = 2 * rows**2 * (width + 2 * rows)
     return 0.02 + products * _seconds_per_operation() + 30 * rows * width * _seconds_per_value()
+
+
+def sums_seconds(rows: int, width: int) -> float:
+    """The same from sums of that width, with `rows` kept for cross-validation."""
+    products = width**2 * (width + 2 * rows)
+    return 0.05 + products * _seconds_per_operation() + 30 * rows * width * _seconds_per_value()
 
 
 @cache

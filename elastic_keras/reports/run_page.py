@@ -70,10 +70,12 @@ def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
 def _facts(result: dict[str, Any]) -> dict[str, str]:
     settings, accuracy, tested = result["settings"], result["test_accuracy"], result["test_examples"]
     took = format_duration(result["train_seconds"])
+    only_one_pass = result["rungs"] and not (settings.get("rho") or result["rounds"])
+    rho = None if only_one_pass else result["rho_requested"]
     ceilings = [
         settings.get("budget") and format_duration(settings["budget"]),
         settings.get("energy_budget") and f"{settings['energy_budget']:g} Wh",
-        result["rho_requested"] and f"rho {result['rho_requested']:g}",
+        rho and f"rho {rho:g}",
     ]
     interval = (
         "" if accuracy is None else " (95% interval {:.1%} to {:.1%})".format(*_wilson(accuracy, tested))
@@ -81,7 +83,9 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
     return {
         "Test accuracy": shown(accuracy, "{:.1%}") + interval,
         "Estimated accuracy": shown(result["estimated_accuracy"], "{:.1%}, by cross-validation"),
-        "Validation accuracy": shown(result["validation_accuracy"], "{:.1%}"),
+        "Validation accuracy": shown(
+            result["validation_accuracy"] if result["validation_examples"] else None, "{:.1%}"
+        ),
         "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's"
         + ", which was estimated" * result["yardstick_estimated"],
         "Ceiling": ", ".join(filter(None, ceilings)) or "none",

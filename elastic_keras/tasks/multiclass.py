@@ -20,7 +20,7 @@ class Multiclass(Task):
                 return given.ravel().astype(np.int64)
         raise ElasticError(
             f"The labels of {name} must be class numbers from 0, or one-hot. "
-            "For other targets, use ElasticModel."
+            "Number any named classes. For other targets, use ElasticModel."
         )
 
     def check_outputs(self, labels: np.ndarray, outputs: int) -> None:

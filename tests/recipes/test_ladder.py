@@ -15,6 +15,7 @@ from elastic_keras import ElasticError, ElasticWarning, adapt
 from elastic_keras.common import clock
 from elastic_keras.features import reader
 from elastic_keras.kernels import litert
+from elastic_keras.planning import estimates
 from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.profiling import profiler
 from elastic_keras.recipes.fast import one_pass, rungs
@@ -136,6 +137,11 @@ def test_a_binding_budget_is_kept_and_a_hopeless_one_names_one_that_works(a_seco
     assert 13 <= short.train_seconds <= 15 and 380 < short.train_examples < 450
 
 
+def test_a_long_pass_reserves_only_the_time_that_its_sums_need(a_second_per_batch, monkeypatch):
+    monkeypatch.setattr(estimates, "_seconds_per_operation", lambda: 1e-9)
+    assert adapt(convnet(), stripes(160 * 32), budget=175, verbose=False).train_examples == 160 * 32
+
+
 def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
     backbone, data, converted, accelerated = convnet(), stripes(400), [], litert.accelerated
     usual = adapt(backbone, data, verbose=False)
@@ -174,12 +180,23 @@ def test_a_named_backbone_on_a_folder(hub, tmp_path):
     assert result.class_names[np.argmax(result.model(red))] == "red" and result.estimated_accuracy == 1
 
 
+def test_images_in_0_to_1_get_a_warning_and_an_estimate_that_holds(hub):
+    hub("resnet18")
+    (x, y), (new, truth) = stripes(90, size=32), stripes(90, seed=1, size=32)
+    with pytest.warns(ElasticWarning, match="takes RGB in 0..255"):
+        result = adapt(
+            "resnet18", ((x / 6 + 0.5).clip(0, 1), y), ((new / 6 + 0.5).clip(0, 1), truth), verbose=False
+        )
+    assert result.validation_accuracy == pytest.approx(result.estimated_accuracy, abs=0.15)
+
+
 def test_an_earlier_runs_head_stays_only_against_far_fewer_images(small):
     train(*small, "--dataset", write_stripes(Path("many"), 900), "--out", "first")
     for name, count in (("few", 60), ("more", 990)):
         train("--model", "first", "--dataset", write_stripes(Path(name), count), "--out", f"from-{name}")
     few, more = read_result(Path("from-few")), read_result(Path("from-more"))
     assert "own head is better" in few["stop_reason"] and not few["depths"] and more["depths"]
+    assert few["validation_accuracy"] is few["estimated_accuracy"] is None  # it has seen such images
 
 
 @pytest.mark.parametrize(
@@ -189,9 +206,10 @@ def test_an_earlier_runs_head_stays_only_against_far_fewer_images(small):
         ({"backbone": "resnet18"}, "32 pixels or more"),
         ({"task": "regression"}, "must be 'multiclass'"),
         ({"input_size": 64}, "Leave out input_size"),
+        ({"validation": (stripes(6)[0], [7] * 6)}, "labels go up to 7"),
         ({"train": (stripes(6)[0], [0] * 6)}, "only one class"),
         ({"train": (stripes(6)[0], [0, 1, 10**9] * 2)}, "Number the classes from 0"),
-        ({"train": (stripes(6)[0] * np.nan, [0, 1] * 3)}, "NaN for example"),
+        ({"train": (stripes(6)[0] * np.nan, [0, 1] * 3)}, "example . hold NaN"),
     ],
 )
 def test_bad_input(change, message):

@@ -268,6 +268,16 @@ def test_any_damage_to_a_checkpoint_gives_it_whole_or_the_one_before(tmp_path):
         Checkpoints(tmp_path).read()
 
 
+def test_a_version_2_checkpoint_from_inside_a_view_resumes(instant_profile, capsys):
+    shutil.copytree(FIXTURES / "checkpoint_v2", "run")
+    flags = ["--dataset", "digits", "--max_per_class", 12, "--model", FIXTURES / "small.keras"]
+    train(*flags, "--budget", "1h", "--num_epochs", 1, "--out", "run", "--resume")
+    printed, rungs = capsys.readouterr().err, read_result(Path("run"))["rungs"]
+    assert "Resuming" in printed and "One pass:" not in printed and "Computing them again" not in printed
+    assert rungs[0]["estimated_accuracy"] == read_result(FIXTURES / "run_v4")["estimated_accuracy"]
+    assert rungs[1]["name"] == "shifted images"
+
+
 def test_stored_files_of_every_version_open(instant_profile):
     versions = range(1, profiles.FORMAT_VERSION + 1)
     for version in versions:

@@ -5,6 +5,7 @@ The names are those in users' stored plans, and must not change.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
@@ -12,8 +13,10 @@ from elastic_keras.common import console
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.reader import Reader, Stop
+from elastic_keras.heads.leave_out import LARGEST_GROUP
 from elastic_keras.heads.ridge import Sample, Search
 from elastic_keras.heads.scaling import Widths, width_of
+from elastic_keras.heads.sums import ANCHORS, HASHED_WIDTH, MOST_ROWS
 from elastic_keras.kernels import bfloat16, litert
 from elastic_keras.planning import estimates
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
@@ -24,6 +27,7 @@ from elastic_keras.session.session import USABLE
 
 _LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its products
 _BFLOAT16_SPEED_UP = 1.5
+_USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
 _LEAST_FOR_ROUNDS = 20  # examples
 _HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
@@ -71,7 +75,8 @@ class Decisions:
         on_cpu = self._options.kernels == "measured" and not problem.profiler.xla and bfloat16.is_native()
         heavy = anatomy.takes_images and anatomy.model.count_params() >= _LEAST_BFLOAT16_WEIGHTS
         pays = on_cpu and heavy and problem.variant.bfloat16 and not (timed and timed.forward >= 1)
-        return pays and (problem.record.bears_bfloat16 or reader.agrees_in_bfloat16())
+        known_to_agree = pays and problem.record.suits_bfloat16 and reader.variation() > _USUAL_VARIATION
+        return pays and (known_to_agree or reader.agrees_in_bfloat16())
 
     def precision(self) -> str:
         return "bfloat16" if self.choices.made.get("one pass in bfloat16") else "float32"
@@ -83,13 +88,13 @@ class Decisions:
         return bool(pays and litert.conversion_bytes(model) <= self._session.limit.room())
 
     def note_pace(self, reader: Reader) -> None:
-        """After a batch through the whole model. The first one shows whether the budget can work."""
-        first, self._state.pace = not self._state.pace, min(self._state.pace or math.inf, reader.pace)
-        if first:
-            solving = estimates.solve_seconds(self._count, width_of(reader.taps.widths))
-            self._result.expect("one pass", self._session.clock() + self._count * reader.pace)
+        """After a batch through the whole model. The first few show whether the budget can work."""
+        self._state.pace = min(self._state.pace or math.inf, reader.pace)
+        if reader.is_timed and not self._result.planned_phases:
+            reading, solving = self._count * self._state.pace, self._solve_seconds(self._count, reader)
+            self._result.expect("one pass", self._session.clock() + reading)
             self._result.expect("head solve", solving)
-            self._refuse_too_little(self._count * reader.pace, solving)
+            self._refuse_too_little(reading, solving)
 
     def _refuse_too_little(self, reading: float, solving: float) -> None:
         budget, energy, session = self._options.budget, self._options.energy_budget, self._session
@@ -108,18 +113,35 @@ class Decisions:
             "Allow more energy, or use fewer images."
         )
 
-    def must_end(self, name: str, reader: Reader, rows: int | None = None) -> Stop:
-        """A pass ends in time to solve the head: for these `rows`, or else for as many as it has read."""
+    def must_end(self, name: str, reader: Reader, tuned_rows: int) -> Stop:
+        """A pass ends in time to solve the head for as many examples as it has read."""
 
+        def closing(position: int) -> float:
+            before_sums = self._count > MOST_ROWS and position < tuned_rows
+            first = estimates.solve_seconds(position, self._width(reader.taps.widths)) if before_sums else 0
+            return first + self._solve_seconds(position, reader)
+
+        return self._stop(f"{name} ends", reader, closing)
+
+    def view_must_end(self, view: int, reader: Reader, rows: int) -> Stop:
+        return self._stop(f"view {view} ends", reader, lambda _: self._solve_seconds(rows, reader))
+
+    def _stop(self, choice: str, reader: Reader, closing: Callable[[int], float]) -> Stop:
         def stop(position: int) -> bool:
-            solving = estimates.solve_seconds(rows or position, self._width(reader.taps.widths))
-            if reader.pace and self._session.seconds_left() < reader.slowdown * (
-                solving + reader.batch_seconds
+            if (
+                reader.is_timed
+                and self._session.seconds_left() < reader.slowdown * closing(position) + reader.batch_seconds
             ):
-                self.choices.made.setdefault(f"{name} ends", position)
-            return position >= self.choices.made.get(f"{name} ends", math.inf)
+                self.choices.made.setdefault(choice, position)
+            return position >= self.choices.made.get(choice, math.inf)
 
         return stop
+
+    def _solve_seconds(self, rows: int, reader: Reader) -> float:
+        width = self._width(reader.taps.widths)
+        if self._count > MOST_ROWS:
+            return estimates.sums_seconds(ANCHORS * LARGEST_GROUP, min(width, HASHED_WIDTH))
+        return estimates.solve_seconds(rows, width)
 
     def _width(self, widths: Widths) -> int:
         depths, _ = self.choices.made.get("one pass depths", (None, None))
@@ -160,7 +182,7 @@ class Decisions:
             return "rho is below this device's floor"
         if self._result.estimated_accuracy == 1:
             return "cross-validation found no mistakes"
-        return None if self._goes_on else "no budget was stated to spend on more than one pass"
+        return None if self._goes_on else "one pass is done; state a budget to go further"
 
     def time_for_view(self, view: int, rows: int, widths: Widths) -> bool:
         return self._starts_view(view, rows, widths) and f"view {view} ends" not in self.choices.made
@@ -175,15 +197,13 @@ class Decisions:
             self._result.rungs[0]["seconds"] - self._session.clock.phases().get("reading", 0)
         )
 
-    def reason_against_rounds(self) -> str | None:
-        """If there is none, this profiles the device."""
-        if not (reason := self._reason_against_rounds()):
-            self._profile = self._problem.profile()
-            self._apply_rho()
-        return reason
+    def profile_the_device(self) -> None:
+        """The yardstick is then a measured one, and so is the ceiling that rho sets."""
+        self._profile = self._problem.profile()
+        self._apply_rho()
 
     @recorded("no rounds")
-    def _reason_against_rounds(self) -> str | None:
+    def reason_against_rounds(self) -> str | None:
         anatomy = self._problem.anatomy
         least = _ROUND_PASSES * self._count * self._state.pace + _ROUND_TRACES * anatomy.trace_seconds
         if anatomy.head.all():

@@ -22,12 +22,12 @@ from elastic_keras.heads import ridge
 from elastic_keras.heads.logistic import one_thread
 from elastic_keras.heads.ridge import Sample, Search, Solution, Tuning
 from elastic_keras.heads.scaling import width_of
-from elastic_keras.heads.sums import Sums
+from elastic_keras.heads.sums import MOST_ROWS, Sums
 from elastic_keras.recipes.fast.decisions import Decisions
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import TappedHead
 
-MOST_ROWS = 4096  # of features that are kept; with more examples, the head keeps sums
+# How many examples choose the depths (the pilot), and how many tune the head. Many classes raise both.
 _PILOT, _TUNED, _MOST_TUNED = 256, 1024, 2048
 _PER_CLASS = 4  # the fewest examples of a class, on average, that say anything about a depth
 _LEAST_BATCH = 8
@@ -49,7 +49,8 @@ class OnePass:
         self.problem, self.decide, self._name, self._judged = problem, decide, name, judged
         self.order = order_of(problem)
         self.labels, self._outputs = problem.train.labels[self.order], head_layer(anatomy).kernel.shape[-1]
-        problem.task.check_outputs(self.labels, self._outputs)
+        for examples in filter(None, (problem.train, problem.validation)):
+            problem.task.check_outputs(examples.labels, self._outputs)
         remedy = "use a smaller batch size, input size or model"
         session.limit.require(anatomy.footprint.forward, "One pass over the data", remedy)
 
@@ -57,6 +58,8 @@ class OnePass:
         roomy = not options.batch_size and session.limit.stated is None
         size = decide.choices.decide("pass batch", lambda: max(anatomy.batch_size, _LEAST_BATCH * roomy))
         self.inputs = tf.TensorSpec([size, *anatomy.example.shape], anatomy.example.dtype)
+        self._pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)
+        self._tuned_rows = min(max(_TUNED, 2 * self._pilot_rows), _MOST_TUNED)
         self._storage = Storage(options.cache_dir, session.limit, session)
         self._tables: dict[str, Table] = {}
 
@@ -69,17 +72,16 @@ class OnePass:
 
     def head(self) -> TappedHead:
         count, name = len(self.order), self._name
-        pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)
-        tuned_rows = min(max(_TUNED, 2 * pilot_rows), _MOST_TUNED)
+        pilot_rows, tuned_rows = self._pilot_rows, self._tuned_rows
         with one_thread(), console.progress("Features", count, "image") as self._bar:
             pilot = self._read("pilot", pilot_rows, len(self.taps.depths))
             with self._solving():
-                enough = count >= max(_PILOT, _PER_CLASS * self._outputs)
+                enough = len(pilot.rows) >= 0.9 * max(_PILOT, _PER_CLASS * self._outputs)
                 depths, alone = self.decide.depths(name, Search(pilot), enough)
             if self.decide.in_litert(name, count - pilot_rows):
                 self._reader.use_litert(depths)
 
-            sample = self._read("kept", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
+            sample = self._read("features", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
             with self._solving():
                 search = Search(sample.first(tuned_rows))
                 tuning = Tuning(**self.decide.tuning(name, search, sample))
@@ -94,9 +96,9 @@ class OnePass:
     def with_views(self, head: TappedHead, views: list[int]) -> TappedHead | None:
         """The head again, with the examples in these views too. None if the time ran out."""
         count, depths, tuning = len(self.order), len(head.weights), Tuning(head.weights, head.penalty)
-        must_end = self.decide.must_end(f"view {views[-1]}", self._reader, rows=count * (1 + len(views)))
+        must_end = self.decide.view_must_end(views[-1], self._reader, count * (1 + len(views)))
         with one_thread(), console.progress("Views", count * (1 + len(views)), "image") as self._bar:
-            sample = self._read("kept", count, depths)
+            sample = self._read("features", count, depths)
             altered = [self._read(f"view-{view}", count, depths, view=view, stop=must_end) for view in views]
             if any(len(other.rows) < len(sample.rows) for other in altered):
                 return None
@@ -149,7 +151,7 @@ class OnePass:
         """A checkpoint may be written once the caller has taken a batch."""
         if not len(positions):
             return
-        stop = stop or self.decide.must_end(self._name, self._reader)
+        stop = stop or self.decide.must_end(self._name, self._reader, self._tuned_rows)
         for found, features in self._reader.batches(positions, depths, stop, view):
             yield found, features
             self._bar.update(len(found))

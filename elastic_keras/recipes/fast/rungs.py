@@ -10,9 +10,9 @@ from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.heads.leave_out import clearly_better
-from elastic_keras.heads.sums import ANCHORS
+from elastic_keras.heads.sums import ANCHORS, MOST_ROWS
 from elastic_keras.recipes.fast.decisions import Decisions
-from elastic_keras.recipes.fast.one_pass import MOST_ROWS, OnePass, order_of
+from elastic_keras.recipes.fast.one_pass import OnePass, order_of
 from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.in_place.job import settings_of
 from elastic_keras.recipes.options import FAST_RHO
@@ -29,6 +29,7 @@ _VIEW_NAMES = {
 _ROUNDS = "elastic rounds"
 _HELD_OUT = 0.2
 _OWN_HEAD_EXAMPLES = 256
+_FEW_PER_CLASS = 5
 
 
 def one_pass(first: OnePass, state: State) -> None:
@@ -37,7 +38,7 @@ def one_pass(first: OnePass, state: State) -> None:
         head = first.head()
         _record(problem, state, "one pass", head, kept=True)
         result.head_validation_accuracy = result.estimated_accuracy
-        first.close(keep=("kept",))
+        first.close(keep=("features",))
         if len(head.examples) < problem.train.readable:
             warn(f"Time ran out: the head was fitted on {len(head.examples)} of {len(first.order)} images.")
 
@@ -49,25 +50,19 @@ def keeps_own_head(first: OnePass, state: State) -> bool:
     """
     problem, head, result = first.problem, state.tapped, state.result
 
-    def accuracy_if_better() -> float | None:
+    def compare() -> bool:
         assert head
         examples = problem.train.subset(head.examples[: min(len(head.left_out), _OWN_HEAD_EXAMPLES)])
         classify = Classifier(problem.anatomy.model, first.inputs, None, problem.profiler.xla)
         indices, logits = classify(examples, "The model's own head")
-        labels, task = examples.labels[indices], problem.task
-        return (
-            task.accuracy(logits, labels)
-            if clearly_better(logits, head.left_out[indices], labels, task)
-            else None
-        )
+        return clearly_better(logits, head.left_out[indices], examples.labels[indices], problem.task)
 
-    competes = problem.head_examples > len(problem.train)
-    accuracy = problem.session.choices.decide("own head", accuracy_if_better) if competes else None
-    if accuracy is not None and head:
-        console.say(f"The model's own head is better, at {accuracy:.1%}.")
-        state.tapped, result.estimated_accuracy, result.rungs[0]["kept"] = None, None, False
-        result.validation_accuracy = result.head_validation_accuracy = accuracy
-    return accuracy is not None
+    keeps = problem.head_examples > len(problem.train) and problem.session.choices.decide("own head", compare)
+    if keeps and head:  # its score is not reported, as it may have seen these images
+        console.say("The model's own head does better on these images, and stays.")
+        state.tapped, result.rungs[0]["kept"] = None, False
+        result.estimated_accuracy = result.head_validation_accuracy = None
+    return keeps
 
 
 def more_views(first: OnePass, state: State) -> None:
@@ -95,6 +90,7 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
 
     Returns the reason to stop.
     """
+    decide.profile_the_device()
     floor, tensors, session = state.tapped, problem.anatomy.tensors, problem.session
     assert floor
     held = floor.examples[: min(int(_HELD_OUT * len(floor.examples)), ANCHORS)]
@@ -122,10 +118,11 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
     if inner.weights:
         judged = int(np.isin(order_of(problem), held).nonzero()[0][-1]) + 1
         head = OnePass(problem, decide, "head again", judged).head()
-        whole = len(head.examples) >= problem.train.readable
-        kept = whole and _beats_best(problem, state, _ROUNDS, head)
-        _record(problem, state, _ROUNDS, head, kept)
-        reason = reason if kept else "training the backbone did not beat the one-pass head"
+        if len(head.examples) < problem.train.readable:
+            reason = "time ran out before the trained backbone could be judged"
+        else:
+            _record(problem, state, _ROUNDS, head, kept := _beats_best(problem, state, _ROUNDS, head))
+            reason = reason if kept else "training the backbone did not beat the one-pass head"
     if not kept:
         restore(before)
     _merge(inner.result, state.result, kept)
@@ -140,6 +137,8 @@ def describe(first: OnePass, state: State, stop_reason: str) -> None:
     if head is None:
         result.train_examples = problem.train.readable
         return
+    if np.median(np.unique(problem.train.labels, return_counts=True)[1]) < _FEW_PER_CLASS:
+        warn("With so few images in each class, the estimated accuracy is likely to be too low.")
     result.train_examples, result.validation_accuracy = len(head.examples), result.estimated_accuracy
     result.chosen["head_penalty"] = head.penalty
     weights = head.weights + [0.0] * (len(first.taps.depths) - len(head.weights))
