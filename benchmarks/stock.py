@@ -68,7 +68,8 @@ def probe(model: keras.Model, train: Examples, batch_size: int) -> None:
 
     fitted = LogisticRegressionCV(Cs=np.logspace(-1, 3, 5), cv=3, scoring="neg_log_loss", max_iter=300)
     fitted.fit(*features(model, train, batch_size))
-    model.get_layer("head").set_weights([fitted.coef_.T, fitted.intercept_])
+    signs = [-0.5, 0.5] if len(fitted.classes_) == 2 else 1  # two classes get one score: their difference
+    model.get_layer("head").set_weights([fitted.coef_.T * signs, fitted.intercept_ * signs])
 
 
 def score(model: keras.Model, test: Examples, batch_size: int) -> dict[str, float]:
