@@ -5,9 +5,9 @@ import argparse
 import numpy as np
 
 from elastic_keras import runtime
-from elastic_keras.data import sources
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.device.boards import usable_cores
+from elastic_keras.runs.data import load_again
 from elastic_keras.runs.results import FinishedRun
 
 
@@ -22,8 +22,7 @@ def main() -> None:
     from ai_edge_litert.interpreter import Interpreter
 
     run = FinishedRun.open(given.run)
-    source, side = run.result["source"], run.result["settings"]["input_size"]
-    test = sources.load(source["dataset"], source["data_dir"], side).test
+    test = load_again(run).test
     assert test is not None
     indices, pixels = next(test.batches(balanced_order(test.labels, 2)[: given.images], given.images))
     expected = keras.models.load_model(run.model_file).predict(pixels, batch_size=4, verbose=0).argmax(axis=1)

@@ -1,5 +1,6 @@
 """The benchmarks' data, laid out as folders of links so that every contestant reads the same files."""
 
+import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,10 +93,12 @@ class Folders:
         for split, examples in parts.items():
             for file, label in zip(map(Path, examples.names), examples.labels, strict=True):
                 link = folder / split / classes[label] / f"{'again-' * seen[file]}{file.name}"
-                seen[file] += 1
                 link.parent.mkdir(parents=True, exist_ok=True)
-                if not link.is_symlink():
+                if seen[file]:  # a second link to a file would not be read
+                    shutil.copyfile(file, link)
+                elif not link.is_symlink():
                     link.symlink_to(file.resolve(strict=True))
+                seen[file] += 1
         return folder
 
 

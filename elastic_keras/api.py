@@ -24,6 +24,7 @@ from elastic_keras.common.clock import START_UP, Clock
 from elastic_keras.common.units import check_positive, parse_duration, parse_size
 from elastic_keras.data.arrays import as_splits
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.survey import warn_of_near_duplicates
 from elastic_keras.device.memory import Limit
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import ElasticError, warn
@@ -56,6 +57,7 @@ def adapt(
     budget: str | float | timedelta | None = None,
     rho: float | None = None,
     task: str = "multiclass",
+    balance: str = "auto",
     input_size: int | None = None,
     seed: int = 0,
     profile_dir: str | Path | None = None,
@@ -75,6 +77,8 @@ def adapt(
         rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
             ends after one pass.
         task: The kind of label. It must be "multiclass": one class for each example.
+        balance: Whether every class counts the same, however rare: "on", "off", or "auto" for when one has
+            five times the examples of another.
         input_size: The side in pixels that image files are resized to. By default the backbone's, or 224.
         seed: Seeds the order of examples, the views and the rounds.
         profile_dir: As for `ElasticModel`.
@@ -89,6 +93,7 @@ def adapt(
     if task != "multiclass":
         raise ElasticError(f"task must be 'multiclass'; got {task!r}. For other targets, use ElasticModel.")
     options = _options(budget, rho, seed, profile_dir, device_name, cache_dir, memory_limit)
+    options = replace(options, balance=balance)
     if isinstance(backbone, keras.Model):
         record, declared = UNKNOWN_WEIGHTS, _declared_input(backbone)
     elif isinstance(backbone, str) and backbone in model_names():
@@ -115,8 +120,8 @@ def adapt(
             raise ElasticError(
                 f"{backbone} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
             )
-        splits = data.train, data.validation
-        return assembly.prepare(model, example, splits, MULTICLASS, options, session, record=record)
+        splits, kind = (data.train, data.validation), assembly.task_for(data.train, options, session)
+        return assembly.prepare(model, example, splits, kind, options, session, record=record)
 
     model, result, data = _train(
         train, validation, _sized(declared, input_size, train), options, verbose, prepare
@@ -222,8 +227,10 @@ def _train(
         session.clock.enter(START_UP)
         numeric = "float32" if sample.ndim == 3 or sample.dtype.kind == "f" else sample.dtype
         example = tf.TensorSpec(sample.shape, declared.dtype if declared else numeric)
-        model, result = assembly.train(prepare(data, example, session))
+        model, result = assembly.train(problem := prepare(data, example, session))
     result.telemetry = monitor.summary()
+    if problem.anatomy.takes_images:
+        warn_of_near_duplicates(data)
     monitor.warn_of_trouble()
     data.train.ledger.warn_of_skipped()
     return model, result, data

@@ -2,7 +2,8 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 
 class ElasticError(ValueError):
@@ -21,7 +22,23 @@ class ElasticWarning(UserWarning):
     """The run goes on, but not quite as asked."""
 
 
+_records: dict[int, list[str]] = {}
+
+
+@contextmanager
+def recording_warnings() -> Iterator[list[str]]:
+    """Yields a list that gains each different warning, whatever Python's filters do with it."""
+    record: list[str] = []
+    _records[id(record)] = record
+    try:
+        yield record
+    finally:
+        del _records[id(record)]
+
+
 def warn(message: str) -> None:
+    for record in _records.values():
+        record += [] if message in record else [message]
     warnings.warn(message, ElasticWarning, stacklevel=2)
 
 

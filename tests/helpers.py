@@ -1,5 +1,6 @@
 """Small models, made-up profiles and image folders that several test files use."""
 
+import hashlib
 from pathlib import Path
 
 import keras
@@ -10,6 +11,7 @@ from keras import layers
 from PIL import Image
 
 from elastic_keras import cli
+from elastic_keras.data import sources
 from elastic_keras.engine.elastic_model import with_policy
 from elastic_keras.engine.policies import Policy
 from elastic_keras.graph.anatomy import dissect
@@ -120,8 +122,25 @@ def write_images(folder, per_class, classes=("blue", "red"), size=32):
     return folder
 
 
-def write_stripes(folder, count=120, size=8):
-    x, y = stripes(count, size=size)
+def put(path):
+    """A tiny image whose pixels depend on its path."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Image.frombytes("L", (4, 4), hashlib.md5(str(path).encode()).digest()).save(path)
+    return path
+
+
+def listed(name, data_dir=None):
+    """Each image of a data set: its split, its file's name and its class."""
+    data = sources.open_source(str(name), data_dir, 8)
+    return {
+        (split, Path(file).name, data.class_names[label])
+        for split, part in data.splits.items()
+        for file, label in zip(part.names, part.labels, strict=True)
+    }
+
+
+def write_stripes(folder, count=120, size=8, seed=0):
+    x, y = stripes(count, seed, size)
     for number, (pixels, label) in enumerate(
         zip((128 + 40 * x).clip(0, 255).astype("uint8"), y, strict=True)
     ):

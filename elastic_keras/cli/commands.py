@@ -8,8 +8,9 @@ from elastic_keras.common import console
 from elastic_keras.common.units import check_positive, format_duration
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs import identity
-from elastic_keras.runs.results import REPORT, RESULT, FinishedRun, read_result
+from elastic_keras.runs.results import REPORT, RESULT, SPLITS, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
+from elastic_keras.tasks.scores import no_better_than_largest_class, with_interval
 
 
 def train(flags: dict[str, Any]) -> None:
@@ -36,27 +37,36 @@ def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY
         from elastic_keras.reports.run_page import write_run_page
 
         write_run_page([FinishedRun.open(outputs.folder)], outputs.folder / REPORT)
-    _summarise(result, [*outputs.models, outputs.folder / RESULT, outputs.folder / REPORT])
+    written = [outputs.folder / name for name in (RESULT, SPLITS, REPORT)]
+    _summarise(result, [*outputs.models, *filter(Path.exists, written)])
 
 
 def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
-    accuracy, took = result["test_accuracy"], format_duration(result["train_seconds"])
-    tested = (
-        "not measured: no test images"
-        if accuracy is None
-        else f"{accuracy:.1%} on {result['test_examples']} images"
-    )
-    print(f"Test accuracy  {tested}")
-    if result["estimated_accuracy"] is not None:
+    took = format_duration(result["train_seconds"])
+    if result["test_accuracy"] is None:
+        print("Test accuracy  not measured: no test images")
+    else:
+        print(f"Test accuracy  {with_interval(result, 'test_accuracy')} on {result['test_examples']} images")
+    if verdict := no_better_than_largest_class(result):
+        print(f"               which is {console.printable(verdict)}")
+    if tested := [row for row in result["test_classes"] if row["examples"]]:
+        worst = min(tested, key=lambda row: row["recall"])
+        found = f"{round(worst['recall'] * worst['examples'])} of {worst['examples']}"
         print(
-            f"Estimated      {result['estimated_accuracy']:.1%}, by cross-validation on the training images"
+            f"Balanced       {with_interval(result, 'test_balanced_accuracy')}; "
+            f"the weakest class is {console.printable(worst['name'])}, with {found} found"
         )
+    if result["estimated_accuracy"] is not None:
+        estimate = with_interval(result, "estimated_accuracy") + ", balanced" * result["chosen"]["balanced"]
+        print(f"Estimated      {estimate}, by cross-validation on the training images")
     estimated = ", which was estimated" * result["yardstick_estimated"]
     print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's{estimated}")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
     print(f"Stopped        because {result['stop_reason']}")
     if (telemetry := result["telemetry"]) and telemetry["train_watt_hours"] is not None:
         print(f"Energy         {telemetry['train_watt_hours']:.3g} Wh ({telemetry['power_source']})")
+    if count := len(result["warnings"]):
+        print(f"Warnings       {count}, which the report lists")
     print(f"Saved          {', '.join(map(str, saved))}")
 
 

@@ -89,6 +89,10 @@ def export(flags: dict[str, Any]) -> None:
         f"Checked  {check.agreement:.1%} of {check.images} images get Keras's class; drift {check.drift:.4f}"
     )
     print(f"Takes    float32 [{batch}, {side}, {side}, 3], RGB in 0..255, and returns logits")
+    for kind, (black, white) in run.result["pixel_ranges"].items():
+        print(
+            f"         Scale deep {kind} images first, so that {black:g} becomes 0 and {white:g} becomes 255"
+        )
     print(f"Saved    {out}, {labels_file(out)}")
 
 

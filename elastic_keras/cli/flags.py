@@ -9,7 +9,7 @@ from elastic_keras.backbones.records import model_names
 from elastic_keras.common.units import parse_duration, parse_energy, parse_size
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES
-from elastic_keras.recipes.options import OPTIMIZERS, PAPER_RHO
+from elastic_keras.recipes.options import BALANCES, OPTIMIZERS, PAPER_RHO
 
 
 class Parser(argparse.ArgumentParser):
@@ -129,7 +129,7 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
         "--dataset_name",
         required=not original,
         default="caltech_birds2011",
-        help="a folder, a CSV file, digits, or a tensorflow-datasets name"
+        help="a folder, a zip or tar file, a CSV file, digits, or a tensorflow-datasets name"
         + " (default: %(default)s)" * original,
     )
     add(
@@ -138,6 +138,17 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
         help="a tensorflow-datasets directory, an extracted archive, or a CSV's images",
     )
     add("--max_per_class", type=int, metavar="N", help="thin every split, for a quick run")
+    for role in ("path", "label", "split", "group"):
+        or_none = ", or none" * (role in ("split", "group"))
+        add(
+            f"--{role}_column", metavar="TITLE", help=f"a table's column of {role}s: title or number{or_none}"
+        )
+    add(
+        "--balance",
+        choices=BALANCES,
+        default="auto",
+        help="make every class count the same (default: auto, when they are very unequal)",
+    )
 
     add = parser.add_argument_group("time").add_argument
     add(

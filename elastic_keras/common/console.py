@@ -51,9 +51,14 @@ def printable(text: object) -> str:
     )
 
 
-def print_table(rows: Sequence[Sequence[object]]) -> None:
-    """To standard output, in aligned columns."""
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    """Lines with aligned columns."""
     cells = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
-    for row in cells:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip())
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """To standard output."""
+    for line in table(rows):
+        print(line)

@@ -78,9 +78,9 @@ def remove_partial_files(folder: Path) -> None:
         path.unlink()
 
 
-def write_text(path: Path, text: str) -> None:
+def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.write_text(text, encoding=encoding, errors="backslashreplace")
 
 
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:

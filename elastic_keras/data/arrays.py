@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Loader
-from elastic_keras.data.sources import open_source
+from elastic_keras.data.sources import check_classes, open_source
 from elastic_keras.data.survey import warn_of_duplicates
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import ElasticError, some
 from elastic_keras.tasks.task import Task
 
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -26,22 +28,37 @@ def as_splits(
 
     `declared` is the input of the model. Without `validation`, a folder's own validation split is used.
     """
-    first, second = (
-        _from_files(Path(data), declared) if isinstance(data, str | os.PathLike) else None
-        for data in (train, validation)
-    )
-    if first and second and (odd := set(first.class_names) ^ set(second.class_names)):
-        raise ElasticError(
-            f"{validation} and {train} must have the same classes, but differ in {sorted(odd)}."
-        )
-    examples = first.train if first else _in_memory(train, "train", declared, allocate, task)
-    if validation is None:
-        held_out = first.validation if first else None
+    if isinstance(train, str | os.PathLike):
+        data = _from_files(train, declared, None)
+        check_classes(data, os.fspath(train))
+        warn_of_duplicates(data)
     else:
-        held_out = second.train if second else _in_memory(validation, "validation", declared, allocate, task)
-        examples.ledger.total += held_out.ledger.total
-        examples.ledger.skipped.update(held_out.ledger.skipped)
-    return Dataset(first.class_names if first else [], examples, held_out, None)
+        data = Dataset([], _in_memory(train, "train", declared, allocate, task), None, None)
+    if validation is None:
+        return replace(data, test=None)
+    ledger = data.train.ledger
+    if isinstance(validation, str | os.PathLike):
+        held_out = _numbered_like(data, _from_files(validation, declared, ledger.ranges or None), validation)
+    else:
+        held_out = _in_memory(validation, "validation", declared, allocate, task)
+    ledger.total += held_out.ledger.total
+    ledger.skipped.update(held_out.ledger.skipped)
+    return replace(data, validation=held_out, test=None)
+
+
+def _numbered_like(data: Dataset, held_out: Dataset, name: object) -> Examples:
+    """A validation folder's examples, with the training data's numbers for their classes."""
+    if not data.class_names:
+        if (found := len(held_out.class_names)) != (classes := int(data.train.labels.max()) + 1):
+            raise ElasticError(
+                f"{name} has {found} classes and train has {classes}, so their numbers cannot be matched. "
+                "Give both as folders, or both as arrays."
+            )
+        return held_out.train
+    if odd := sorted(set(held_out.class_names) - set(data.class_names)):
+        raise ElasticError(f"{name} has classes that train lacks: {some(odd)}. Rename or remove them.")
+    numbers = np.array([data.class_names.index(label) for label in held_out.class_names])
+    return replace(held_out.train, labels=numbers[held_out.train.labels])
 
 
 def _in_memory(
@@ -50,7 +67,7 @@ def _in_memory(
     if isinstance(data, tf.data.Dataset):
         loaders, labels = _read_dataset(data, name, declared, allocate)
         examples = Examples(
-            [f"example {i}" for i in range(len(loaders))], loaders, _labels(labels, name, task)
+            [f"{name} example {i}" for i in range(len(loaders))], loaders, _labels(labels, name, task)
         )
     elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], dict):
         inputs, labels = np.asanyarray(data[0]), np.asarray(data[1])
@@ -58,7 +75,7 @@ def _in_memory(
             raise ElasticError(
                 f"{name} has inputs of shape {inputs.shape} but labels of shape {labels.shape}."
             )
-        examples = Examples.from_arrays(inputs, _labels(labels, name, task))
+        examples = Examples.from_arrays(inputs, _labels(labels, name, task), f"{name} example")
     else:
         raise ElasticError(
             f"{name} must be (inputs, labels), a tf.data.Dataset of such pairs, or a folder; "
@@ -70,15 +87,16 @@ def _in_memory(
     return examples
 
 
-def _from_files(path: Path, declared: tf.TensorSpec | None) -> Dataset:
+def _from_files(
+    path: str | os.PathLike[str], declared: tf.TensorSpec | None, ranges: Ranges | None
+) -> Dataset:
     shape = declared.shape[1:].as_list() if declared else []
     if len(shape) != 3 or shape[0] is None or shape != [shape[0], shape[0], 3]:
         raise ElasticError(
             "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
         )
-    data = open_source(os.fspath(path.expanduser().absolute()), None, shape[0])
-    warn_of_duplicates(data)
-    return data
+    name = os.fspath(path) and os.fspath(Path(path).expanduser().absolute())
+    return open_source(name, None, shape[0], ranges)
 
 
 def _read_dataset(

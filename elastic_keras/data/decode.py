@@ -3,14 +3,15 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
+from elastic_keras.data import deep
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import brief
 
@@ -18,8 +19,12 @@ RESIZE_METHOD = "bilinear"
 """Pillow's, which antialiases. The whole image is squashed to a square."""
 
 MAX_PIXELS = 250_000_000  # above any phone's sensor
-SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".heic", ".heif"}
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"),
+    *(".jp2", ".j2k", ".jpx", ".ppm", ".pgm", ".pbm", ".pnm", ".pfm", ".tga"),
+}
+# Pillow knows these, but they are not pictures, or it runs another program to read them.
+_NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _LARGE_PIXELS = 1_000_000
 
@@ -39,12 +44,14 @@ def _formats() -> tuple[str, ...]:
     if Image.MAX_IMAGE_PIXELS is not None:
         Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-    try:
+    with suppress(ImportError):
         import pillow_heif
-    except ImportError:
-        return _FORMATS
-    pillow_heif.register_heif_opener()
-    return (*_FORMATS, "HEIF")
+
+        pillow_heif.register_heif_opener()
+    Image.init()
+    # A format without a signature would take other files for its own. TGA's header is strict enough.
+    signed = [name for name, (_, accepts) in Image.OPEN.items() if accepts and name not in _NOT_READ]
+    return *sorted(signed, key=lambda name: name not in ("JPEG", "PNG")), "TGA"
 
 
 def _is_heic(source: Path | IO[bytes]) -> bool:
@@ -68,9 +75,7 @@ def opened(source: Path | IO[bytes]) -> Iterator[Image.Image]:
     except Image.UnidentifiedImageError as error:
         if "HEIF" not in _formats() and _is_heic(source):
             raise _RefusedImageError("HEIC needs an extra: pip install 'elastic-keras[heic]'") from error
-        raise UnreadableImageError(
-            "it is not a JPEG, PNG, WebP, BMP, GIF, TIFF, PPM or HEIC image"
-        ) from error
+        raise UnreadableImageError("it is not an image in any format that Pillow reads") from error
     except Image.DecompressionBombError as error:
         raise _RefusedImageError(f"it has more than {MAX_PIXELS // 10**6} megapixels") from error
     except MemoryError:
@@ -92,26 +97,17 @@ def is_image(path: Path) -> bool:
 
 def decode(source: Path | IO[bytes], size: int) -> np.ndarray:
     with opened(source) as image:
-        return _upright(image, size)
+        return _pixels(image, size, {})
 
 
-def _upright(image: Image.Image, size: int) -> np.ndarray:
+def _pixels(image: Image.Image, size: int, ranges: deep.Ranges) -> np.ndarray:
+    if kind := deep.kind_of(image):
+        return resize(deep.in_8_bits(image, kind, ranges), size)
     image.draft("RGB", (2 * size, 2 * size))  # a large JPEG decodes straight to a fraction of its size
-    image.load()
-    with suppress(Exception):  # damaged metadata does not make the pixels unreadable
-        ImageOps.exif_transpose(image, in_place=True)
-    return resize(image, size)
+    return resize(deep.upright(image), size)
 
 
 def resize(image: Image.Image, size: int) -> np.ndarray:
-    if image.mode.startswith(("I", "F")):  # deep grey, which a plain conversion would clip
-        values = np.asarray(image)
-        white = (
-            65535
-            if image.mode.startswith("I;16")
-            else next((w for w in (1, 255) if values.max() <= w), 65535)
-        )
-        image = Image.fromarray((values * np.float32(255 / white)).round().clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     if image.mode != "RGB":
@@ -126,6 +122,7 @@ class ImageFile:
     path: Path
     size: int
     spool: Spool | None
+    ranges: deep.Ranges = field(default_factory=dict)
     _place: Place | None = None
 
     def __call__(self) -> np.ndarray:
@@ -133,7 +130,7 @@ class ImageFile:
             return np.frombuffer(self.spool.read(self._place), np.uint8).reshape(self.size, self.size, 3)
         with opened(self.path) as image:
             large = image.width * image.height >= _LARGE_PIXELS
-            pixels = _upright(image, self.size)
+            pixels = _pixels(image, self.size, self.ranges)
         if self.spool and large:
             with suppress(OSError):  # on a full disk, it is decoded each time
                 self._place = self.spool.add(pixels.tobytes())

@@ -1,10 +1,11 @@
 """Labelled examples that can be read in any order, and are decoded only when asked for."""
 
+import hashlib
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from elastic_keras.data.decode import UnreadableImageError
+from elastic_keras.data.deep import Ranges
 from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
 
@@ -28,24 +30,34 @@ class ReadingSeconds(NamedTuple):
 
 @dataclass
 class Ledger:
-    """What reading a data set has shown, shared by its splits. The dictionaries are by name."""
+    """What reading a data set has shown, shared by its splits. All dictionaries but `ranges` are by name.
+
+    A file's digest stands for its content. So does its mark, in the form that checkpoints have stored.
+    `groups` are those that the user stated.
+    """
 
     total: int = 0
     survey_seconds: float = 0.0
+    splitting_seconds: float = 0.0
     skipped: dict[str, str] = field(default_factory=dict)
     marks: dict[str, str] = field(default_factory=dict)
+    digests: dict[str, str] = field(default_factory=dict)
+    groups: dict[str, str] = field(default_factory=dict)
+    deep_kinds: dict[str, str] = field(default_factory=dict)
+    ranges: Ranges = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
     reading_seconds: ReadingSeconds | None = None
 
     def check(self) -> None:
         if len(self.skipped) > MAX_SKIPPED_SHARE * self.total:
             raise ElasticError(
-                f"More than {MAX_SKIPPED_SHARE:.0%} of the images are unreadable: {len(self.skipped)} of "
+                f"More than {MAX_SKIPPED_SHARE:.0%} of the files are unreadable: {len(self.skipped)} of "
                 f"{self.total}, such as {self._instances()}. Repair or remove them."
             )
 
     def warn_of_skipped(self) -> None:
         if self.skipped:
-            warn(f"Skipped {len(self.skipped)} unreadable image(s), such as {self._instances()}.")
+            warn(f"Skipped {len(self.skipped)} unreadable file(s), such as {self._instances()}.")
 
     def _instances(self) -> str:
         """One file for each of the commonest reasons."""
@@ -61,10 +73,10 @@ class Examples:
     ledger: Ledger = field(default_factory=Ledger)
 
     @classmethod
-    def from_arrays(cls, inputs: Any, labels: np.ndarray) -> "Examples":
+    def from_arrays(cls, inputs: Any, labels: np.ndarray, name: str = "example") -> "Examples":
         positions = range(len(labels))
         return cls(
-            [f"example {i}" for i in positions], [partial(inputs.__getitem__, i) for i in positions], labels
+            [f"{name} {i}" for i in positions], [partial(inputs.__getitem__, i) for i in positions], labels
         )
 
     def __len__(self) -> int:
@@ -77,6 +89,17 @@ class Examples:
     def subset(self, indices: np.ndarray) -> "Examples":
         names, loaders = [self.names[i] for i in indices], [self.loaders[i] for i in indices]
         return Examples(names, loaders, self.labels[indices], self.ledger)
+
+    @property
+    def digests(self) -> list[str]:
+        """An example that is no file is known by its name."""
+        known = self.ledger.digests
+        return [
+            known.get(name) or hashlib.sha256(ascii(name).encode()).hexdigest()[:12] for name in self.names
+        ]
+
+    def without_unreadable(self) -> "Examples":
+        return self.subset(self.without_skipped(np.arange(len(self))))
 
     @property
     def readable(self) -> int:
@@ -137,6 +160,7 @@ class Dataset:
     train: Examples
     validation: Examples | None
     test: Examples | None
+    has_made_test_split: bool = False
 
     @property
     def splits(self) -> dict[str, Examples]:
@@ -146,4 +170,4 @@ class Dataset:
 
     def map(self, change: Callable[[Examples], Examples]) -> "Dataset":
         validation, test = (change(part) or None if part else None for part in (self.validation, self.test))
-        return Dataset(self.class_names, change(self.train), validation, test)
+        return replace(self, train=change(self.train), validation=validation, test=test)

@@ -1,105 +1,163 @@
 """From what the user typed to a split data set."""
 
+import math
 import re
-from dataclasses import replace
+import time
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
-from elastic_keras.data import catalogue, layouts, survey
-from elastic_keras.data.decode import ImageFile, resize
+from elastic_keras.data import survey
+from elastic_keras.data.decode import ImageFile, is_image
+from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Ledger
-from elastic_keras.data.splits import TEST_SHARE, hold_out, thin
+from elastic_keras.data.readers import catalogue, packed
+from elastic_keras.data.readers.columns import Columns
+from elastic_keras.data.readers.folders import read_folder
+from elastic_keras.data.readers.listing import Listing
+from elastic_keras.data.readers.published import ARCHIVES
+from elastic_keras.data.readers.sheet import read_sheet
+from elastic_keras.data.readers.table import read_tables
+from elastic_keras.data.splits import TEST_SHARE, hold_out, split_by_content, thin
 from elastic_keras.data.spool import Spool
-from elastic_keras.data.table import read_table
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import ElasticError, warn
 
 # Runs with different seeds must be tested on the same images, and never train on each other's test images.
 _SPLIT_SEED = 0
+_WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 
 
-def load(name: str, data_dir: str | None, size: int, max_per_class: int | None = None) -> Dataset:
+@dataclass(frozen=True)
+class Earlier:
+    """What earlier work on the data binds a run to.
+
+    Version 0.1.0 split `by_position` in the list of files. `trained_on` has the digests of what a parent run
+    has learnt from. Given `ranges` for deep images are not measured again.
+    """
+
+    by_position: bool = False
+    trained_on: frozenset[str] = frozenset()
+    ranges: Ranges | None = None
+
+
+def load(
+    name: str,
+    data_dir: str | None,
+    size: int,
+    max_per_class: int | None = None,
+    columns: Columns | None = None,
+    earlier: Earlier | None = None,
+) -> Dataset:
     """The data set at `size` pixels. One without a test split gives up a part of its training images."""
-    data = open_source(name, data_dir, size, surveyed=not max_per_class)
-    if not data.test:
+    earlier, data = earlier or Earlier(), _open(name, data_dir, size, columns or Columns())
+    by_position = earlier.by_position or name == "digits"  # nobody adds to those, or renames them
+
+    def thinned(data: Dataset, per_class: int | None) -> Dataset:
+        return data.map(partial(thin, per_class=per_class, seed=_SPLIT_SEED)) if per_class else data
+
+    def surveyed(data: Dataset) -> Dataset:
+        return survey.surveyed(data, earlier.ranges)
+
+    data = data if max_per_class else surveyed(data)  # a quick run does not open the files that it leaves out
+    check_classes(data, name)
+    if not data.test and by_position:
         train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
         data = replace(data, train=train, test=test or None)
-    if max_per_class:  # a quick run does not open the files that it leaves out
-        data = survey.without_unreadable(data.map(partial(thin, per_class=max_per_class, seed=_SPLIT_SEED)))
+    elif not data.test:
+        data = surveyed(thinned(data, math.ceil(max_per_class / TEST_SHARE))) if max_per_class else data
+        data = _with_test_split(data, earlier.trained_on)
+    data = surveyed(thinned(data, max_per_class)) if max_per_class else data
     survey.warn_of_duplicates(data)
-    return data
+    return _without_trained_test_images(data, earlier.trained_on)
 
 
-def open_source(name: str, data_dir: str | None, size: int, surveyed: bool = True) -> Dataset:
+def open_source(name: str, data_dir: str | None, size: int, ranges: Ranges | None = None) -> Dataset:
     """The splits as the source has them."""
-    data = _open(name, Path(data_dir).expanduser() if data_dir else None, size)
-    if surveyed:
-        data = survey.without_unreadable(data)
+    return survey.surveyed(_open(name, data_dir, size, Columns()), ranges)
+
+
+def check_classes(data: Dataset, name: str) -> None:
     if (trained := len(np.unique(data.train.labels))) < 2:
         raise ElasticError(f"'{name}' has training images of {trained} class. Add a second class.")
     survey.warn_of_classes(data)
-    return data
 
 
-def _open(name: str, data_dir: Path | None, size: int) -> Dataset:
+def _with_test_split(data: Dataset, trained_on: frozenset[str]) -> Dataset:
+    start, ledger = time.perf_counter(), data.train.ledger
+    train, test = split_by_content(data.train, trained_on)
+    ledger.splitting_seconds = time.perf_counter() - start
+    survey.warn_of_untested(train, test, data.class_names)
+    ledger.notes.append(
+        "The test images were set aside by their content, with near-duplicates kept together."
+    )
+    return replace(data, train=train, test=test, has_made_test_split=True).map(Examples.without_unreadable)
+
+
+def _without_trained_test_images(data: Dataset, trained_on: frozenset[str]) -> Dataset:
+    if not data.test or not (seen := np.array([d in trained_on for d in data.test.digests])).any():
+        return data
+    warn(f"Left {seen.sum()} image(s) out of the test split, because the earlier run was trained on them.")
+    return replace(data, test=data.test.subset(np.flatnonzero(~seen)) or None)
+
+
+def _open(name: str, folder: str | None, size: int, columns: Columns) -> Dataset:
+    data_dir = Path(folder).expanduser() if folder else None
+    if not name.strip():
+        raise ElasticError(
+            "The data set's name is empty. Give a folder or a file; the current folder is '.'."
+        )
     if data_dir and not data_dir.is_dir():
         raise ElasticError(f"--data_dir {data_dir} is not a folder. Point it at the extracted data.")
-    archive = layouts.ARCHIVES.get(name)
+    archive = ARCHIVES.get(name)
     if data_dir and archive and (root := archive.find(data_dir)):
         return _from_listing(archive.listing(root), size)
     if name == "digits":  # a folder of that name is reached as ./digits
-        return _digits(size)
+        return catalogue.digits(size)
     for path in ([data_dir / name] if data_dir else []) + [Path(name).expanduser()]:
         if path.is_file():
-            return _from_listing(read_table(path, data_dir), size)
-        if path.is_dir() and not _is_catalogue(path):
-            return _from_listing(_listing(path), size)
+            return _from_listing(_read_file(path, data_dir, columns), size)
+        if path.is_dir() and not catalogue.is_stored_in(path):
+            return _from_listing(_read_folder(path, columns), size)
     if not re.fullmatch(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?", name):
         raise ElasticError(
             f"Unknown data set: there is no folder '{name}', and no such file. Check the path."
         )
-    if data_dir and not _is_catalogue(data_dir) and (data_dir / "train").is_dir():
-        return _from_listing(layouts.class_folders(data_dir), size)
+    if data_dir and not catalogue.is_stored_in(data_dir) and (data_dir / "train").is_dir():
+        return _from_listing(read_folder(data_dir, columns), size)
     return catalogue.load(name, data_dir, size)
 
 
-def _is_catalogue(folder: Path) -> bool:
-    return any(next(folder.glob("*/" * depth + "dataset_info.json"), None) for depth in range(3))
+def _read_file(file: Path, images: Path | None, columns: Columns) -> Listing:
+    if packed.is_packed(file):
+        return _read_folder(packed.unpacked(file), columns)
+    if file.suffix.lower() in _WORKBOOKS:
+        raise ElasticError(f"{file} is a workbook. Save its sheet as UTF-8 CSV, and give that file.")
+    if is_image(file):
+        raise ElasticError(f"{file} is a single image. Give the folder that holds the classes' folders.")
+    sheet = read_sheet(file, [folder for folder in (images, file.parent) if folder], columns.path)
+    return Listing.of(*read_tables([sheet], columns))
 
 
-def _listing(folder: Path) -> layouts.Listing:
-    for archive in layouts.ARCHIVES.values():
+def _read_folder(folder: Path, columns: Columns) -> Listing:
+    for archive in ARCHIVES.values():
         if root := archive.find(folder):
             return archive.listing(root)
-    return layouts.class_folders(folder)
+    return read_folder(folder, columns)
 
 
-def _from_listing(listing: layouts.Listing, size: int) -> Dataset:
+def _from_listing(listing: Listing, size: int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
-    spool, ledger = Spool(), Ledger(skipped=dict(listing.skipped))
-    splits = {
-        split: Examples(
-            [str(path) for path, _ in files],
-            [ImageFile(path, size, spool) for path, _ in files],
-            np.array([label_of[name] for _, name in files], dtype=np.int64),
-            ledger,
-        )
-        for split, files in listing.splits.items()
-    }
-    return Dataset(listing.class_names, splits["train"], splits.get("validation"), splits.get("test"))
+    groups = {str(entry.path): entry.group for entry in listing.entries if entry.group}
+    spool, ledger = Spool(), Ledger(notes=list(listing.notes), groups=groups)
 
+    def examples(split: str) -> Examples:
+        entries = [entry for entry in listing.entries if entry.split == split]
+        loaders = [ImageFile(entry.path, size, spool, ledger.ranges) for entry in entries]
+        labels = np.array([label_of[entry.label] for entry in entries], np.int64)
+        return Examples([str(entry.path) for entry in entries], loaders, labels, ledger)
 
-def _digits(size: int) -> Dataset:
-    try:
-        from sklearn.datasets import load_digits
-    except ImportError as error:
-        raise ElasticError(
-            "The digits come with scikit-learn. Install the extra 'demo', or run: pip install scikit-learn"
-        ) from error
-    digits = load_digits()
-    images = [Image.fromarray(np.round(image * 255 / 16).astype(np.uint8)) for image in digits.images]
-    loaders = [partial(resize, image, size) for image in images]
-    examples = Examples([f"digits/{i}" for i in range(len(images))], loaders, digits.target)
-    return Dataset([str(digit) for digit in digits.target_names], examples, None, None)
+    return Dataset(
+        listing.class_names, examples("train"), examples("validation") or None, examples("test") or None
+    )

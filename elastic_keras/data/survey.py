@@ -1,53 +1,73 @@
 """Look over a data set before training: what cannot be read, and what would mislead."""
 
-import filecmp
 import hashlib
 import time
 import zlib
 from collections import Counter, defaultdict
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from elastic_keras.data import deep
 from elastic_keras.data.decode import ImageFile, UnreadableImageError, opened
 from elastic_keras.data.examples import Dataset, Examples, Ledger
+from elastic_keras.data.likeness import near_duplicates
 from elastic_keras.errors import some, warn
 
-_SAMPLED_BYTES = 2**14
+_MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
+_DEEP_SAMPLE = 200
 _TINY_CLASS = 5
 _HEAVY_IMBALANCE = 10
 
 
-def _mark(path: Path) -> str:
-    """Stands for a file's content: its size, and a checksum of its two ends."""
-    with opened(path), path.open("rb") as file:
-        start = file.read(_SAMPLED_BYTES)
-        size = file.seek(0, 2)
-        file.seek(max(size - _SAMPLED_BYTES, 0))
-        return f"{size}:{zlib.crc32(start + file.read())}"
+def _identify(name: str, path: Path, ledger: Ledger) -> None:
+    with opened(path) as image, path.open("rb") as file:
+        if kind := deep.kind_of(image):
+            ledger.deep_kinds[name] = kind
+        digest = hashlib.sha256(start := file.read(_MARKED_BYTES))
+        for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+            digest.update(chunk)
+        file.seek(max((size := file.tell()) - _MARKED_BYTES, 0))
+        ledger.marks[name] = f"{size}:{zlib.crc32(start + file.read())}"
+        ledger.digests[name] = digest.hexdigest()[:12]
 
 
-def without_unreadable(data: Dataset) -> Dataset:
-    """Reads each file's header. Damage further in shows when the image is decoded."""
-    start = time.perf_counter()
-    ledger = Ledger(total=sum(map(len, data.splits.values())) + len(data.train.ledger.skipped))
-    ledger.skipped.update(data.train.ledger.skipped)
+def surveyed(data: Dataset, ranges: deep.Ranges | None) -> Dataset:
+    """Without the files whose headers cannot be read. Damage further in shows when an image is decoded.
+
+    The range of deep images is measured, unless `ranges` gives it.
+    """
+    start, ledger = time.perf_counter(), data.train.ledger
+    ledger.total = max(ledger.total, sum(map(len, data.splits.values())))
     for part in data.splits.values():
         for name, loader in zip(part.names, part.loaders, strict=True):
-            if isinstance(loader, ImageFile):
+            if isinstance(loader, ImageFile) and name not in ledger.marks:
                 try:
-                    ledger.marks[name] = _mark(loader.path)
+                    _identify(name, loader.path, ledger)
                 except UnreadableImageError as error:
                     ledger.skipped[name] = str(error)
     ledger.check()
-    ledger.survey_seconds = time.perf_counter() - start
+    ledger.ranges.update(ranges or {})
+    for kind in sorted(set(ledger.deep_kinds.values()) - set(ledger.ranges)) if ranges is None else []:
+        _measure_range(kind, data)
+    ledger.survey_seconds += time.perf_counter() - start
+    return data.map(lambda part: replace(part, ledger=ledger).without_unreadable())
 
-    def readable(part: Examples) -> Examples:
-        part = replace(part, ledger=ledger)
-        return part.subset(part.without_skipped(np.arange(len(part))))
 
-    return data.map(readable)
+def _measure_range(kind: str, data: Dataset) -> None:
+    """On a sample of the training images, if any are of this kind."""
+    ledger = data.train.ledger
+    splits = ([n for n in part.names if ledger.deep_kinds.get(n) == kind] for part in data.splits.values())
+    found = []
+    for name in sorted(next(filter(None, splits), []), key=ledger.digests.__getitem__)[:_DEEP_SAMPLE]:
+        with suppress(UnreadableImageError), opened(Path(name)) as image:  # it is reported when it is used
+            found += filter(None, [deep.extremes(image)])
+    if found:
+        black, white = ledger.ranges[kind] = deep.range_of(found)
+        ledger.notes.append(f"In deep {kind} images, {black:g} is black and {white:g} is white.")
 
 
 def warn_of_classes(data: Dataset) -> None:
@@ -65,31 +85,57 @@ def warn_of_classes(data: Dataset) -> None:
     if train[most] >= _HEAVY_IMBALANCE * train[fewest]:
         warn(
             f"The classes are heavily imbalanced: {names[most]} has {train[most]} training images and "
-            f"{names[fewest]} has {train[fewest]}. Look at the report's accuracy per class."
+            f"{names[fewest]} has {train[fewest]}. Judge the model by its balanced accuracy."
         )
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         warn(f"These classes differ only in letter case, and count as different: {some(alike, 4)}.")
 
 
+def warn_of_untested(train: Examples, test: Examples, class_names: list[str]) -> None:
+    """Tiny classes have a warning of their own."""
+    trained, tested = (np.bincount(part.labels, minlength=len(class_names)) for part in (train, test))
+    if names := [class_names[c] for c in np.flatnonzero((trained >= _TINY_CLASS) & (tested == 0))]:
+        warn(
+            f"No test images could be set aside for {some(names)}: they belong to too few groups, or the "
+            "earlier run was trained on them. Add images from other occasions."
+        )
+
+
 def warn_of_duplicates(data: Dataset) -> None:
     copies: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+    splits_of_groups = defaultdict(set)
     for split, part in data.splits.items():
-        for name, label in zip(part.names, part.labels, strict=True):
-            if name in part.ledger.marks:
-                copies[part.ledger.marks[name]].append((name, split, label))
+        for name, digest, label in zip(part.names, part.digests, part.labels, strict=True):
+            copies[digest].append((name, split, label))
+            splits_of_groups[part.ledger.groups.get(name)].add(split)
     for field, where, harm in (
         (1, "in more than one split", "which flatters the accuracy"),
         (2, "under more than one label", "so some of those labels are wrong"),
     ):
-        pairs = [
-            (first[0], other[0])
-            for first, *others in copies.values()
-            for other in others
-            if other[field] != first[field] and filecmp.cmp(first[0], other[0], shallow=False)
-        ]
+        pairs = [(a[0], b[0]) for a, *others in copies.values() for b in others if a[field] != b[field]]
         if pairs:
             warn(f"{len(pairs)} identical image(s) are {where}, {harm}; such as {' and '.join(pairs[0])}.")
+    if shared := sorted(group for group, splits in splits_of_groups.items() if group and len(splits) > 1):
+        warn(
+            f"{len(shared)} group(s) are in more than one split, which flatters the accuracy: {some(shared)}."
+        )
+
+
+def warn_of_near_duplicates(data: Dataset) -> None:
+    """Between the training images and the splits that the user made. This decodes all of them again."""
+    for split, part in data.splits.items():
+        if split == "train" or (split == "test" and data.has_made_test_split):
+            continue
+        both, count = data.train + part, len(data.train)
+        digests, pairs = both.digests, np.sort(near_duplicates(both), axis=1).tolist()
+        identical = set(digests[:count])  # those have had their warning
+        if found := {b: a for a, b in pairs if a < count <= b and digests[b] not in identical}:
+            example = " and ".join(both.names[index] for index in min(found.items()))
+            warn(
+                f"{len(found)} of the {len(part)} {split} images nearly duplicate a training image, which "
+                f"flatters the accuracy; such as {example}."
+            )
 
 
 def outline(data: Dataset) -> dict[str, dict[str, list]]:

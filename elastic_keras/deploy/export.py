@@ -13,7 +13,6 @@ import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.common.files import replacing, write_text
-from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
@@ -22,6 +21,7 @@ from elastic_keras.graph.head import install, installed
 from elastic_keras.heads import ridge
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.kernels import litert
+from elastic_keras.runs import data as run_data
 from elastic_keras.runs.results import FinishedRun
 from elastic_keras.tasks.multiclass import MULTICLASS
 
@@ -65,9 +65,7 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
         )
     model = load_classifier(run)
     corrects = quantize == "int8" and bool(run.result["depths"])
-    train, checked = _real_images(
-        run, images, model.input_shape[1], _CORRECTED_ON if corrects else _CALIBRATED
-    )
+    train, checked = _real_images(run, images, _CORRECTED_ON if corrects else _CALIBRATED)
     calibration = train.subset(np.arange(len(train))[:_CALIBRATED_IF_CORRECTED]) if corrects else train
     indices, expected = logits_of(model, checked, "Keras")
 
@@ -113,16 +111,15 @@ def _correct_head(
     install(Linear(head.kernel + change.kernel, head.bias + change.bias), layer)
 
 
-def _real_images(run: FinishedRun, folder: str | None, side: int, count: int) -> tuple[Examples, Examples]:
+def _real_images(run: FinishedRun, folder: str | None, count: int) -> tuple[Examples, Examples]:
     """Up to `count` to calibrate int8 on, and some to check on: the run's own training and test images."""
     if folder:
-        train = test = unlabelled([folder], side)
+        train = test = unlabelled([folder], run)
     else:
-        source = run.result["source"]
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ElasticWarning)  # the run has given them
-                data = sources.load(source["dataset"], source["data_dir"], side, count)
+                data = run_data.load_again(run, count)
         except ElasticError as error:
             raise ElasticError(
                 f"The export is checked on real images, and the run's data does not open: {brief(error)}\n"

@@ -13,7 +13,7 @@ from elastic_keras.backbones.own import load_model
 from elastic_keras.common import console
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.examples import Examples, Ledger
-from elastic_keras.data.layouts import images_under
+from elastic_keras.data.readers.walk import images_under
 from elastic_keras.errors import ElasticError
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.runs.results import FinishedRun
@@ -30,13 +30,14 @@ def load_classifier(run: FinishedRun) -> keras.Model:
     return model
 
 
-def unlabelled(paths: Sequence[str], side: int) -> Examples:
+def unlabelled(paths: Sequence[str], run: FinishedRun) -> Examples:
     """A folder stands for the images in and under it. Any share of them may be unreadable."""
     given = [Path(path).expanduser() for path in paths]
     files = [file for path in given for file in (images_under(path) if path.is_dir() else [path])]
     if not files:
         raise ElasticError(f"Found no images in {', '.join(paths)}.")
-    loaders = [ImageFile(file, side, None) for file in files]
+    side, ranges = run.result["settings"]["input_size"], run.result["pixel_ranges"]
+    loaders = [ImageFile(file, side, None, ranges) for file in files]
     return Examples(list(map(str, files)), loaders, np.zeros(len(files), int), Ledger(total=sys.maxsize))
 
 
@@ -49,7 +50,7 @@ def logits_of(model: keras.Model, examples: Examples, label: str) -> tuple[np.nd
 def predict(run: FinishedRun, paths: Sequence[str], top: int) -> tuple[list[dict[str, Any]], dict[str, str]]:
     """For each readable file, its likeliest classes; and for each of the others, why it is not."""
     model, names = load_classifier(run), run.result["class_names"]
-    examples = unlabelled(paths, model.input_shape[1])
+    examples = unlabelled(paths, run)
     indices, logits = logits_of(model, examples, "Predicting")
     predictions = [
         {

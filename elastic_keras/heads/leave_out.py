@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 
 from elastic_keras.tasks.task import Task
 
@@ -16,6 +16,7 @@ LARGEST_GROUP = 8
 COPY = 0.12
 _SCALES = 1.0, 60.0
 _STANDARD_ERRORS = 1.0
+_OFFSET_PENALTY = 0.003
 
 
 def near(examples: int) -> float:
@@ -66,12 +67,24 @@ def left_out_errors(inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) 
     return sparse.csr_array((factors[members], places), (len(groups), len(duals))) @ duals
 
 
+def errors_without_group(inverse: np.ndarray, duals: np.ndarray, stated: np.ndarray) -> dict[int, np.ndarray]:
+    """The same for groups of any size, which `stated` numbers. Examples that are alone in theirs have none."""
+    numbers, sizes = np.unique(stated, return_counts=True)
+    groups = (np.flatnonzero(stated == number) for number in numbers[sizes > 1])
+    return {
+        row: error
+        for rows in groups
+        for row, error in zip(rows, np.linalg.solve(inverse[np.ix_(rows, rows)], duals[rows]), strict=True)
+    }
+
+
 @dataclass(frozen=True, eq=False)
 class Calibrated:
-    """Left-out scores times the `scale` that makes them logits, and their mean `loss`."""
+    """Left-out scores, made into logits by a `scale` and an `offset` for each output; and their mean `loss`."""
 
     logits: np.ndarray
     scale: float
+    offset: np.ndarray
     loss: float
 
     @classmethod
@@ -84,7 +97,30 @@ class Calibrated:
             options={"xatol": 0.02},
         )
         scale = float(np.exp(best.x))
-        return cls(scale * scores, scale, float(best.fun))
+        if not task.is_balanced:
+            return cls(scale * scores, scale, np.zeros(scores.shape[1]), float(best.fun))
+        scale, offset = _with_offsets(scores, labels, task, scale)
+        logits = (scale * scores + offset).astype(np.float32)
+        return cls(logits, scale, offset, task.loss(logits, labels, smoothing))
+
+
+def _with_offsets(
+    scores: np.ndarray, labels: np.ndarray, task: Task, scale: float
+) -> tuple[float, np.ndarray]:
+    """A ridge scores a rare class too low on new examples, however much it weighs the few that it has."""
+
+    def objective(found: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, offset = np.exp(found[0]), found[1:]
+        loss, errors = task.summed_loss_and_gradient(scale * scores + offset, labels)
+        gradient = np.r_[scale * (errors * scores).sum(), errors.sum(axis=0)] / len(labels)
+        return loss / len(labels) + _OFFSET_PENALTY / 2 * offset @ offset, gradient + _OFFSET_PENALTY * np.r_[
+            0, offset
+        ]
+
+    bounds = [np.log(_SCALES), *[(None, None)] * scores.shape[1]]
+    start = np.r_[np.log(scale), np.zeros(scores.shape[1])]
+    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x
+    return float(np.exp(found[0])), found[1:]
 
 
 def clearly_better(new: np.ndarray, old: np.ndarray, labels: np.ndarray, task: Task) -> bool:

@@ -12,6 +12,7 @@ from elastic_keras.heads.leave_out import (
     Calibrated,
     blocks_of,
     close_in,
+    errors_without_group,
     left_out_errors,
     near_duplicates,
 )
@@ -62,13 +63,16 @@ class Solution:
     ) -> "Solution":
         """From the weights on scaled features."""
         kernel = kernel * (scores.scale * scaling.factor[:, None])
-        bias = scores.scale * bias - scaling.mean.astype(float) @ kernel
+        bias = scores.scale * bias + scores.offset - scaling.mean.astype(float) @ kernel
         return cls(Linear(kernel.astype(np.float32), bias.astype(np.float32), penalty), scores.logits, copies)
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Labelled features: these `rows` of `x`, which is not copied. The first `judged` are scored."""
+    """Labelled features: these `rows` of `x`, which is not copied. The first `judged` are scored.
+
+    `stated` numbers the groups that the user named, which are left out whole.
+    """
 
     x: np.ndarray
     rows: np.ndarray
@@ -77,6 +81,7 @@ class Sample:
     task: Task
     outputs: int
     judged: int
+    stated: np.ndarray | None = None
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -86,14 +91,24 @@ class Sample:
     def targets(self) -> np.ndarray:
         return self.task.encoded(self.labels, self.outputs)
 
+    @cached_property
+    def weights(self) -> np.ndarray:
+        return self.task.weights(self.labels)
+
     def first(self, count: int) -> "Sample":
-        return replace(
-            self, rows=self.rows[:count], labels=self.labels[:count], judged=min(self.judged, count)
-        )
+        rows, labels, stated = (x if x is None else x[:count] for x in (self.rows, self.labels, self.stated))
+        return replace(self, rows=rows, labels=labels, judged=min(self.judged, count), stated=stated)
 
     def left_out(self, inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> Calibrated:
-        scores = self.targets[: self.judged] - left_out_errors(inverse, duals, groups[: self.judged])
-        return Calibrated.of(scores, self.labels[: self.judged], self.task)
+        errors = left_out_errors(inverse, duals, groups[: self.judged])
+        if self.stated is not None:
+            sizes = np.bincount(self.stated)[self.stated]
+            for row, error in errors_without_group(
+                inverse, duals, np.resize(self.stated, len(duals))
+            ).items():
+                if row < self.judged and sizes[row] > 1:
+                    errors[row] = error
+        return Calibrated.of(self.targets[: self.judged] - errors, self.labels[: self.judged], self.task)
 
 
 class Search:
@@ -104,14 +119,14 @@ class Search:
         self._grams = [
             _gram([sample.x], sample.rows, sample.scaling, range(d, d + 1)) for d in range(self._depths)
         ]
-        self._groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths)))
+        self._groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths), weighted=False))
         self._tried: dict[str, tuple[float, float]] = {}
 
-    def _inverse(self, tuning: Tuning) -> np.ndarray:
+    def _inverse(self, tuning: Tuning, weighted: bool = True) -> np.ndarray:
         gram = np.zeros_like(self._grams[0])
         for weight, part in zip(tuning.weights, self._grams, strict=True):
             blas.saxpy(part.ravel("F"), gram.ravel("F"), a=weight)
-        return _inverted(gram, tuning.penalty)
+        return _inverted(gram, tuning.penalty / self._sample.weights if weighted else tuning.penalty)
 
     def _scores(self, tuning: Tuning) -> tuple[float, float]:
         """The left-out loss and accuracy."""
@@ -181,12 +196,14 @@ def solve(sample: Sample, tuning: Tuning, views: Iterable[np.ndarray] = ()) -> S
     """Each of `views` is like `sample.x`, but of altered examples. They are left out with their originals."""
     parts, depths = [sample.x, *views], range(len(sample.widths))
 
-    def inverse(parts: list[np.ndarray], tuning: Tuning) -> np.ndarray:
+    def inverse(parts: list[np.ndarray], tuning: Tuning, weights: np.ndarray | float = 1.0) -> np.ndarray:
         gram = _gram(parts, sample.rows, sample.scaling.weighted(tuning.weights), depths)
-        return _inverted(gram, tuning.penalty * len(parts))
+        return _inverted(gram, tuning.penalty * len(parts) / weights)
 
     groups = near_duplicates(inverse(parts[:1], Tuning.of([1] * len(depths))))
-    return _solution(sample, parts, tuning, inverse(parts, tuning), groups)
+    return _solution(
+        sample, parts, tuning, inverse(parts, tuning, np.tile(sample.weights, len(parts))), groups
+    )
 
 
 def least_squares(x: np.ndarray, targets: np.ndarray) -> Linear:
@@ -220,8 +237,11 @@ def _gram(parts: list[np.ndarray], rows: np.ndarray, scaling: Scaling, depths: r
     return gram
 
 
-def _inverted(gram: np.ndarray, penalty: float) -> np.ndarray:
-    """In place. The bias is the weight of one more feature, which is always 1."""
+def _inverted(gram: np.ndarray, penalty: np.ndarray | float) -> np.ndarray:
+    """In place. The bias is the weight of one more feature, which is always 1.
+
+    An example counts for more where its `penalty` is smaller.
+    """
     gram += 1
     gram[np.diag_indices_from(gram)] += penalty
     inverse = lapack.spotri(cholesky(gram), overwrite_c=True)[0]

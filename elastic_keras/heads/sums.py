@@ -22,9 +22,15 @@ _LEAST_PENALTY = 1e-5
 
 
 class Sums:
-    """Starts with the examples of `sample`, which also sets the scale. `state` is all that changes."""
+    """Starts with the examples of `sample`, which also sets the scale. `state` is all that changes.
 
-    def __init__(self, sample: Sample, tuning: Tuning, width: int = HASHED_WIDTH) -> None:
+    `weights` say how much each example counts. They depend on all the labels, and not only on the sample's.
+    """
+
+    def __init__(
+        self, sample: Sample, tuning: Tuning, width: int = HASHED_WIDTH, weights: np.ndarray | None = None
+    ) -> None:
+        weights = sample.weights if weights is None else weights
         self._task, self._outputs, self._penalty = sample.task, sample.outputs, tuning.penalty
         self._scaling = sample.scaling.weighted(tuning.weights)
         used, rng = np.flatnonzero(self._scaling.factor), np.random.default_rng(0)
@@ -35,7 +41,7 @@ class Sums:
 
         slots = min(sample.judged, ANCHORS), LARGEST_GROUP - 1
         self._anchors, self._anchor_labels = (
-            self._hashed(sample.x[sample.rows[: slots[0]]]),
+            self._hashed(sample.x[sample.rows[: slots[0]]], weights[: slots[0]]),
             sample.labels[: slots[0]],
         )
         self.count = 0
@@ -45,17 +51,20 @@ class Sums:
         self._near_labels = np.zeros((*slots, *sample.labels.shape[1:]), sample.labels.dtype)
         self._near_numbers, self._likeness = np.full(slots, -1), np.full(slots, -np.inf, np.float32)
         for start in range(0, len(sample.rows), _CHUNK):
-            self.add(sample.x[sample.rows[start : start + _CHUNK]], sample.labels[start : start + _CHUNK])
+            chunk = slice(start, start + _CHUNK)
+            self.add(sample.x[sample.rows[chunk]], sample.labels[chunk], weights[chunk])
 
-    def _hashed(self, x: np.ndarray) -> np.ndarray:
+    def _hashed(self, x: np.ndarray, weights: np.ndarray | float) -> np.ndarray:
+        """Each row is multiplied by the root of its weight, which its last number therefore is."""
         z = np.ascontiguousarray(((x - self._scaling.mean) * self._scaling.factor) @ self._hash)
         z[:, -1] = 1
+        z *= np.sqrt(weights).reshape(-1, 1)
         return z
 
-    def add(self, x: np.ndarray, labels: np.ndarray) -> None:
-        z = self._hashed(x)
+    def add(self, x: np.ndarray, labels: np.ndarray, weights: np.ndarray | float = 1.0) -> None:
+        z = self._hashed(x, weights)
         self._squares = blas.ssyrk(1.0, z.T, 1.0, self._squares, overwrite_c=True)
-        self._products += z.T @ self._task.encoded(labels, self._outputs)
+        self._products += z.T @ (z[:, -1:] * self._task.encoded(labels, self._outputs))
         likeness = z[:, :-1] @ self._anchors[:, :-1].T / (np.linalg.norm(z[:, :-1], axis=1)[:, None] + 1e-9)
         for values, label, alike in zip(z.astype(np.float16), labels, likeness, strict=True):
             alike[self.count : self.count + 1] = -np.inf  # an anchor is not its own neighbour
@@ -86,12 +95,12 @@ class Sums:
         """Some anchors' scores, and their likely copies."""
         z = np.concatenate([self._anchors[chunk, None], self._near[chunk]], axis=1)
         labels = np.concatenate([self._anchor_labels[chunk, None], self._near_labels[chunk]], axis=1)
-        targets = np.stack([self._task.encoded(group, self._outputs) for group in labels])
+        targets = z[..., -1:] * np.stack([self._task.encoded(group, self._outputs) for group in labels])
         whitened = blas.strsm(1.0, factor, z.reshape(-1, len(factor)).T, trans_a=True).T.reshape(z.shape)
         blocks = np.eye(LARGEST_GROUP) - whitened @ whitened.transpose(0, 2, 1)
         members = close_in(blocks, near(self.count))
         errors = np.einsum("gm,gmo->go", shares(blocks, members), targets - z @ weights)
-        return targets[:, 0] - errors, np.where(
+        return (targets[:, 0] - errors) / z[:, 0, -1:], np.where(
             (members & close_in(blocks, COPY))[:, 1:], self._near_numbers[chunk], -1
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
+from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.classifier import Classifier
@@ -25,6 +26,9 @@ from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Variant
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.state import Result, State, TappedHead
 from elastic_keras.session.session import Session, Variables
+from elastic_keras.tasks.balanced import classification
+from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.tasks.scores import wilson
 from elastic_keras.tasks.task import Task
 
 
@@ -37,6 +41,15 @@ def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tup
     return dissect(model, batch), Profiler(
         *place, default_xla(), options.kernels, options.memory_limit, litert
     )
+
+
+def task_for(train: Examples, options: Options, session: Session) -> Task:
+    """The paper recipe is never balanced, and nor are the plans and checkpoints of version 0.1.0."""
+    is_current = session.choices.decide("related together", lambda: True, optional=True)
+    task = classification(train.labels, options.balance if options.recipe == "fast" and is_current else "off")
+    if task.is_balanced:
+        console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
+    return task
 
 
 def prepare(
@@ -101,7 +114,13 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
         classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
         indices, logits = classify(problem.validation, "Validating")
         result.validation_examples = len(indices)
-        result.validation_accuracy = problem.task.accuracy(logits, problem.validation.labels[indices])
+        result.validation_accuracy = MULTICLASS.accuracy(logits, problem.validation.labels[indices])
+        result.validation_accuracy_interval = wilson(result.validation_accuracy, len(indices))
+    elif (
+        result.validation_examples and result.validation_accuracy is not None and not problem.task.is_balanced
+    ):
+        result.validation_accuracy_interval = wilson(result.validation_accuracy, result.validation_examples)
+    result.pixel_ranges, result.chosen["balanced"] = problem.train.ledger.ranges, problem.task.is_balanced
     return model, result
 
 

@@ -14,6 +14,7 @@ PAPER_RHO = 0.533
 PAPER_WEIGHT_DECAY = 5e-4
 FAST_RHO = 0.25
 OPTIMIZERS = ("sgd", "adam")
+BALANCES = ("auto", "on", "off")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Options:
     kernels: str = "measured"
     profile_dir: str | None = None
     device_name: str | None = None
+    balance: str = "auto"
 
     def __post_init__(self) -> None:
         find_scheme(self.train_type)
@@ -50,6 +52,8 @@ class Options:
         check_positive("weight_decay", self.weight_decay or None)
         if self.optimizer not in (None, *OPTIMIZERS):
             raise ElasticError(f"optimizer must be {' or '.join(OPTIMIZERS)}; got {self.optimizer!r}.")
+        if self.balance not in BALANCES:
+            raise ElasticError(f"balance must be 'auto', 'on' or 'off'; got {self.balance!r}.")
         if not 0 <= self.seed < 2**31:
             raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
 

@@ -35,6 +35,9 @@ class Result:
     telemetry: dict[str, Any] | None = None
     yardstick_estimated: bool = False
     estimated_accuracy: float | None = None
+    estimated_accuracy_interval: list[float] | None = None
+    validation_accuracy_interval: list[float] | None = None
+    pixel_ranges: dict[str, list[float]] = field(default_factory=dict)
     rungs: list[dict[str, Any]] = field(default_factory=list)
     depths: list[dict[str, Any]] = field(default_factory=list)
 

@@ -12,6 +12,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.reports import run_plots
 from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
 from elastic_keras.runs.results import FinishedRun, damaged
+from elastic_keras.tasks.scores import with_interval
 
 _LARGEST_TABLE = 40  # classes
 _ODD_CONTENT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError)
@@ -43,8 +44,8 @@ def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
         counts[label, predicted] = count
     classes = [
         {
+            **result["test_classes"][i],
             "number": i + 1,
-            "name": class_names[i],
             "right": int(row[i]),
             "total": int(row.sum()),
             "row": row.tolist(),
@@ -68,7 +69,7 @@ def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _facts(result: dict[str, Any]) -> dict[str, str]:
-    settings, accuracy, tested = result["settings"], result["test_accuracy"], result["test_examples"]
+    settings, tested = result["settings"], result["test_examples"]
     took = format_duration(result["train_seconds"])
     only_one_pass = result["rungs"] and not (settings.get("rho") or result["rounds"])
     rho = None if only_one_pass else result["rho_requested"]
@@ -77,15 +78,18 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
         settings.get("energy_budget") and f"{settings['energy_budget']:g} Wh",
         rho and f"rho {rho:g}",
     ]
-    interval = (
-        "" if accuracy is None else " (95% interval {:.1%} to {:.1%})".format(*_wilson(accuracy, tested))
-    )
+
+    def accuracy(field: str, sequel: str = "") -> str:
+        return NOT_MEASURED if result[field] is None else with_interval(result, field) + sequel
+
+    balanced = ", balanced" * bool(result["chosen"].get("balanced"))
     return {
-        "Test accuracy": shown(accuracy, "{:.1%}") + interval,
-        "Estimated accuracy": shown(result["estimated_accuracy"], "{:.1%}, by cross-validation"),
-        "Validation accuracy": shown(
-            result["validation_accuracy"] if result["validation_examples"] else None, "{:.1%}"
-        ),
+        "Test accuracy": accuracy("test_accuracy"),
+        "Balanced test accuracy": accuracy("test_balanced_accuracy"),
+        "Estimated accuracy": accuracy("estimated_accuracy", f"{balanced}, by cross-validation"),
+        "Validation accuracy": accuracy("validation_accuracy")
+        if result["validation_examples"]
+        else NOT_MEASURED,
         "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's"
         + ", which was estimated" * result["yardstick_estimated"],
         "Ceiling": ", ".join(filter(None, ceilings)) or "none",
@@ -97,13 +101,6 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
         f"{tested} test, {len(result['skipped_files'])} skipped",
         "Peak memory": f"{result['peak_rss_mb']:.0f} MB",
     }
-
-
-def _wilson(share: float, count: int) -> tuple[float, float]:
-    z = 1.96
-    half = z * math.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    centre, scale = share + z**2 / (2 * count), 1 + z**2 / count
-    return max(centre - half, 0) / scale, (centre + half) / scale
 
 
 def _device_facts(telemetry: dict[str, Any] | None) -> dict[str, str]:

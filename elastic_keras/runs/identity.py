@@ -18,6 +18,8 @@ _PATHS = ("dataset", "model", "weights")
 def setting_differences(then: dict[str, Any], settings: Settings) -> list[str]:
     """Files may have moved, so only their names count here. Their content is compared later."""
 
+    then = {"balance": Settings.balance, **then}  # version 0.1.0 had no such flag
+
     def comparable(name: str, value: Any) -> Any:
         return Path(value).absolute().name if name in _PATHS and value else value
 

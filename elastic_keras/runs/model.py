@@ -17,13 +17,19 @@ from elastic_keras.runs.results import MODEL, RESULT, FinishedRun
 from elastic_keras.runs.settings import Settings
 
 
+def parent_run(settings: Settings) -> FinishedRun | None:
+    """The earlier run that --model names, if it names one."""
+    path = Path(settings.model).expanduser()
+    is_run = path.is_dir() or (path.name == MODEL and path.with_name(RESULT).exists())
+    return FinishedRun.open(path) if settings.record is UNKNOWN_WEIGHTS and is_run else None
+
+
 def open_own_model(settings: Settings) -> tuple[Settings, OwnModel | None]:
     """The model in a file or an earlier run, if --model names one; and the settings with its input size."""
     if settings.record is not UNKNOWN_WEIGHTS:
         return settings, None
     path, class_names, examples = Path(settings.model).expanduser(), None, math.inf
-    if path.is_dir() or (path.name == MODEL and path.with_name(RESULT).exists()):
-        earlier = FinishedRun.open(path)
+    if earlier := parent_run(settings):
         path, class_names = earlier.model_file, earlier.result["class_names"]
         examples = earlier.result["train_examples"] + earlier.result["validation_examples"]
     keras.utils.set_random_seed(settings.seed)  # dropout layers draw their seeds as they load

@@ -6,9 +6,11 @@ from typing import Any
 
 from elastic_keras.common.files import read_document, write_document
 from elastic_keras.errors import ElasticError
+from elastic_keras.tasks.scores import scores_from
 
 FORMAT_VERSION = 4
 RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"
+SPLITS = "splits.csv"
 _FIX = "Restore it from a copy, or remove its folder and run it again."
 _REQUIRED = {
     "settings": dict,
@@ -39,8 +41,17 @@ def read_result(folder: Path) -> dict[str, Any]:
         "confusion": [],
         "mistakes": [],
     }
-    since_version_4: dict[str, Any] = {"estimated_accuracy": None, "rungs": [], "depths": []}
-    return {**since_version_2, "yardstick_estimated": False, **since_version_4, **content}
+    since_version_4: dict[str, Any] = {
+        **dict.fromkeys(
+            ("estimated_accuracy", "estimated_accuracy_interval", "validation_accuracy_interval")
+        ),
+        **{"rungs": [], "depths": [], "warnings": [], "pixel_ranges": {}, "trained_on": None},
+    }
+    try:
+        scores = scores_from(content.get("confusion", []), content["class_names"])
+    except (ArithmeticError, TypeError, ValueError) as error:
+        raise damaged(folder, "its confusion is not a list of counts") from error
+    return {**since_version_2, "yardstick_estimated": False, **since_version_4, **scores, **content}
 
 
 def damaged(folder: Path, cause: str) -> ElasticError:

@@ -29,14 +29,15 @@ from elastic_keras.session.session import Session
 class Resumption:
     """A session, and checks that this run is the one that its checkpoint and its plan were made for."""
 
-    def __init__(self, settings: Settings, outputs: Outputs, clock: Clock) -> None:
+    def __init__(self, settings: Settings, outputs: Outputs, clock: Clock, warnings: list[str]) -> None:
+        """The list of `warnings` is saved as it grows, and gains those of the interrupted run."""
         self._settings, self._folder = settings, outputs.folder
         checkpoints = outputs.checkpoints
         found = checkpoints.read() if settings.resume else None
         if not found and checkpoints.numbers():
             warn("No checkpoint is whole, so the run starts afresh.")
         self.session = Session(clock, _choices(settings), checkpoints, settings.checkpoint_every, found)
-        self._now: dict[str, Any] = {"settings": settings.recorded()}
+        self._now: dict[str, Any] = {"settings": settings.recorded(), "warnings": warnings}
         self._then: Saved = {}
         self.session.attach(identity.PART, self)
 
@@ -45,6 +46,7 @@ class Resumption:
 
     def restore(self, state: Saved) -> None:
         self._then = state
+        self._now["warnings"] += [w for w in state.get("warnings", []) if w not in self._now["warnings"]]
         identity.refuse(
             identity.setting_differences(state["settings"], self._settings), self._folder, "settings"
         )

@@ -8,35 +8,36 @@ from typing import Any
 import keras
 
 import elastic_keras
-from elastic_keras.common import console
 from elastic_keras.common.clock import START_UP, Clock
 from elastic_keras.common.files import replacing, write_text
-from elastic_keras.data import sources
+from elastic_keras.data import survey
 from elastic_keras.data.decode import RESIZE_METHOD
-from elastic_keras.data.examples import Dataset
 from elastic_keras.device import boards, memory
 from elastic_keras.device.monitor import Monitor
-from elastic_keras.errors import ElasticError, warn
+from elastic_keras.errors import ElasticError, recording_warnings
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
+from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.model import build, open_own_model
+from elastic_keras.runs.model import build, open_own_model, parent_run
 from elastic_keras.runs.results import write_result
 from elastic_keras.runs.resuming import Resumption, stopping_on_signals
 from elastic_keras.runs.settings import Settings
-from elastic_keras.runs.testing import Tester
+from elastic_keras.runs.testing import Tester, warn_if_trivial
 from elastic_keras.session.session import USABLE
 from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.tasks.scores import scores_from
 
 
 def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE) -> dict[str, Any]:
     """Returns the content of result.json."""
-    with Monitor(settings.watts) as monitor:
-        content = _run(settings, outputs, monitor, variant)
-    monitor.warn_of_trouble()
-    content["telemetry"] = monitor.summary()
+    with recording_warnings() as warnings:
+        with Monitor(settings.watts) as monitor:
+            content = _run(settings, outputs, monitor, variant, warnings)
+        monitor.warn_of_trouble()
+    content.update(telemetry=monitor.summary(), warnings=warnings)
     if outputs.text:
         accuracy = float("nan") if content["test_accuracy"] is None else content["test_accuracy"]
         write_text(outputs.text, f"{content['train_seconds'] / 3600}\n{100 * accuracy}\n")
@@ -44,7 +45,9 @@ def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE
     return content
 
 
-def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Variant) -> dict[str, Any]:
+def _run(
+    settings: Settings, outputs: Outputs, monitor: Monitor, variant: Variant, warnings: list[str]
+) -> dict[str, Any]:
     if settings.energy_budget and not monitor.knows_power:
         raise ElasticError(
             "--energy_budget needs to know the power, and no sensor here can be read. "
@@ -52,14 +55,15 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
         )
     clock = Clock(START_UP, monitor.enter)
     settings, own = open_own_model(settings)
-    resumption = Resumption(settings, outputs, clock)
+    resumption = Resumption(settings, outputs, clock, warnings)
     session = resumption.session
     session.limit = memory.Limit(settings.memory_limit)
     session.attach("telemetry", monitor)
     if settings.energy_budget:
         session.seconds_of_energy = partial(monitor.seconds_until_spent, USABLE * settings.energy_budget)
 
-    data = _load(settings, clock)
+    parent = parent_run(settings)
+    data = run_data.load(settings, parent, session)
     resumption.check_data(data)
     model, example, head_examples = build(settings, own, data.class_names, settings.weights)
     options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
@@ -67,7 +71,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
         model,
         example,
         splits,
-        MULTICLASS,
+        assembly.task_for(data.train, options, session),
         options,
         session,
         record=settings.record,
@@ -81,7 +85,7 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
 
     forms = forms_of(problem.profile()) if settings.recipe == "paper" else None
     classify = Classifier(model, anatomy.inputs, forms, problem.profiler.xla)
-    tester = Tester(classify, problem.task, data.test, settings.test_every, outputs)
+    tester = Tester(classify, MULTICLASS, data.test, settings.test_every, outputs)
     with stopping_on_signals(session):
         model, result = assembly.train(problem, tester.end_epoch)
     if model is not anatomy.model:
@@ -93,41 +97,25 @@ def _run(settings: Settings, outputs: Outputs, monitor: Monitor, variant: Varian
         result.history.append({"seconds": result.train_seconds})
     tested = tester.finish(result.history)
 
-    ledger = data.train.ledger
-    ledger.warn_of_skipped()
+    scores = scores_from(tested["confusion"], data.class_names)
+    warn_if_trivial({**tested, **scores})
+    survey.warn_of_near_duplicates(data)
+    data.train.ledger.warn_of_skipped()
     mistakes = tested.pop("mistakes")
     return {
         **tested,
+        **scores,
         "peak_rss_mb": round(boards.peak_rss_mb(), 1),
         "version": elastic_keras.__version__,
         "settings": {**settings.recorded(), "num_classes": len(data.class_names), "resize": RESIZE_METHOD},
         "source": _source(settings),
         "conditions": asdict(problem.profiler.conditions(anatomy, settings.yardstick_batch_size)),
-        "class_names": data.class_names,
-        "skipped_files": sorted(ledger.skipped),
-        "skipped_reasons": ledger.skipped,
+        **run_data.record(data, parent, outputs.folder),
         "tensor_names": [tensor.path for tensor in anatomy.tensors],
         **asdict(result),
         "plan": session.choices.made,
         "mistakes": mistakes,
     }
-
-
-def _load(settings: Settings, clock: Clock) -> Dataset:
-    data = sources.load(settings.dataset, settings.data_dir, settings.side, settings.max_per_class)
-    classes = len(data.class_names)
-    if settings.num_classes not in (None, classes):
-        warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
-    skipped = len(data.train.ledger.skipped)
-    console.say(
-        f"Data: {classes} classes, {len(data.train)} training and {len(data.test or ())} test images"
-        + (f"; {skipped} unreadable." if skipped else ".")
-    )
-    tested = len(data.test or ()) / sum(map(len, data.splits.values()))
-    clock.add({"reading": (1 - tested) * data.train.ledger.survey_seconds})
-    with clock.during("reading"):
-        _ = data.train.reading_seconds  # timed now, on the clock
-    return data
 
 
 def _source(settings: Settings) -> dict[str, str | None]:

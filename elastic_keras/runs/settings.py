@@ -23,6 +23,10 @@ class Settings(Options):
 
     dataset: str = ""
     data_dir: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    split_column: str | None = None
+    group_column: str | None = None
     model: str = "resnet50"
     weights: str | None = None
     input_size: int | None = None
@@ -56,6 +60,8 @@ class Settings(Options):
                 raise ElasticError(
                     f"--{name} needs the fast recipe and an elastic --train_type. Use those, or --rho."
                 )
+        if self.balance == "on" and self.recipe != "fast":
+            raise ElasticError("--balance on needs the fast recipe and an elastic --train_type. Use those.")
         if self.run_name and (self.run_name in (".", "..") or set(self.run_name) & set("/\\")):
             raise ElasticError(
                 f"--run_name must be a plain name; got '{self.run_name}'. For a path, use --out."

@@ -10,8 +10,10 @@ import tensorflow as tf
 from PIL import Image
 
 from elastic_keras.data.examples import Examples
+from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.runs.folder import Outputs
+from elastic_keras.tasks.scores import no_better_than_largest_class
 from elastic_keras.tasks.task import Task
 
 _TAGS = {
@@ -83,6 +85,11 @@ class Tester:
                     tf.summary.scalar(_TAGS[key], row[key])
                 self._written.add((step, key))
         self._writer.flush()
+
+
+def warn_if_trivial(result: dict[str, Any]) -> None:
+    if verdict := no_better_than_largest_class(result):
+        warn(f"The test accuracy is {verdict}.")
 
 
 def _worst_mistakes(examples: Examples, probabilities: np.ndarray) -> list[dict[str, Any]]:

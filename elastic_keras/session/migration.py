@@ -8,6 +8,7 @@ def from_version_1(parts: dict[str, Any]) -> dict[str, Any]:
     head, best, trained = (parts.pop(name, {}) for name in ("head", "best", "trained"))
     choices = parts["session"]["plan"]
     choices["ladder"] = False  # its fast recipe trained in place
+    choices["related together"] = False  # its splits went by position in the list of files
     probes = [choices.pop(name) for name in list(choices) if name.startswith("importance")]
     if "result" in parts:
         parts["recipe"] = {

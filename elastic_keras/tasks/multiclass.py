@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import log_softmax, softmax
 
 from elastic_keras.errors import ElasticError
+from elastic_keras.tasks.scores import wilson
 from elastic_keras.tasks.task import Score, Task
 
 _TEMPERATURES = np.geomspace(0.2, 5, 21)
@@ -44,6 +45,9 @@ class Multiclass(Task):
 
     def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
         return float((logits.argmax(axis=1) == labels).mean())
+
+    def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float]:
+        return wilson(self.accuracy(logits, labels), len(labels))
 
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]

@@ -26,6 +26,13 @@ class Score:
 class Task(ABC):
     """Arrays have one row per example. `smoothing` is the share of a target that is spread evenly."""
 
+    is_balanced = False
+    """Whether rare labels count for as much as common ones."""
+
+    def weights(self, labels: np.ndarray) -> np.ndarray:
+        """How much each of these examples counts. The mean is 1."""
+        return np.ones(len(labels), np.float32)
+
     @abstractmethod
     def labels(self, given: np.ndarray, name: str) -> np.ndarray:
         """The labels that a user gave for the data called `name`, in the form that the other methods take."""
@@ -50,6 +57,10 @@ class Task(ABC):
 
     @abstractmethod
     def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float: ...
+
+    @abstractmethod
+    def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float]:
+        """The ends of a 95% interval for the accuracy."""
 
     @abstractmethod
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A user's own photos and labels, as people really keep them."""
 
-import random
 import shutil
 import struct
 import sys
@@ -39,6 +38,8 @@ COLOUR_FORMS = [
     lambda x: (x, {"format": "JPEG", "quality": 97, "progressive": True}),
     lambda x: (x, {"format": "WEBP", "quality": 97}),
     lambda x: (x, {"format": "BMP"}),
+    lambda x: (x, {"format": "AVIF", "quality": 95}),
+    lambda x: (x, {"format": "JPEG2000"}),
     lambda x: (x, {"format": "GIF"}),
     lambda x: (x, {"format": "TIFF", "compression": "tiff_lzw"}),
     lambda x: (x, {"format": "HEIF", "quality": 95}),
@@ -95,7 +96,7 @@ def test_a_folder_of_every_form_trains_like_its_clean_twin(tmp_path, instant_pro
 
     train("--dataset", "messy", "--model", write_model(tmp_path / "m.keras"), "--rho", 0.001, "--out", "run")
     result = read_result(Path("run"))
-    assert [result[f"{split}_examples"] for split in ("train", "validation", "test")] == [45] * 3
+    assert [result[f"{split}_examples"] for split in ("train", "validation", "test")] == [51] * 3
     assert result["test_accuracy"] > 0.9 and [Path(f).name for f in result["skipped_files"]] == ["empty.jpg"]
 
 
@@ -143,67 +144,3 @@ def test_what_would_mislead_is_warned_of(tmp_path):
     expected = ["loose.png", "missing from the test split", "tiny", "imbalanced", "one split", "one label"]
     assert len(caught) == len(expected)
     assert all(text in str(warning.message) for text, warning in zip(expected, caught, strict=True))
-
-
-def listed(file, data_dir=None):
-    data = sources.open_source(str(file), data_dir, 8)
-    return {
-        (split, Path(name).name, data.class_names[label])
-        for split, part in data.splits.items()
-        for name, label in zip(part.names, part.labels, strict=True)
-    }
-
-
-@pytest.fixture
-def rows(tmp_path):
-    (tmp_path / "My Photos").mkdir()
-    rows = [(f"été {i}, a;b.png", ["café", "dog, big"][i % 2]) for i in range(12)]
-    for name, _ in rows:
-        Image.new("RGB", (4, 4)).save(tmp_path / "My Photos" / name)
-    return rows
-
-
-def test_a_csv_file_reads_the_same_however_a_spreadsheet_saves_it(rows):
-    rng = random.Random(0)
-    for _ in range(150):
-        separator, end = rng.choice(",;\t|"), rng.choice(["\n", "\r\n", "\r"])
-        folder = rng.choice(
-            ["My Photos/", "./My Photos/", "my photos\\", "C:\\Users\\me\\My Photos\\", "/old/My Photos/"]
-        )
-        table = [[folder + name, label, str(number)] for number, (name, label) in enumerate(rows)]
-        table = rng.choice([[], [["File", "Label", "Row"]], [["image", "animal", "id"]]]) + table
-        columns = rng.choice([[0, 1], [1, 0], [2, 0, 1]])
-        lines = [separator.join(f'"{row[c]}"' for c in columns) for row in table]
-        lines.insert(rng.randrange(len(lines)), rng.choice(["", separator]))
-        lines = rng.choice([[], [f"sep={separator}"], [f"Our photos{separator}", ""]]) + lines
-        Path("labels.csv").write_bytes(
-            end.join(lines).encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
-        )
-        assert listed("labels.csv") == {("train", *row) for row in rows}, lines
-
-
-@pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
-def test_a_csv_file_with_splits_gaps_and_its_images_elsewhere(rows):
-    splits = ["train"] * 8 + ["Test"] * 4
-    lines = [f'"{name}",{split},"{label}"' for (name, label), split in zip(rows, splits, strict=True)]
-    Path("labels.csv").write_text("\n".join([*lines, "gone.png,train,café", "Total,13,"]), "utf-8")
-    assert listed("labels.csv", "My Photos") == {
-        (s.lower(), *row) for s, row in zip(splits, rows, strict=True)
-    }
-    with pytest.raises(ElasticError, match=r"not there, such as 'été 0.*--data_dir"):
-        listed("labels.csv")
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "not a CSV file"),
-        ("name,age\nx,3", "not a CSV file"),
-        ("file,kind,colour\n{0},cat,red\n{1},cat,red", "candidates: 'kind', 'colour'"),
-        ("file,label,split\n{0},cat,holdout", "the split 'holdout'"),
-    ],
-)
-def test_an_unclear_csv_file_is_refused(rows, text, message):
-    Path("labels.csv").write_text(text.format(*(f'"My Photos/{name}"' for name, _ in rows)), "utf-8")
-    with pytest.raises(ElasticError, match=message):
-        listed("labels.csv")

@@ -1,13 +1,18 @@
 """The one-pass head, against scikit-learn and against fits that really leave examples out."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
+from sklearn.metrics import balanced_accuracy_score
+from sklearn.utils import compute_sample_weight
 
 from elastic_keras.heads import ridge
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.ridge import Sample, Search, Tuning
 from elastic_keras.heads.sums import Sums
+from elastic_keras.tasks.balanced import BALANCED
 from elastic_keras.tasks.multiclass import MULTICLASS
 
 WIDTHS = [[30, 50], [60], [40]]
@@ -31,14 +36,14 @@ def sample_of(x, y, widths=WIDTHS):
     return Sample(x, np.arange(len(y)), y, widths, MULTICLASS, 4, len(y))
 
 
-def reference(sample, x, y, penalty=TUNING.penalty):
+def reference(sample, x, y, penalty=TUNING.penalty, weights=None):
     """scikit-learn's scores for new rows, from a fit to `x` and `y` on the sample's scale."""
     scaling = sample.scaling.weighted(TUNING.weights)
 
     def scaled(rows):
         return np.c_[(rows - scaling.mean.astype(float)) * scaling.factor, np.ones(len(rows))]
 
-    fitted = Ridge(penalty, fit_intercept=False).fit(scaled(x), np.eye(4)[y])
+    fitted = Ridge(penalty, fit_intercept=False).fit(scaled(x), np.eye(4)[y], weights)
     return lambda rows: fitted.predict(scaled(rows))
 
 
@@ -148,3 +153,39 @@ def test_least_squares_recovers_a_linear_map():
     np.testing.assert_allclose(
         ridge.least_squares(x[:500], x[:500] @ kernel + 1)(x[500:]), x[500:] @ kernel + 1, atol=0.15
     )
+
+
+@pytest.mark.parametrize("form", ["dual", "sums"])
+def test_a_balanced_head_is_scikit_learns_weighted_ridge_with_an_offset_for_each_class(form):
+    widths = [[600], [600], [600]]
+    (x, y), (new, truth) = (clusters(n, (0.15,) * 3, seed, widths) for n, seed in ((240, 0), (400, 1)))
+    x, y = (part[(y < 2) | (np.arange(240) < 24)] for part in (x, y))
+    sample = replace(sample_of(x, y, widths), task=BALANCED)
+    solution = ridge.solve(sample, TUNING) if form == "dual" else Sums(sample, TUNING).solve()
+    expected, logits = (
+        reference(sample, x, y, weights=compute_sample_weight("balanced", y))(new),
+        solution.head(new),
+    )
+    assert_proportional(logits - logits.mean(axis=0), expected - expected.mean(axis=0))
+    plain = ridge.solve(sample_of(x, y, widths), TUNING).head(new)
+    assert accuracy(logits, truth) > accuracy(plain, truth) + 0.1
+    assert BALANCED.accuracy(solution.left_out, y) == pytest.approx(
+        balanced_accuracy_score(y, solution.left_out.argmax(axis=1))
+    )
+
+
+@pytest.mark.parametrize("views", [0, 1])
+def test_stated_groups_of_any_size_are_left_out_whole(views):
+    (x, y), stated = clusters(60), np.arange(60) // 15
+    sample, altered_views = replace(sample_of(x, y), stated=stated), [altered(x, 1, 1.0)][:views]
+    every, labels, groups = (
+        np.concatenate([x, *altered_views]),
+        np.tile(y, 1 + views),
+        np.tile(stated, 1 + views),
+    )
+    fits = [
+        reference(sample, every[groups != g], labels[groups != g], (1 + views) * TUNING.penalty)
+        for g in range(4)
+    ]
+    expected = np.concatenate([fit(x[stated == g]) for g, fit in enumerate(fits)])
+    assert_proportional(ridge.solve(sample, TUNING, altered_views).left_out, expected)

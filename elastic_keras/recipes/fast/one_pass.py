@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common import console
-from elastic_keras.data.splits import balanced_order
+from elastic_keras.data.splits import judging_order, stated_groups
 from elastic_keras.features.cache import Storage, Table
 from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.features.tapped import TappedPass
@@ -31,10 +31,11 @@ from elastic_keras.recipes.state import TappedHead
 _PILOT, _TUNED, _MOST_TUNED = 256, 1024, 2048
 _PER_CLASS = 4  # the fewest examples of a class, on average, that say anything about a depth
 _LEAST_BATCH = 8
+HELD_OUT = 0.2  # of the examples, from the start of the order, to judge a trained backbone
 
 
 def order_of(problem: Problem) -> np.ndarray:
-    return balanced_order(problem.train.labels, problem.options.seed)
+    return judging_order(problem.train, problem.options.seed, HELD_OUT, problem.task.is_balanced)
 
 
 class OnePass:
@@ -49,6 +50,8 @@ class OnePass:
         self.problem, self.decide, self._name, self._judged = problem, decide, name, judged
         self.order = order_of(problem)
         self.labels, self._outputs = problem.train.labels[self.order], head_layer(anatomy).kernel.shape[-1]
+        groups = stated_groups(problem.train)
+        self._groups = None if groups is None else groups[self.order]
         for examples in filter(None, (problem.train, problem.validation)):
             problem.task.check_outputs(examples.labels, self._outputs)
         remedy = "use a smaller batch size, input size or model"
@@ -141,9 +144,8 @@ class OnePass:
             table.write(positions, features)
         filled = np.flatnonzero(table.filled)
         judged = int(np.searchsorted(filled, self._judged or rows))
-        return Sample(
-            table.values, filled, self.labels[filled], widths, self.problem.task, self._outputs, judged
-        )
+        labels, groups = self.labels[filled], None if self._groups is None else self._groups[filled]
+        return Sample(table.values, filled, labels, widths, self.problem.task, self._outputs, judged, groups)
 
     def _batches(
         self, positions: np.ndarray, depths: int, view: int = 0, stop: Stop | None = None
@@ -162,11 +164,12 @@ class OnePass:
     def _from_sums(self, sample: Sample, tuning: Tuning) -> tuple[Solution, np.ndarray]:
         """Also the positions of the examples in the sums."""
         with self._solving():
-            sums = Sums(sample, tuning)
+            weights = self.problem.task.weights(self.labels)
+            sums = Sums(sample, tuning, weights=weights[sample.rows])
         self.problem.session.attach(f"{self._name} sums", sums)
         self._bar.update(sums.count - len(sample.rows))
         for positions, features in self._batches(self._readable()[sums.count :], len(sample.widths)):
-            sums.add(features, self.labels[positions])
+            sums.add(features, self.labels[positions], weights[positions])
         with self._solving():
             return sums.solve(), self._readable()[: sums.count]
 

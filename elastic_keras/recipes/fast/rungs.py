@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from elastic_keras.common import console
+from elastic_keras.data.splits import stated_groups
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.sums import ANCHORS, MOST_ROWS
 from elastic_keras.recipes.fast.decisions import Decisions
-from elastic_keras.recipes.fast.one_pass import OnePass, order_of
+from elastic_keras.recipes.fast.one_pass import HELD_OUT, OnePass, order_of
 from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.in_place.job import settings_of
 from elastic_keras.recipes.options import FAST_RHO
@@ -27,7 +28,6 @@ _VIEW_NAMES = {
     _SHIFTED_AGAIN: "shifted again",
 }
 _ROUNDS = "elastic rounds"
-_HELD_OUT = 0.2
 _OWN_HEAD_EXAMPLES = 256
 _FEW_PER_CLASS = 5
 
@@ -61,7 +61,9 @@ def keeps_own_head(first: OnePass, state: State) -> bool:
     if keeps and head:  # its score is not reported, as it may have seen these images
         console.say("The model's own head does better on these images, and stays.")
         state.tapped, result.rungs[0]["kept"] = None, False
-        result.estimated_accuracy = result.head_validation_accuracy = None
+        result.estimated_accuracy = result.estimated_accuracy_interval = result.head_validation_accuracy = (
+            None
+        )
     return keeps
 
 
@@ -93,8 +95,10 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
     decide.profile_the_device()
     floor, tensors, session = state.tapped, problem.anatomy.tensors, problem.session
     assert floor
-    held = floor.examples[: min(int(_HELD_OUT * len(floor.examples)), ANCHORS)]
+    held = floor.examples[: min(int(HELD_OUT * len(floor.examples)), ANCHORS)]
     others = np.setdiff1d(floor.examples, [*held, *floor.copies[: len(held)].ravel()])
+    if (groups := stated_groups(problem.train)) is not None:
+        others = others[~np.isin(groups[others], groups[held])]
     options = problem.options if problem.options.stated else replace(problem.options, rho=FAST_RHO)
     train, validation = problem.train.subset(others), problem.train.subset(held)
     if not len(others):
@@ -182,6 +186,7 @@ def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: b
     result.rungs.append(row)
     if kept:
         state.tapped, result.estimated_accuracy = head, score.accuracy
+        result.estimated_accuracy_interval = problem.task.interval(head.left_out, labels)
         result.history.append(
             {"round": 0, "seconds": now, "validation_accuracy": score.accuracy, "validation_loss": score.loss}
         )

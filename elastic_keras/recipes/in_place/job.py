@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from elastic_keras.data.splits import VALIDATION_SHARE, hold_out
+from elastic_keras.data.splits import VALIDATION_SHARE, hold_out, related
 from elastic_keras.features.cache import Cache, Storage
 from elastic_keras.features.passes import Passes
 from elastic_keras.graph.cuts import Sections
@@ -55,7 +55,10 @@ class Job:
         self.layer, self.sections = head_layer(anatomy), Sections(anatomy)
         self.own_head, train, validation = installed(self.layer), problem.train, problem.validation
         if validation is None:
-            train, validation = hold_out(train, VALIDATION_SHARE, options.seed)
+            together = session.choices.decide("related together", lambda: True, optional=True)
+            with session.clock.during("reading"):
+                groups = related(train) if together and anatomy.takes_images else None
+            train, validation = hold_out(train, VALIDATION_SHARE, options.seed, groups)
         self.examples = train + validation
         self.is_validation = np.arange(len(self.examples)) >= len(train)
         problem.task.check_outputs(self.examples.labels, self.layer.kernel.shape[-1])

@@ -1,4 +1,4 @@
-"""Supervised image sets from tensorflow-datasets."""
+"""Data sets that have a name and no image files: scikit-learn's digits, and tensorflow-datasets'."""
 
 import io
 import os
@@ -9,12 +9,32 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from elastic_keras.data.decode import decode
+from elastic_keras.data.decode import decode, resize
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.layouts import ARCHIVES
+from elastic_keras.data.readers.published import ARCHIVES
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
+
+
+def digits(size: int) -> Dataset:
+    try:
+        from sklearn.datasets import load_digits
+    except ImportError as error:
+        raise ElasticError(
+            "The digits come with scikit-learn. Install the extra 'demo', or run: pip install scikit-learn"
+        ) from error
+    found = load_digits()
+    images = [Image.fromarray(np.round(image * 255 / 16).astype(np.uint8)) for image in found.images]
+    loaders = [partial(resize, image, size) for image in images]
+    examples = Examples([f"digits/{i}" for i in range(len(images))], loaders, found.target)
+    return Dataset([str(digit) for digit in found.target_names], examples, None, None)
+
+
+def is_stored_in(folder: Path) -> bool:
+    """Whether it is a tensorflow-datasets directory."""
+    return any(next(folder.glob("*/" * depth + "dataset_info.json"), None) for depth in range(3))
 
 
 def _tfds() -> Any:

@@ -1,0 +1,141 @@
+"""Which columns of a table hold the labels, the splits and the groups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from elastic_keras.data.readers.names import is_missing, split_named, truth, words
+from elastic_keras.data.readers.sheet import Sheet, column_called
+from elastic_keras.errors import ElasticError, some
+
+_LABEL_TITLES = (  # from the surest to the least sure
+    {"label", "labels"},
+    {"class", "class name", "classname", "category", "target"},
+    {"label name", "label id", "class id", "class label", "category id", "diagnosis", "dx"},
+)
+_SPLIT_TITLES = {"split", "set", "subset"}
+_GROUP_TITLES = {"group", "group id", "groups"}
+_MOST_ROWS_ALL_DIFFERENT = 20
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The user's choice for each role: a title, a number from 1, or 'none'. None leaves it to us."""
+
+    path: str | None = None
+    label: str | None = None
+    split: str | None = None
+    group: str | None = None
+
+
+class Roles:
+    """Each role is a list of columns. Several for `label` are one for each class.
+
+    `first` is the data set's main table. Another has labels only where its titles show that.
+    """
+
+    def __init__(self, sheet: Sheet, wanted: Columns, first: "Roles | None" = None) -> None:
+        self.sheet, self._wanted, self._first = sheet, wanted, first
+        self._titles = [" ".join(words(title)) for title in sheet.titles]
+        others = [column for column in range(len(sheet.titles)) if column != sheet.path_column]
+        self._values = {c: {row.cells[c] for row in sheet.rows} for c in others}
+        self._filled = [column for column in others if not all(map(is_missing, self._values[column]))]
+
+    def _stated(self, role: str) -> list[int] | None:
+        if (name := getattr(self._wanted, role)) is None:
+            return None
+        if (column := column_called(name, self.sheet.titles)) is not None:
+            return [column]
+        if not self._first and (role == "label" or name.lower() != "none"):
+            raise ElasticError(
+                f"{self.sheet.file} has no column '{name}'. Give --{role}_column a number, or one of: "
+                f"{some([self.sheet.name(column) for column in self._values], 10)}."
+            )
+        return []
+
+    @cached_property
+    def titled_label(self) -> list[int]:
+        """The columns that the user, or their titles, call labels."""
+        if (stated := self._stated("label")) is not None:
+            return stated
+        known = [{self._first.sheet.titles[c] for c in self._first.label} - {""}] if self._first else []
+        if len(same := [c for c in self._values if known and self.sheet.titles[c] in known[0]]) == 1:
+            return same
+        tiers = ([c for c in self._values if self._titles[c] in titles] for titles in _LABEL_TITLES)
+        return next(filter(None, tiers), [])
+
+    @cached_property
+    def _flags(self) -> list[int]:
+        """Titled columns of yes and no."""
+        titled = [c for c in self._values if self.sheet.titles[c]]
+        return [c for c in titled if all(is_missing(v) or truth(v) is not None for v in self._values[c])]
+
+    def _ticks(self, columns: list[int]) -> list[int]:
+        return [sum(bool(truth(row.cells[c])) for c in columns) for row in self.sheet.rows]
+
+    @cached_property
+    def split(self) -> list[int]:
+        """One column of names of splits, or columns of yes and no that are titled like splits."""
+        if (stated := self._stated("split")) is not None:
+            return stated
+        free = [c for c in self._filled if c not in self.titled_label and len(self._filled) > 1]
+        for column in free:
+            named = all(is_missing(value) or split_named(value) for value in self._values[column])
+            if named or self._titles[column] in _SPLIT_TITLES:
+                return [column]
+        marks = [c for c in free if c in self._flags and split_named(self.sheet.titles[c])]
+        is_a_class = (
+            not self.titled_label and len(self._flags) > len(marks) and set(self._ticks(self._flags)) == {1}
+        )
+        return [] if is_a_class else marks  # as in the columns bus, car and train
+
+    @cached_property
+    def group(self) -> list[int]:
+        if (stated := self._stated("group")) is not None:
+            return stated
+        free = [c for c in self._filled if c not in self.titled_label + self.split]
+        return [c for c in free if self._titles[c] in _GROUP_TITLES and (self.titled_label or free[1:])][:1]
+
+    @cached_property
+    def label(self) -> list[int]:
+        if self.titled_label or self._wanted.label:
+            return self.titled_label and self._only_one(self.titled_label)
+        taken = self.split + self.group
+        free, flags = ([c for c in among if c not in taken] for among in (self._filled, self._flags))
+        if self._first and any(self.sheet.titles):
+            theirs = {self._first.sheet.titles[c] for c in self._first.label}
+            return flags if theirs.intersection(self.sheet.titles[c] for c in flags) and flags[1:] else []
+        ticked, ticks = [c for c in flags if c in free], self._ticks(flags)
+        if ticked[1:] and (not self._varied(set(free) - set(flags)) or ticks.count(1) >= 0.9 * len(ticks)):
+            return flags
+        if len(self.sheet.rows) > _MOST_ROWS_ALL_DIFFERENT and not self._varied(set(free), least=1):
+            raise self._unclear([])
+        return self._only_one(free)
+
+    def _varied(self, columns: set[int], least: int = 2) -> list[int]:
+        """Row numbers and remarks differ in every row, and classes do not."""
+        return [c for c in sorted(columns) if least <= len(self._values[c]) < len(self.sheet.rows)]
+
+    def _only_one(self, columns: list[int]) -> list[int]:
+        columns = self._varied(set(columns)) or self._varied(set(columns), least=1) or columns
+        combinations = len({tuple(row.cells[c] for c in columns) for row in self.sheet.rows})
+        if columns[1:] and all(len(self._values[c]) == combinations for c in columns):  # a number and a name
+            columns = [c for c in columns if not all(map(str.isdigit, self._values[c]))] or columns
+        if len(columns) != 1:
+            raise self._unclear(columns)
+        return columns
+
+    def _unclear(self, columns: list[int]) -> ElasticError:
+        return ElasticError(
+            f"Cannot tell which column of {self.sheet.file} holds the labels; candidates: "
+            f"{some(list(map(self.sheet.name, columns)), 8) or 'none'}. "
+            "Name it with --label_column, or title it 'label'."
+        )
+
+    def describe(self) -> str:
+        roles = {"paths": [self.sheet.path_column], "labels": self.label, "splits": self.split}
+        taken = [
+            f"{role} from {some(list(map(self.sheet.name, columns)))}"
+            for role, columns in {**roles, "groups": self.group}.items()
+            if columns
+        ]
+        return f"{self.sheet.file}: {'; '.join(taken)}{'' if self.label else '; no labels'}."

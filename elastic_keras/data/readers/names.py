@@ -1,0 +1,84 @@
+"""What people mean by the names of their splits, classes and columns."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_SPLIT_WORDS = {
+    "train": "train|training|trainval",
+    "validation": "val|valid|validate|validating|validation|dev",
+    "test": "test|tests|testing|eval|evaluation|holdout",
+}
+_FILLER = "sets?|data|dataset|images?|imgs?|photos?|pics|files|split|list|labels?|is|in|for|public|private"
+_SPLITS = {split: re.compile(f"({_FILLER})?({words})({_FILLER})?") for split, words in _SPLIT_WORDS.items()}
+# What spreadsheets, R, pandas and databases write where there is no value.
+_MISSING = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)|N/?A|n/a|<NA>|NaN|nan|NULL|null|\\N")
+_WHOLE = re.compile(r"([+-]?\d+)(\.0+|,00?)?")
+_FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*")
+_FORMULA = re.compile(r"[=+@-]")
+_TRUTHS = {
+    **dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True),
+    **dict.fromkeys(("0", "false", "f", "no", "n", ""), False),
+}
+
+
+def tidy(name: str) -> str:
+    """Without what cannot be seen: odd spaces, and macOS's spelling of accents in two code points."""
+    return " ".join(re.sub("[\0\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", name)).split())
+
+
+def words(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
+
+
+def split_in(name: str) -> tuple[str | None, str]:
+    """The split that a name mentions, and what else it says: 'seg_train' gives ('train', 'seg')."""
+    found = {word: s for word in words(name) for s, pattern in _SPLITS.items() if pattern.fullmatch(word)}
+    splits = set(found.values())
+    splits -= {"validation"} if "train" in splits else set()  # train_val is for training
+    rest = [word for word in words(name) if word not in found and not re.fullmatch(_FILLER, word)]
+    return splits.pop() if len(splits) == 1 else None, " ".join(rest)
+
+
+def split_named(name: str) -> str | None:
+    """The split, for a name that says nothing else: 'Training' or 'test_images', but not 'test_tube'."""
+    split, rest = split_in(name)
+    return None if rest else split
+
+
+def truth(cell: str) -> bool | None:
+    """None for a cell that is neither yes nor no."""
+    whole = _WHOLE.fullmatch(cell)
+    return _TRUTHS.get(whole[1] if whole else cell.lower())
+
+
+def is_missing(cell: str) -> bool:
+    return not cell or bool(_MISSING.fullmatch(cell))
+
+
+def labels_in(cells: Iterable[str]) -> dict[str, str]:
+    """The label that each cell of a column stands for. It is empty where there is none."""
+    texts = {cell: tidy(cell) for cell in set(cells)}
+    spelled = set(texts.values())
+    all_whole = not any(map(_FRACTION.fullmatch, spelled))
+
+    def label(text: str) -> str:
+        if text.startswith("'") and _needs_apostrophe(text[1:]):
+            return text[1:]
+        if (whole := _WHOLE.fullmatch(text)) and (all_whole or whole[1] in spelled):
+            return whole[1]
+        return "" if is_missing(text) else text
+
+    return {cell: label(text) for cell, text in texts.items()}
+
+
+def as_cell(label: str) -> str:
+    """A cell that `labels_in` reads as this label, and that a spreadsheet does not run."""
+    return f"'{label}" if _needs_apostrophe(label) else label
+
+
+def _needs_apostrophe(label: str) -> bool:
+    label = label.lstrip("'")
+    if whole := _WHOLE.fullmatch(label):
+        return bool(whole[2])
+    return bool(_FORMULA.match(label) or _MISSING.fullmatch(label))

@@ -1,0 +1,54 @@
+"""One class per example, where every class counts the same however few examples it has."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from elastic_keras.tasks.multiclass import MULTICLASS, Multiclass
+from elastic_keras.tasks.scores import interval_of_mean
+
+VERY_UNEQUAL = 5  # times as many examples in the largest class as in the smallest
+
+
+class Balanced(Multiclass):
+    """Its accuracy is the mean of the classes' recalls, and its losses are weighted to match."""
+
+    is_balanced = True
+
+    def weights(self, labels: np.ndarray) -> np.ndarray:
+        counts = np.bincount(labels)
+        return (len(labels) / np.count_nonzero(counts) / counts[labels]).astype(np.float32)
+
+    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        return float(np.mean([recall for recall, _ in _recalls(logits, labels)]))
+
+    def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float]:
+        return interval_of_mean(_recalls(logits, labels))
+
+    def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return self.weights(labels) * super().losses(logits, labels)
+
+    def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
+        logs = log_softmax(logits, axis=1)
+        each = (1 - smoothing) * logs[np.arange(len(labels)), labels] + smoothing * logs.mean(axis=1)
+        return float(-np.mean(self.weights(labels) * each))
+
+    def summed_loss_and_gradient(self, logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
+        gradient = super().summed_loss_and_gradient(logits, labels)[1]
+        return float(self.losses(logits, labels).sum(dtype=np.float64)), self.weights(labels)[
+            :, None
+        ] * gradient
+
+
+def _recalls(logits: np.ndarray, labels: np.ndarray) -> list[tuple[float, int]]:
+    counts, right = np.bincount(labels), np.bincount(labels, logits.argmax(axis=1) == labels)
+    return [(float(right[label] / counts[label]), int(counts[label])) for label in np.flatnonzero(counts)]
+
+
+BALANCED = Balanced()
+
+
+def classification(labels: np.ndarray, balance: str) -> Multiclass:
+    """The task for these training labels, where `balance` is 'auto', 'on' or 'off'."""
+    counts = np.unique(labels, return_counts=True)[1]
+    is_unequal = counts.max() >= VERY_UNEQUAL * counts.min()
+    return BALANCED if balance == "on" or (balance == "auto" and is_unequal) else MULTICLASS

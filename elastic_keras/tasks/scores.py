@@ -1,0 +1,67 @@
+"""Scores of a classifier from its counts of right and wrong answers, each with a 95% interval."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+_Z = 1.96
+
+
+def wilson(share: float, count: int) -> list[float]:
+    half = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
+    centre, scale = share + _Z**2 / (2 * count), 1 + _Z**2 / count
+    return [max(centre - half, 0) / scale, min((centre + half) / scale, 1)]
+
+
+def interval_of_mean(recalls: Sequence[tuple[float, int]]) -> list[float]:
+    """For the mean of the classes' recalls, each given with its count. Their margins add in squares."""
+    mean = sum(share for share, _ in recalls) / len(recalls)
+    below, above = zip(*([end - share for end in wilson(share, n)] for share, n in recalls), strict=True)
+    return [mean - math.hypot(*below) / len(recalls), mean + math.hypot(*above) / len(recalls)]
+
+
+def scores_from(confusion: Sequence[Sequence[int]], class_names: Sequence[str]) -> dict[str, Any]:
+    """The result's fields that follow from its `confusion`."""
+    true, named, right = Counter[int](), Counter[int](), Counter[int]()
+    for label, predicted, count in confusion:
+        true[label] += count
+        named[predicted] += count
+        right[label] += count * (label == predicted)
+    recalls = {label: (right[label] / count, count) for label, count in true.items() if count}
+    classes = [
+        {
+            "name": name,
+            "examples": true[label],
+            "recall": recalls[label][0] if label in recalls else None,
+            "recall_interval": wilson(*recalls[label]) if label in recalls else None,
+            "precision": right[label] / named[label] if named[label] else None,
+        }
+        for label, name in enumerate(class_names if recalls else [])
+    ]
+    return {
+        "test_accuracy_interval": wilson(right.total() / true.total(), true.total()) if recalls else None,
+        "test_balanced_accuracy": sum(r for r, _ in recalls.values()) / len(recalls) if recalls else None,
+        "test_balanced_accuracy_interval": interval_of_mean(list(recalls.values())) if recalls else None,
+        "test_classes": classes,
+    }
+
+
+def no_better_than_largest_class(result: dict[str, Any]) -> str | None:
+    """Words that say so, if that is true of a result's test accuracy."""
+    tested = [row for row in result["test_classes"] if row["examples"]]
+    if len(tested) < 2:
+        return None
+    largest = max(tested, key=lambda row: row["examples"])
+    if result["test_accuracy"] > (share := largest["examples"] / result["test_examples"]) + 1e-9:
+        return None
+    finds_rare = result["test_balanced_accuracy_interval"][0] > 1 / len(tested)
+    return f"no better than always naming the largest class, '{largest['name']}', which gets {share:.1%}" + (
+        "; but the balanced accuracy shows that the model finds the others too" * finds_rare
+    )
+
+
+def with_interval(result: dict[str, Any], field: str) -> str:
+    """One of a result's accuracies, as text."""
+    interval = result[f"{field}_interval"]
+    return f"{result[field]:.1%}" + (" (95% interval {:.1%} to {:.1%})".format(*interval) if interval else "")
