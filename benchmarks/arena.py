@@ -36,7 +36,7 @@ SHORT_EPOCHS = 3
 _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
     *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason", "chosen"),
-    *("estimated_accuracy", "rungs", "depths"),
+    *("estimated_accuracy", "rungs", "depths", "test_balanced_accuracy"),
 )
 
 

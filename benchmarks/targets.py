@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from functools import partial
 
 from benchmarks.arena import Arena, Row
 from benchmarks.contest import fast
@@ -20,10 +21,11 @@ def one_pass(arena: Arena) -> Row:
 
 
 def deadlines(arena: Arena) -> Row:
-    """Each budget with a busy process on every core from halfway. The shortest is for the first rung."""
+    """Multiples of the first rung's time, with a busy process on every core from halfway."""
     flags = {"dataset": arena.folders.thinned(EUROSAT, None, 1), "input_size": 64}
     found = {}
-    for budget in (5, 15, 60):
+    first = fast(arena, EUROSAT, "resnet50", 0)["train_seconds"]
+    for budget in (round(n * first) for n in (1.5, 4, 10)):
         row = arena.ours(f"deadline-{budget}s", busy_after=budget / 2, budget=budget, **flags)
         found[f"{budget}s"] = {"ratio": row["train_seconds"] / budget, **row}
     return found
@@ -109,7 +111,39 @@ def scaling(arena: Arena) -> Row:
     }
 
 
+def rare_classes(arena: Arena) -> Row:
+    """The coffee leaves with two classes cut to eight training images, with and without balancing."""
+    flags = {"dataset": arena.folders.with_rare(COFFEE, ["miner", "phoma"], 8), "input_size": COFFEE.side}
+    return {mode: arena.ours(f"rare-{mode}", balance=mode, **flags) for mode in ("auto", "off")}
+
+
+def listing(arena: Arena) -> Row:
+    """Listing, hashing, grouping and splitting 10,000 small images, and ten times as many."""
+
+    def measure(count: int) -> Row:
+        return _printed_by("benchmarks.listing", arena.folders.patches(PET, count))
+
+    few, many = (arena.once(f"listing-{count}", partial(measure, count)) for count in (10_000, 100_000))
+    return {
+        **{f"{key}_ratio": many[key] / few[key] for key in ("seconds", "memory_mb")},
+        "few": few,
+        "many": many,
+    }
+
+
 TARGETS = {
     f.__name__: f
-    for f in (one_pass, budgets, copies, scaling, pass_rate, deadlines, memory_limit, peak_memory, full_steps)
+    for f in (
+        one_pass,
+        budgets,
+        copies,
+        scaling,
+        pass_rate,
+        rare_classes,
+        listing,
+        deadlines,
+        memory_limit,
+        peak_memory,
+        full_steps,
+    )
 }

@@ -88,6 +88,26 @@ class Folders:
                 copy.save(link.with_name(f"copy-{number}-{link.stem}.jpg"), quality=85)
         return folder
 
+    def with_rare(self, task: Task, rare: list[str], count: int) -> Path:
+        data = self.whole(task)
+        assert data.test is not None
+        is_rare = np.isin(np.array(data.class_names)[data.train.labels], rare)
+        few, others = (data.train.subset(np.flatnonzero(mask)) for mask in (is_rare, ~is_rare))
+        parts = {"train": _thin(few, count) + others, "test": data.test}
+        return self._link(f"{task.name}-rare", data.class_names, parts)
+
+    def patches(self, task: Task, count: int) -> Path:
+        """That many images of 32 pixels, cut from the training images at random places, with no splits."""
+        data, folder = self.whole(task), self.work / "data" / f"{task.name}-patches-{count}"
+        rng, each = np.random.default_rng(0), 40
+        for [index], [pixels] in data.train.batches(rng.permutation(len(data.train))[: count // each], 1):
+            (place := folder / data.class_names[data.train.labels[index]]).mkdir(parents=True, exist_ok=True)
+            for number, (top, left) in enumerate(rng.integers(0, task.side - 32, (each, 2))):
+                Image.fromarray(pixels[top : top + 32, left : left + 32]).save(
+                    place / f"{index}-{number}.jpg"
+                )
+        return folder
+
     def _link(self, name: str, classes: list[str], parts: dict[str, Examples]) -> Path:
         folder, seen = self.work / "data" / name, Counter[Path]()
         for split, examples in parts.items():

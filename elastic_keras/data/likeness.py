@@ -4,6 +4,7 @@ Each image is first given a few candidates that have its colours and its texture
 laid over it at many places and sizes, mirrored and turned. Labels and models play no part.
 """
 
+import math
 from collections.abc import Iterator
 from functools import cache
 from itertools import product
@@ -13,34 +14,37 @@ import numpy as np
 from elastic_keras.data.examples import Examples
 
 _SIDE = 32  # of a thumbnail
-_TERMS = 10  # cosines along each side of a window
+_MARGIN = 3  # of its pixels, where a shift or a turn leaves a border
+_TERMS = 13  # cosines along each side of a window
 _MIDDLE = 0.75
 _WINDOWS = {0.62: 7, 0.68: 7, 0.75: 9, 0.82: 5, 0.9: 3}  # sizes, each with its number of places along a side
-_CANDIDATES, _STRANGERS = 12, 16
+_CANDIDATES, _STRANGERS = 20, 8
 _LEAF, _TREES = 1024, 3
-# Distance is one less the correlation. A pair must be close, and far closer than unrelated images are.
-_FARTHEST, _SHARE_OF_STRANGERS, _SAME = 0.25, 0.35, 1e-4
-_BATCH = 64
+# Distance is one less the correlation. A pair must be far closer than either is to its other candidates.
+# In a long burst those are all near-duplicates too, so it may instead be very much closer than strangers are.
+_SHARE_OF_CANDIDATES, _SHARE_OF_STRANGERS = 0.33, 0.06
+_SAME, _FARTHEST = 1e-4, 0.3
+_BATCH = 16
 
 
-def near_duplicates(examples: Examples) -> np.ndarray:
-    """Pairs of indices, one to a row. They link the members of a burst, but need not list every pair."""
+def near_duplicates(examples: Examples, tolerance: float = 1.0) -> np.ndarray:
+    """Pairs of indices, one to a row. They link the members of a burst, but need not list every pair.
+
+    A `tolerance` below 1 finds only the surer pairs.
+    """
     indices, thumbnails, traits = _look_at(examples)
-    if len(indices) < 2:
+    if (count := len(indices)) < 2:
         return np.empty((0, 2), int)
-    order = np.lexsort(traits.T)  # so that the files' names and order play no part
-    indices, thumbnails, traits = indices[order], thumbnails[order], traits[order]
-    count, candidates = len(indices), _candidates(traits)
-    strangers = np.random.default_rng(0).permutation(count)[:_STRANGERS]
-    pairs = []
-    for start in range(0, count, _BATCH):
-        rows = np.arange(start, min(start + _BATCH, count))
-        others = np.hstack([candidates[rows], np.tile(strangers, (len(rows), 1))])
-        distances = np.where(others == rows[:, None], 1, _distances(thumbnails, rows, others))
-        usual = np.quantile(distances[:, candidates.shape[1] :], 0.25, axis=1, keepdims=True)
-        row, column = np.nonzero(distances < np.clip(_SHARE_OF_STRANGERS * usual, _SAME, _FARTHEST))
-        pairs.append(np.stack([rows[row], others[row, column]], axis=1))
-    return indices[np.concatenate(pairs)]
+    strangers = np.argsort(traits[:, -1] % 1e-3, kind="stable")[:_STRANGERS]  # drawn by content, not by name
+    others = np.hstack([_candidates(traits), np.tile(strangers, (count, 1))])
+    batches = np.array_split(np.arange(count), math.ceil(count / _BATCH))
+    distances = np.concatenate([_distances(thumbnails, rows, others[rows]) for rows in batches])
+    distances[others == np.arange(count)[:, None]] = 1
+    similar, usual = (np.median(part, axis=1) for part in np.split(distances, [-len(strangers)], axis=1))
+    limits = np.maximum(_SHARE_OF_CANDIDATES * np.minimum(similar, usual), _SHARE_OF_STRANGERS * usual)
+    limits = np.clip(tolerance * limits, _SAME, _FARTHEST)
+    rows, columns = np.nonzero(distances < np.minimum(limits[:, None], limits[others]))
+    return indices[np.stack([rows, others[rows, columns]], axis=1)]
 
 
 @cache
@@ -57,32 +61,33 @@ def _look_at(examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for indices, x in examples.batches(range(len(examples)), 16):
         planes = np.nan_to_num(x).transpose(0, 3, 1, 2).astype(np.float32)
         small = _shrinking(x.shape[1]) @ planes @ _shrinking(x.shape[2]).T
-        grey = small.mean(axis=1)
-        grey = (grey - grey.mean(axis=(1, 2), keepdims=True)) / (grey.std(axis=(1, 2), keepdims=True) + 1e-6)
-        found.append((indices, grey.astype(np.float16), _traits(small, grey)))
+        inner = small[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
+        found.append((indices, _standard_grey(small).astype(np.float16), _traits(inner)))
     if not found:
         return np.empty(0, int), np.empty(0), np.empty(0)
     indices, thumbnails, traits = map(np.concatenate, zip(*found, strict=True))
     return indices, thumbnails, traits
 
 
-def _traits(colour: np.ndarray, grey: np.ndarray) -> np.ndarray:
+def _standard_grey(planes: np.ndarray) -> np.ndarray:
+    grey = planes.mean(axis=1)
+    return (grey - grey.mean(axis=(1, 2), keepdims=True)) / (grey.std(axis=(1, 2), keepdims=True) + 1e-6)
+
+
+def _traits(planes: np.ndarray) -> np.ndarray:
     """Numbers that change little with brightness, cropping, mirroring and turning."""
-    count = len(grey)
-    level = np.abs(colour).mean(axis=(1, 2, 3))[:, None] + 1e-6
-    tints = (colour - colour.mean(axis=1, keepdims=True)).reshape(count, colour.shape[1], -1)
-    contrast = colour.mean(axis=1).std(axis=(1, 2))[:, None] / level
+    grey, count = _standard_grey(planes), len(planes)
+    relative = planes / (np.abs(planes).mean(axis=(1, 2, 3), keepdims=True) + 1e-6)
+    tints = relative - relative.mean(axis=1, keepdims=True)
+    spreads = np.c_[tints.std(axis=(2, 3)), relative.mean(axis=1).std(axis=(1, 2))]
     shades = np.quantile(grey.reshape(count, -1), [0.05, 0.25, 0.5, 0.75, 0.95], axis=1).T
-    steps = [
-        np.abs(grey[:, step:] - grey[:, :-step]).mean(axis=(1, 2))
-        + np.abs(grey[:, :, step:] - grey[:, :, :-step]).mean(axis=(1, 2))
-        for step in (1, 3, 8)
-    ]
-    whole = _cosines(0, 1)[:3]
-    layout = np.abs(whole @ grey @ whole.T)
-    layout = (layout + layout.transpose(0, 2, 1)).reshape(count, -1)[:, [1, 2, 4, 5, 8]]
-    parts = tints.mean(axis=2) / level, np.log(tints.std(axis=2) / level + 1e-3), np.log(contrast + 1e-3)
-    return np.hstack([*parts, shades, np.log(np.stack(steps, axis=1) + 1e-3), layout]).astype(np.float32)
+    both_ways = np.concatenate([grey, grey.transpose(0, 2, 1)], axis=2)
+    roughness = [np.abs(both_ways[:, step:] - both_ways[:, :-step]).mean(axis=(1, 2)) for step in (1, 3, 8)]
+    waves = np.cos(np.pi * np.arange(3)[:, None] * np.linspace(0, 1, grey.shape[1]))
+    layout = np.abs(waves @ grey @ waves.T)
+    layout = (layout + layout.transpose(0, 2, 1))[:, [0, 0, 1, 1, 2], [1, 2, 1, 2, 2]]
+    logs = np.log(np.column_stack([spreads, *roughness]) + 1e-3)
+    return np.hstack([tints.mean(axis=(2, 3)), logs, shades, layout]).astype(np.float32)
 
 
 def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -61,7 +61,7 @@ def stated_groups(examples: Examples) -> np.ndarray | None:
 
 
 def related(examples: Examples) -> np.ndarray:
-    """A number for each example, which it shares with its stated group, its copies and its near-duplicates."""
+    """A number for each example, shared with its stated group, its copies and its near-duplicates."""
     ledger, names, count = examples.ledger, examples.names, len(examples)
     originals = (
         found and found[1] for name in names for found in [_AUGMENTED_NAME.fullmatch(PurePath(name).name)]
@@ -71,9 +71,9 @@ def related(examples: Examples) -> np.ndarray:
     inseparable = _dominant(_numbered(count, likely), examples.labels)
     if inseparable.any():
         warn(
-            f"{inseparable.sum()} images, such as {names[inseparable.argmax()]}, look so alike that they make up "
-            "most of a class and cannot be kept in one split. Scores may flatter. Add more varied images, or "
-            "give a test split from another occasion."
+            f"{inseparable.sum()} images, such as {names[inseparable.argmax()]}, look alike and make up "
+            "most of a class, so they cannot be kept in one split. Scores may flatter. Add varied images, "
+            "or give a test split from another occasion."
         )
     return _numbered(count, *certain, likely[~inseparable[likely[:, 0]]])
 

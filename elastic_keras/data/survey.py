@@ -19,6 +19,8 @@ from elastic_keras.errors import some, warn
 
 _MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
 _DEEP_SAMPLE = 200
+_SURE = 0.5  # a false pair does a split no harm, but makes a false alarm
+_HARMLESS_SHARE = 0.005
 _TINY_CLASS = 5
 _HEAVY_IMBALANCE = 10
 
@@ -128,9 +130,11 @@ def warn_of_near_duplicates(data: Dataset) -> None:
         if split == "train" or (split == "test" and data.has_made_test_split):
             continue
         both, count = data.train + part, len(data.train)
-        digests, pairs = both.digests, np.sort(near_duplicates(both), axis=1).tolist()
+        digests, pairs = both.digests, np.sort(near_duplicates(both, _SURE), axis=1).tolist()
         identical = set(digests[:count])  # those have had their warning
-        if found := {b: a for a, b in pairs if a < count <= b and digests[b] not in identical}:
+        across = ((a, b) for a, b in pairs if a < count <= b and both.labels[a] == both.labels[b])
+        found = {b: a for a, b in across if digests[b] not in identical}
+        if len(found) > _HARMLESS_SHARE * len(part):
             example = " and ".join(both.names[index] for index in min(found.items()))
             warn(
                 f"{len(found)} of the {len(part)} {split} images nearly duplicate a training image, which "

@@ -68,7 +68,7 @@ def left_out_errors(inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) 
 
 
 def errors_without_group(inverse: np.ndarray, duals: np.ndarray, stated: np.ndarray) -> dict[int, np.ndarray]:
-    """The same for groups of any size, which `stated` numbers. Examples that are alone in theirs have none."""
+    """The same for groups of any size, which `stated` numbers. An example that is alone has none."""
     numbers, sizes = np.unique(stated, return_counts=True)
     groups = (np.flatnonzero(stated == number) for number in numbers[sizes > 1])
     return {
@@ -80,7 +80,7 @@ def errors_without_group(inverse: np.ndarray, duals: np.ndarray, stated: np.ndar
 
 @dataclass(frozen=True, eq=False)
 class Calibrated:
-    """Left-out scores, made into logits by a `scale` and an `offset` for each output; and their mean `loss`."""
+    """Left-out scores, as logits after a `scale` and each output's `offset`; and their mean `loss`."""
 
     logits: np.ndarray
     scale: float

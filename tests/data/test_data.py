@@ -80,9 +80,9 @@ def test_unreadable_images_are_skipped_up_to_a_tenth(tmp_path):
     assert sorted(Path(name).name for name in data.train.ledger.skipped) == ["1.png", "2.png"]
     (root / "red" / "3.png").unlink()
     (root / "red" / "3.png").write_text("<html>")
-    data = load(tmp_path)  # the truncated file shows only when it is decoded
+    data = sources.open_source(str(tmp_path), None, 32)  # the truncated file shows only when it is decoded
     with pytest.raises(ElasticError, match="More than 10%"):
-        read_all(data.train + data.test)
+        read_all(data.train)
 
 
 def test_image_forms_decode_to_the_same_pixels(tmp_path):

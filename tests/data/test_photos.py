@@ -103,6 +103,7 @@ def test_a_folder_of_every_form_trains_like_its_clean_twin(tmp_path, instant_pro
 def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
     Image.new("RGB", (64, 64)).save(write_images(tmp_path / "photos", 2) / "red" / "IMG_1", format="HEIF")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF")
     monkeypatch.setattr(decode, "_formats", decode._formats.__wrapped__)
     with pytest.raises(ElasticError, match=r"IMG_1 \(HEIC needs .*elastic-keras\[heic\]"):
         sources.load("./photos", None, 8)
@@ -129,7 +130,7 @@ def test_a_large_photo_is_decoded_once_and_at_reduced_size(tmp_path, monkeypatch
     )
     with pytest.warns(ElasticWarning, match="tiny"):
         read = sources.load(str(root), None, 224).train.loaders[1]
-    assert np.array_equal(read(), read()) and sizes == [(1000, 750)]
+    assert np.array_equal(read(), read()) and sizes == [(32, 32), (1000, 750)]
 
 
 def test_what_would_mislead_is_warned_of(tmp_path):

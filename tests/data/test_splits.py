@@ -87,7 +87,7 @@ def test_near_duplicates_across_the_users_own_splits_are_warned_of(shared_data):
             Path("d", split, "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         photo.save(f"d/{'test' if number >= 50 else 'train'}/{'ab'[number % 2]}/{number}.png")
         if number < 3:
-            ALTERATIONS[number](photo).save(f"d/test/a/copy {number}.jpg")
+            ALTERATIONS[number](photo).save(f"d/test/{'ab'[number % 2]}/copy {number}.jpg")
     with pytest.warns(ElasticWarning, match="3 of the 13 test images nearly duplicate"):
         survey.warn_of_near_duplicates(sources.load("d", None, 32))
 

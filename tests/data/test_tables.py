@@ -178,6 +178,8 @@ def test_a_csv_file_with_splits_gaps_and_its_images_elsewhere(rows):
     assert listed("labels.csv", "My Photos") == {
         (s.lower(), *row) for s, row in zip(splits, rows, strict=True)
     }
+    assert listed("labels.csv") == listed("labels.csv", "My Photos")
+    Path("My Photos").rename(".elsewhere")
     with pytest.raises(ElasticError, match=r"not there, such as 'été 0.*--data_dir"):
         listed("labels.csv")
 

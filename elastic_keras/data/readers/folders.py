@@ -59,7 +59,7 @@ def _unwrapped(folder: Path, classes: frozenset[str] = frozenset()) -> Path:
 
 
 def _class_folders(top: Path) -> Places:
-    """A folder called train may be a class. It is a split if it holds class folders, or has its like beside it."""
+    """A folder called train may be a class. It is a split if it holds classes, or has its like beside it."""
     folders = image_folders(top)
     names = {folder: split_in(folder.name) for folder in folders}
     held_out = {rest for split, rest in names.values() if split not in ("train", None)}
@@ -109,7 +109,8 @@ def _from_class_folders(top: Path, places: Places, unused_tables: list[str]) -> 
         notes.append(f"Passed over {len(others)} file(s) that are not images: {some(sorted(set(others)))}.")
     if unused_tables:
         warn(
-            f"The folders name the classes, so {some(unused_tables)} is not used. To use it, give it as --dataset."
+            f"The folders name the classes, so {some(unused_tables)} is not used. "
+            "To use it, give it as --dataset."
         )
     return Listing.of(entries, notes)
 

@@ -66,7 +66,7 @@ def _unpack(file: Path, folder: Path) -> None:
         if count > MAX_MEMBERS or size > room:
             limit = f"{MAX_MEMBERS:,} files" if count > MAX_MEMBERS else f"{max(room, 0) / 1e9:.1f} GB"
             raise ElasticError(
-                f"{file} holds more than {limit}, which is all that can be unpacked into {folder.parents[1]}. "
+                f"{file} holds more than {limit}, the most that can be unpacked into {folder.parents[1]}. "
                 "Unpack it yourself, and give the folder."
             )
 

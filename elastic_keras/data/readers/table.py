@@ -129,7 +129,7 @@ def _split(roles: Roles, row: Row) -> str | None:
 
 
 def _file(sheet: Sheet, row: Row, label: str, split: str) -> Path:
-    """Or where it should be. Of several with its name, it is the one in its split's and its class's folder."""
+    """Or where it should be. Of several with its name, its split's and its class's folders decide."""
     cell = row.cells[sheet.path_column]
     found = sheet.locator.matches(cell) or [sheet.locator.roots[0].joinpath(*parts_of(cell))]
     for fits in (
