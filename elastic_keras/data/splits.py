@@ -70,8 +70,9 @@ def related(examples: Examples) -> np.ndarray:
     likely = np.concatenate([_pairs(originals), near_duplicates(examples)])
     inseparable = _dominant(_numbered(count, likely), examples.labels)
     if inseparable.any():
+        example = names[int(inseparable.argmax())]
         warn(
-            f"{inseparable.sum()} images, such as {names[inseparable.argmax()]}, look alike and make up "
+            f"{inseparable.sum()} images, such as {example}, look alike and make up "
             "most of a class, so they cannot be kept in one split. Scores may flatter. Add varied images, "
             "or give a test split from another occasion."
         )

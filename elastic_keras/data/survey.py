@@ -63,7 +63,7 @@ def _measure_range(kind: str, data: Dataset) -> None:
     """On a sample of the training images, if any are of this kind."""
     ledger = data.train.ledger
     splits = ([n for n in part.names if ledger.deep_kinds.get(n) == kind] for part in data.splits.values())
-    found = []
+    found: list[tuple[float, float]] = []
     for name in sorted(next(filter(None, splits), []), key=ledger.digests.__getitem__)[:_DEEP_SAMPLE]:
         with suppress(UnreadableImageError), opened(Path(name)) as image:  # it is reported when it is used
             found += filter(None, [deep.extremes(image)])

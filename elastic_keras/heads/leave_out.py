@@ -72,7 +72,7 @@ def errors_without_group(inverse: np.ndarray, duals: np.ndarray, stated: np.ndar
     numbers, sizes = np.unique(stated, return_counts=True)
     groups = (np.flatnonzero(stated == number) for number in numbers[sizes > 1])
     return {
-        row: error
+        int(row): error
         for rows in groups
         for row, error in zip(rows, np.linalg.solve(inverse[np.ix_(rows, rows)], duals[rows]), strict=True)
     }

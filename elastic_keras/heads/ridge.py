@@ -96,7 +96,8 @@ class Sample:
         return self.task.weights(self.labels)
 
     def first(self, count: int) -> "Sample":
-        rows, labels, stated = (x if x is None else x[:count] for x in (self.rows, self.labels, self.stated))
+        rows, labels = self.rows[:count], self.labels[:count]
+        stated = None if self.stated is None else self.stated[:count]
         return replace(self, rows=rows, labels=labels, judged=min(self.judged, count), stated=stated)
 
     def left_out(self, inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> Calibrated:

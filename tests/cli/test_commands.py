@@ -1,6 +1,7 @@
 """The commands as a user types them, on a stand-in profile so that they are quick."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -67,7 +68,8 @@ def test_main_writes_the_originals_files(photos, capsys):
     cli.original_main(["--dataset_name", photos, *TINY, *more, "--interval", "1", "--rho", "0.5"])
     assert "the data has 2 classes" in capsys.readouterr().err
     result = read_result(Path("logs/r"))
-    assert [s["step"] for s in result["selections"] if s["reason"] == "importance"] == [0, 5]
+    epoch = math.ceil(result["train_examples"] / 4)
+    assert [s["step"] for s in result["selections"] if s["reason"] == "importance"] == [0, epoch]
     assert result["validation_examples"] == 0 and result["history"][-1]["learning_rate"] == pytest.approx(0)
     hours, percent = map(float, Path("logs/r.txt").read_text().splitlines())
     assert (hours * 3600, percent) == pytest.approx(

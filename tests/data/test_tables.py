@@ -48,6 +48,11 @@ def test_a_table_gives_what_its_clean_twin_gives(header, line):
     assert listed(write(header, line)) == CLEAN
 
 
+def test_spaces_inside_a_label_do_not_make_another_class():
+    write("path,label", lambda i, c: f"{i:03}.png,big" + [" ", "  ", "\u00a0"][i % 3] + c)
+    assert listed("l.csv") == {(split, name, f"big {label}") for split, name, label in CLEAN}
+
+
 def test_one_column_per_class_may_have_a_class_called_train():
     write(
         "path,bus,car,train", lambda i, _: f"{i:03}.png," + ",".join(str(int(i % 3 == c)) for c in range(3))

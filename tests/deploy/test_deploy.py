@@ -98,7 +98,8 @@ class Page(HTMLParser):
 def test_the_report_is_self_contained_and_keeps_names_as_text(files, small, capsys):
     result = read_result(Path("<run>"))
     right = sum(count for label, predicted, count in result["confusion"] if label == predicted)
-    assert right / 18 == pytest.approx(result["test_accuracy"]) and len(result["mistakes"]) == 18 - right > 0
+    assert right / result["test_examples"] == pytest.approx(result["test_accuracy"])
+    assert len(result["mistakes"]) == result["test_examples"] - right > 0
     for mistake in result["mistakes"]:
         assert Path(mistake["file"]).parent.name == NAMES[mistake["label"]]
         assert stock_logits([mistake["file"]])[1].argmax() == mistake["predicted"]

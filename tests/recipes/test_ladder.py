@@ -79,7 +79,8 @@ def test_layers_that_add_nothing_are_skipped_and_dropped():
 
 
 def test_a_budget_climbs_to_rounds_that_beat_the_first_rung(small):
-    write_stripes(Path("many"), 450)
+    write_stripes(Path("many/train"), 390)
+    write_stripes(Path("many/test"), 300, seed=1)
     train(*small, "--dataset", "many", "--out", "first")
     train(*small, "--dataset", "many", "--budget", "1h", "--num_epochs", 6, "--out", "climbed")
     first, climbed = read_result(Path("first")), read_result(Path("climbed"))

@@ -97,7 +97,7 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
     assert len(stops) >= 3 and weights_of("second") == weights_of("first")
     for field, key in (("selections", "positions"), ("history", "train_loss"), ("rounds", "steps")):
         assert [row.get(key) for row in second[field]] == [row.get(key) for row in first[field]]
-    assert sorted(os.listdir("second")) == ["model.keras", "report.html", "result.json"]
+    assert sorted(os.listdir("second")) == ["model.keras", "report.html", "result.json", "splits.csv"]
 
 
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
@@ -162,9 +162,9 @@ def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, caps
 
     reads, read = [], ImageFile.__call__
     monkeypatch.setattr(ImageFile, "__call__", lambda self: (reads.append(self.path), read(self))[1])
-    assert stop_at(5, flags)  # the end of the first pass, which is 13 batches of 8
-    # Beside the rest of the pass: the sample that reading is timed on, and up to three batches for tracing.
-    assert len(reads) <= 102 - 8 * 8 + 2 * 12 + 3 * 8
+    assert stop_at(6, flags)  # the end of the first pass, which is 14 batches of 8
+    # Beside the rest of the pass: the split, the sample that reading is timed on, and batches for tracing.
+    assert len(reads) <= 120 + 107 - 8 * 8 + 2 * 12 + 3 * 8
     train(*flags)
     result = read_result(folder)
     assert 3000 < result["train_seconds"] < 3600 and result["rounds"][0]["planned_seconds"] < 600
@@ -195,7 +195,7 @@ def test_what_has_changed_is_refused_by_name(small, capsys):
     image, model = small[1] / "b" / "1.png", small[3]
     for path, change, message in (
         (image, lambda: Image.new("RGB", (8, 8)).save(image), "images of 'b' have changed"),
-        (image, image.unlink, "images of 'b' were 34, are now 33"),
+        (image, image.unlink, "images of 'b' were 36, are now 35"),
         (model, lambda: write_model(model), "different weights"),
     ):
         content = path.read_bytes()
@@ -232,7 +232,7 @@ def test_a_full_disk_is_named_early_and_loses_nothing_later(small, monkeypatch, 
         assert "training is not lost" in refusal(capsys, *flags)
     monkeypatch.setattr("elastic_keras.recipes.fast.ladder.train", None)
     train(*flags)
-    assert read_result(Path("run"))["test_examples"] == 18
+    assert read_result(Path("run"))["test_examples"] == 13
     Path("file").touch()
     assert "Cannot write to" in refusal(capsys, *small, "--out", "file/run")
 

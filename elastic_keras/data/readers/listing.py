@@ -40,13 +40,14 @@ def _classes(entries: list[Entry]) -> dict[tuple[str, str], str]:
     labels, spellings = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
     for entry in entries:
         labels[entry.split].add(entry.label)
-    for label in labels["train"]:
-        spellings[label.casefold()].append(label)
+    for label in sorted(labels["train"], key=lambda label: (len(label), label)):
+        spellings[" ".join(label.casefold().split())].append(label)
 
     def meant(split: str, label: str) -> str:
-        if len(known := spellings.get(label.casefold(), [])) == 1:  # test/cat goes with train/Cat
-            return known[0]
-        is_placeholder = not known and len(labels[split]) == 1  # such as test/unknown/, or -1
-        return "" if is_placeholder else label
+        """Repeated spaces never make another class. Letter case does if training has both spellings."""
+        known = spellings.get(" ".join(label.casefold().split()), [])
+        alike = [name for name in known if name.split() == label.split()]
+        is_placeholder = len(labels[split]) == 1  # such as test/unknown/, or -1
+        return (alike or known or ["" if is_placeholder else label])[0]
 
     return {(split, label): meant(split, label) for split, found in labels.items() for label in found}

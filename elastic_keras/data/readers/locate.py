@@ -24,7 +24,7 @@ def _folded(name: str) -> str:
 
 def _index(paths: Iterable[Path]) -> Index:
     """Each path under its name, with and without an image's extension, and with and without its folder's."""
-    index = defaultdict(list)
+    index: Index = defaultdict(list)
     for path in paths:
         for name in (path.name, path.stem) if path.suffix.lower() in SUFFIXES else (path.name,):
             index[_folded(name),].append(path)

@@ -24,7 +24,8 @@ _TRUTHS = {
 
 def tidy(name: str) -> str:
     """Without what cannot be seen: odd spaces, and macOS's spelling of accents in two code points."""
-    return " ".join(re.sub("[\0\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", name)).split())
+    visible = re.sub("[\0\u200b\u2060\ufeff]", "", unicodedata.normalize("NFC", name))
+    return re.sub("[\u00a0\u2000-\u200a\u202f]", " ", visible).strip()
 
 
 def words(name: str) -> list[str]:

@@ -195,7 +195,8 @@ def _candidates(lines: list[str], locator: Locator, wanted: str | None) -> Itera
 def _title_row(rows: list[Row], column: int) -> Row | None:
     """Among the rows above the first image. One with a digit for its path is more likely a missing image."""
     wide = [row for row in rows if len(row.cells) > column and sum(map(bool, row.cells)) > 1]
-    return ([row for row in wide if not any(map(str.isdigit, row.cells[column]))] or wide or [None])[-1]
+    likely = [row for row in wide if not any(map(str.isdigit, row.cells[column]))] or wide
+    return likely[-1] if likely else None
 
 
 def _refuse_overflow(file: Path, titles: list[str], rows: list[Row], separator: str) -> None:

@@ -54,9 +54,9 @@ def _outside_general_lists(same: list[Entry], main_split: str | None) -> list[En
 
 def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, ...]]) -> list[Entry]:
     """Unsplit entries get the splits that their `folders` are named after, if all have one."""
-    named = cache(lambda names: next(filter(None, map(split_named, reversed(names))), None))
+    named = cache(lambda names: next(filter(None, map(split_named, reversed(names))), ""))
     splits = [named(folders(entry)) for entry in entries]
-    if {entry.split for entry in entries} != {"train"} or None in splits or "train" not in splits:
+    if {entry.split for entry in entries} != {"train"} or "" in splits or "train" not in splits:
         return entries
     return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
 
