@@ -64,7 +64,7 @@ def load(
     check_classes(data, name)
     if not data.test and by_position:
         train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
-        data = replace(data, train=train, test=test or None)
+        data = replace(data, train=train, test=test or None, has_made_test_split=True)
     elif not data.test:
         data = surveyed(thinned(data, math.ceil(max_per_class / TEST_SHARE))) if max_per_class else data
         data = _with_test_split(data, earlier.trained_on)

@@ -45,7 +45,7 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
         warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
     _describe(data)
     # Test images are off the clock, unless they had to be read to tell them from the training images.
-    tested = 0 if data.has_made_test_split else len(data.test or ()) / sum(map(len, data.splits.values()))
+    tested = 0 if ledger.splitting_seconds else len(data.test or ()) / sum(map(len, data.splits.values()))
     session.clock.add({"reading": (1 - tested) * ledger.survey_seconds + ledger.splitting_seconds})
     with session.clock.during("reading"):
         _ = data.train.reading_seconds  # timed now, on the clock
