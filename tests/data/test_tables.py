@@ -41,6 +41,8 @@ def write(header, line, encoding="utf-8"):
             "path,owner,cat,dog",
             lambda i, c: f"{i:03}.png,{'abc'[i % 3]},{'x' * (c == 'cat')},{'x' * (c == 'dog')}",
         ),
+        ("path,cat,dog\n-,-,-", lambda i, c: f"{i:03}.png,{c == 'cat':e},{c == 'dog':e}"),
+        ("id,kind,is_valid\ngone,cat,False", lambda i, c: f"{i:03},{c},False"),
         ("path,label,usage", lambda i, c: f"{i:03}.png,{c},indoors"),
     ],
 )
@@ -85,7 +87,9 @@ def test_flags_override_the_columns():
         sources.load("l.csv", None, 8, columns=Columns(label="knd", split="none"))
 
 
-@pytest.mark.parametrize("spellings", [["{}", "{}.0", "{}\u00a0"], ["{}.0"] * 3, ['"{},00"', "{}", " {}"]])
+@pytest.mark.parametrize(
+    "spellings", [["{}", "{}.0", "{}\u00a0"], ["{}.0", "{:.18e}", "{:.0E}"], ['"{},00"', "{}", " {}"]]
+)
 def test_a_number_is_one_class_however_it_is_spelled_and_gaps_are_counted(spellings):
     gaps = ["#N/A", "", "NaN", "#REF!"]
     write("path,label", lambda i, _: f"{i:03}.png," + (gaps[i] if i < 4 else spellings[i % 3].format(i % 2)))
@@ -193,6 +197,7 @@ def test_a_csv_file_with_splits_gaps_and_its_images_elsewhere(rows):
     ("text", "message"),
     [
         ("", "not a CSV file"),
+        ("file,split\n{0},train\n{1},test", "candidates: none"),
         ("name,age\nx,3", "not a CSV file"),
         ("file,kind,colour\n{0},cat,red\n{1},cat,red", "candidates: 'kind', 'colour'"),
         ("file,label,split\n{0},cat,later", "the split 'later'"),

@@ -77,12 +77,15 @@ class Roles:
         """One column of names of splits, or columns of yes and no that are titled like splits."""
         if (stated := self._stated("split")) is not None:
             return stated
-        free = [c for c in self._filled if c not in self.titled_label and len(self._filled) > 1]
+        free = [c for c in self._filled if c not in self.titled_label]
         for column in free:
             named = all(is_missing(value) or split_named(value) for value in self._values[column])
-            if named or self._titles[column] in _SPLIT_TITLES:
+            titled = self._titles[column] in _SPLIT_TITLES
+            if (named and titled) or ((named or titled) and self._filled[1:]):  # a lone column is the label
                 return [column]
-        marks = [c for c in free if c in self._flags and split_named(self.sheet.titles[c])]
+        marks = [
+            c for c in free if self._filled[1:] and c in self._flags and split_named(self.sheet.titles[c])
+        ]
         is_a_class = (
             not self.titled_label and len(self._flags) > len(marks) and set(self._ticks(self._flags)) == {1}
         )

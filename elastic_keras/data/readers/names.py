@@ -14,6 +14,7 @@ _SPLITS = {split: re.compile(f"({_FILLER})?({words})({_FILLER})?") for split, wo
 # What spreadsheets, R, pandas and databases write where there is no value.
 _MISSING = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)|N/?A|n/a|<NA>|NaN|nan|NULL|null|\\N")
 _WHOLE = re.compile(r"([+-]?\d+)(\.0+|,00?)?")
+_EXPONENT = re.compile(r"[+-]?\d(\.\d+)?[eE]\+0\d")  # as NumPy writes every number
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*")
 _FORMULA = re.compile(r"[=+@-]")
 _TRUTHS = {
@@ -47,10 +48,17 @@ def split_named(name: str) -> str | None:
     return None if rest else split
 
 
+def _whole(text: str) -> str | None:
+    """The digits of a whole number, however it is spelled."""
+    text = unicodedata.normalize("NFKC", text) if text.isdecimal() else text
+    if _EXPONENT.fullmatch(text) and float(text).is_integer():
+        return str(int(float(text)))
+    return found[1] if (found := _WHOLE.fullmatch(text)) else None
+
+
 def truth(cell: str) -> bool | None:
     """None for a cell that is neither yes nor no."""
-    whole = _WHOLE.fullmatch(cell)
-    return _TRUTHS.get(whole[1] if whole else cell.lower())
+    return _TRUTHS.get(_whole(cell) or cell.lower())
 
 
 def is_missing(cell: str) -> bool:
@@ -66,8 +74,8 @@ def labels_in(cells: Iterable[str]) -> dict[str, str]:
     def label(text: str) -> str:
         if text.startswith("'") and _needs_apostrophe(text[1:]):
             return text[1:]
-        if (whole := _WHOLE.fullmatch(text)) and (all_whole or whole[1] in spelled):
-            return whole[1]
+        if (whole := _whole(text)) and (all_whole or whole in spelled):
+            return whole
         return "" if is_missing(text) else text
 
     return {cell: label(text) for cell, text in texts.items()}
@@ -80,6 +88,6 @@ def as_cell(label: str) -> str:
 
 def _needs_apostrophe(label: str) -> bool:
     label = label.lstrip("'")
-    if whole := _WHOLE.fullmatch(label):
-        return bool(whole[2])
+    if whole := _whole(label):
+        return whole != label
     return bool(_FORMULA.match(label) or _MISSING.fullmatch(label))

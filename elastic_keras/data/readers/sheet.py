@@ -13,7 +13,7 @@ from charset_normalizer import from_bytes
 
 from elastic_keras.data.decode import SUFFIXES
 from elastic_keras.data.readers.locate import Locator
-from elastic_keras.data.readers.names import split_named, tidy, words
+from elastic_keras.data.readers.names import split_named, tidy, truth, words
 from elastic_keras.errors import ElasticError, brief, some
 
 MAX_BYTES = 100 * 10**6
@@ -188,15 +188,23 @@ def _candidates(lines: list[str], locator: Locator, wanted: str | None) -> Itera
             cells = [row[column] for row in rows if len(row) > column and row[column]]
             found = len({matches[0] for cell in set(cells) if (matches := locator.matches(cell))})
             has_suffix = any(map(_has_suffix, cells))
-            is_titled = any(_PATH_WORDS.intersection(words(cell)) for cell in cells[:3])
+            is_titled = any(map(_is_path_title, cells[:3]))
             yield _Candidate(has_suffix, is_titled, found, (-rank, -column), separator, column, cells)
 
 
 def _title_row(rows: list[Row], column: int) -> Row | None:
-    """Among the rows above the first image. One with a digit for its path is more likely a missing image."""
+    """The row above the first image with the most words. Others are headings, units or missing images."""
+
+    def likelihood(row: Row) -> tuple[int, bool, int]:
+        worded = sum(bool(words(cell)) and truth(cell) is None for cell in row.cells)
+        return worded, _is_path_title(row.cells[column]), row.line
+
     wide = [row for row in rows if len(row.cells) > column and sum(map(bool, row.cells)) > 1]
-    likely = [row for row in wide if not any(map(str.isdigit, row.cells[column]))] or wide
-    return likely[-1] if likely else None
+    return max(wide, key=likelihood, default=None)
+
+
+def _is_path_title(cell: str) -> bool:
+    return not _PATH_WORDS.isdisjoint(words(cell)) and not any(map(str.isdigit, cell))
 
 
 def _refuse_overflow(file: Path, titles: list[str], rows: list[Row], separator: str) -> None:
