@@ -52,10 +52,9 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
     if tested := [row for row in result["test_classes"] if row["examples"]]:
         worst = min(tested, key=lambda row: row["recall"])
         found = f"{round(worst['recall'] * worst['examples'])} of {worst['examples']}"
-        print(
-            f"Balanced       {with_interval(result, 'test_balanced_accuracy')}; "
-            f"the weakest class is {console.printable(worst['name'])}, with {found} found"
-        )
+        weakest = f"; the weakest class is {console.printable(worst['name'])}, with {found} found"
+        balanced = with_interval(result, "test_balanced_accuracy")
+        print(f"Balanced       {balanced}{weakest if worst['recall'] < 1 else ''}")
     if result["estimated_accuracy"] is not None:
         estimate = with_interval(result, "estimated_accuracy") + ", balanced" * result["chosen"]["balanced"]
         print(f"Estimated      {estimate}, by cross-validation on the training images")

@@ -48,17 +48,20 @@ def as_splits(
 
 def _numbered_like(data: Dataset, held_out: Dataset, name: object) -> Examples:
     """A validation folder's examples, with the training data's numbers for their classes."""
+    examples = held_out.validation or held_out.train or held_out.test
+    if not examples:
+        raise ElasticError(f"{name} has no labelled images. Give it some, or leave out validation.")
     if not data.class_names:
         if (found := len(held_out.class_names)) != (classes := int(data.train.labels.max()) + 1):
             raise ElasticError(
                 f"{name} has {found} classes and train has {classes}, so their numbers cannot be matched. "
                 "Give both as folders, or both as arrays."
             )
-        return held_out.train
+        return examples
     if odd := sorted(set(held_out.class_names) - set(data.class_names)):
         raise ElasticError(f"{name} has classes that train lacks: {some(odd)}. Rename or remove them.")
     numbers = np.array([data.class_names.index(label) for label in held_out.class_names])
-    return replace(held_out.train, labels=numbers[held_out.train.labels])
+    return replace(examples, labels=numbers[examples.labels])
 
 
 def _in_memory(

@@ -16,6 +16,7 @@ Ranges = dict[str, list[float]]
 _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _LEAST_FILL = 1 / 8  # of the range up to one of those
 _STRAY_PERCENT = 0.1  # of an image's pixels at either end, which may be dead or stuck
+_REACH = 4  # times the range of most images; one that goes further beyond it is clipped
 _DEEP_COLOUR = re.compile(r"RGBA?;16[BLN]")
 
 
@@ -62,7 +63,10 @@ def extremes(image: Image.Image) -> tuple[float, float] | None:
 
 def range_of(found: Sequence[tuple[float, float]]) -> list[float]:
     """From 0 to the top of a usual bit depth. A narrow band, such as a thermal camera's, is stretched."""
-    low, high = min(low for low, _ in found), max(high for _, high in found)
+    lows, highs = np.array(found).T
+    usual_low, usual_high = np.percentile(lows, 10), np.percentile(highs, 90)
+    reach = _REACH * (usual_high - usual_low) or np.inf
+    low, high = float(lows[lows >= usual_low - reach].min()), float(highs[highs <= usual_high + reach].max())
     white = next((white for white in _WHITES if high <= white), None)
     if white and low >= 0 and (high - low >= _LEAST_FILL * white or high == low):
         return [0, white]

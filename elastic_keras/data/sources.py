@@ -54,21 +54,20 @@ def load(
     earlier, data = earlier or Earlier(), _open(name, data_dir, size, columns or Columns())
     by_position = earlier.by_position or name == "digits"  # nobody adds to those, or renames them
 
-    def thinned(data: Dataset, per_class: int | None) -> Dataset:
-        return data.map(partial(thin, per_class=per_class, seed=_SPLIT_SEED)) if per_class else data
+    def surveyed(data: Dataset, per_class: int | None) -> Dataset:
+        """A quick run does not open the files that it leaves out."""
+        thinned = data.map(partial(thin, per_class=per_class, seed=_SPLIT_SEED)) if per_class else data
+        return survey.surveyed(thinned, earlier.ranges)
 
-    def surveyed(data: Dataset) -> Dataset:
-        return survey.surveyed(data, earlier.ranges)
-
-    data = data if max_per_class else surveyed(data)  # a quick run does not open the files that it leaves out
+    if max_per_class is None:
+        data = surveyed(data, None)
+    elif not (data.test or by_position):
+        data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
     check_classes(data, name)
-    if not data.test and by_position:
-        train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
-        data = replace(data, train=train, test=test or None, has_made_test_split=True)
-    elif not data.test:
-        data = surveyed(thinned(data, math.ceil(max_per_class / TEST_SHARE))) if max_per_class else data
-        data = _with_test_split(data, earlier.trained_on)
-    data = surveyed(thinned(data, max_per_class)) if max_per_class else data
+    if not data.test:
+        data = _split_by_position(data) if by_position else _split_by_content(data, earlier.trained_on)
+    if max_per_class:
+        data = surveyed(data, max_per_class)
     survey.warn_of_duplicates(data)
     return _without_trained_test_images(data, earlier.trained_on)
 
@@ -80,11 +79,19 @@ def open_source(name: str, data_dir: str | None, size: int, ranges: Ranges | Non
 
 def check_classes(data: Dataset, name: str) -> None:
     if (trained := len(np.unique(data.train.labels))) < 2:
-        raise ElasticError(f"'{name}' has training images of {trained} class. Add a second class.")
+        understood = " ".join(data.train.ledger.notes)
+        raise ElasticError(
+            f"'{name}' has training images of {trained} class. Add a second class. {understood}".strip()
+        )
     survey.warn_of_classes(data)
 
 
-def _with_test_split(data: Dataset, trained_on: frozenset[str]) -> Dataset:
+def _split_by_position(data: Dataset) -> Dataset:
+    train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
+    return replace(data, train=train, test=test or None, has_made_test_split=True)
+
+
+def _split_by_content(data: Dataset, trained_on: frozenset[str]) -> Dataset:
     start, ledger = time.perf_counter(), data.train.ledger
     train, test = split_by_content(data.train, trained_on)
     ledger.splitting_seconds = time.perf_counter() - start
@@ -98,7 +105,7 @@ def _with_test_split(data: Dataset, trained_on: frozenset[str]) -> Dataset:
 def _without_trained_test_images(data: Dataset, trained_on: frozenset[str]) -> Dataset:
     if not data.test or not (seen := np.array([d in trained_on for d in data.test.digests])).any():
         return data
-    warn(f"Left {seen.sum()} image(s) out of the test split, because the earlier run was trained on them.")
+    warn(f"Left {seen.sum()} image(s) out of the test split, because an earlier run has used them.")
     return replace(data, test=data.test.subset(np.flatnonzero(~seen)) or None)
 
 

@@ -12,12 +12,12 @@ from scipy.sparse.csgraph import connected_components
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.likeness import near_duplicates
-from elastic_keras.errors import warn
+from elastic_keras.errors import some, warn
 
 VALIDATION_SHARE = 0.10
 TEST_SHARE = 0.15
 _TEST_SLACK = 0.05  # a class's share may be this far off before an image has to change sides
-_SMALLEST_SPLITTABLE = 4
+SMALLEST_SPLITTABLE = 4
 _AUGMENTED_NAME = re.compile(r"(.+_\w{3,4})\.rf\.[0-9a-f]{16,}\.\w+")  # as Roboflow names a photo's copies
 
 
@@ -49,7 +49,7 @@ def _numbered(count: int, *pairs: np.ndarray) -> np.ndarray:
 def _dominant(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Which examples are in a group that holds over half of a class, and so cannot be held out."""
     sizes, pairs = np.bincount(labels), Counter(zip(groups.tolist(), labels.tolist(), strict=True))
-    return np.isin(groups, [g for (g, c), n in pairs.items() if 2 * n > sizes[c] >= _SMALLEST_SPLITTABLE])
+    return np.isin(groups, [g for (g, c), n in pairs.items() if 2 * n > sizes[c] >= SMALLEST_SPLITTABLE])
 
 
 def stated_groups(examples: Examples) -> np.ndarray | None:
@@ -57,7 +57,15 @@ def stated_groups(examples: Examples) -> np.ndarray | None:
     if not examples.ledger.groups:
         return None
     groups = _numbered(len(examples), _pairs(map(examples.ledger.groups.get, examples.names)))
-    return np.where(_dominant(groups, examples.labels), len(groups) + np.arange(len(groups)), groups)
+    if (too_large := _dominant(groups, examples.labels)).any():
+        names = sorted(
+            {examples.ledger.groups[examples.names[index]] for index in np.flatnonzero(too_large).tolist()}
+        )
+        warn(
+            f"The group(s) {some(names)} hold over half of a class's training images, so cross-validation "
+            "has to divide them, which flatters the estimated accuracy. Add images of other groups."
+        )
+    return np.where(too_large, len(groups) + np.arange(len(groups)), groups)
 
 
 def related(examples: Examples) -> np.ndarray:
@@ -84,8 +92,8 @@ def _held(
 ) -> np.ndarray:
     """Hold out the first `drawn` groups of the `queue`, but keep each class between its two `shares`."""
     sizes = np.bincount(labels)
-    least, most = (np.maximum(np.round(s * sizes), 1) * (sizes >= _SMALLEST_SPLITTABLE) for s in shares)
-    utmost = sizes // 2 * (sizes >= _SMALLEST_SPLITTABLE)
+    least, most = (np.maximum(np.round(s * sizes), 1) * (sizes >= SMALLEST_SPLITTABLE) for s in shares)
+    utmost = sizes // 2 * (sizes >= SMALLEST_SPLITTABLE)
     held, counts = np.zeros(len(labels), bool), np.zeros(len(sizes))
     for groups, wanted, allowed in (
         (queue[:drawn], most, most),

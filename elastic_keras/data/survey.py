@@ -15,6 +15,7 @@ from elastic_keras.data import deep
 from elastic_keras.data.decode import ImageFile, UnreadableImageError, opened
 from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.data.likeness import near_duplicates
+from elastic_keras.data.splits import SMALLEST_SPLITTABLE
 from elastic_keras.errors import some, warn
 
 _MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
@@ -79,7 +80,12 @@ def warn_of_classes(data: Dataset) -> None:
     if absent := list(names[train == 0]):
         warn(f"{len(absent)} class(es) have no training images and cannot be learnt: {some(absent)}.")
     for split, count in counts.items():
-        if absent := list(names[count == 0]):
+        if np.count_nonzero(count) == 1:
+            warn(
+                f"All the {split} images are of class {names[count.argmax()]}. "
+                "If that is a placeholder, remove them."
+            )
+        elif absent := list(names[count == 0]):
             warn(f"{len(absent)} class(es) are missing from the {split} split: {some(absent)}.")
     if tiny := list(names[(train > 0) & (train < _TINY_CLASS)]):
         warn(f"{len(tiny)} class(es) are tiny, with fewer than {_TINY_CLASS} training images: {some(tiny)}.")
@@ -95,9 +101,8 @@ def warn_of_classes(data: Dataset) -> None:
 
 
 def warn_of_untested(train: Examples, test: Examples, class_names: list[str]) -> None:
-    """Tiny classes have a warning of their own."""
     trained, tested = (np.bincount(part.labels, minlength=len(class_names)) for part in (train, test))
-    if names := [class_names[c] for c in np.flatnonzero((trained >= _TINY_CLASS) & (tested == 0))]:
+    if names := [class_names[c] for c in np.flatnonzero((trained >= SMALLEST_SPLITTABLE) & (tested == 0))]:
         warn(
             f"No test images could be set aside for {some(names)}: they belong to too few groups, or the "
             "earlier run was trained on them. Add images from other occasions."

@@ -113,9 +113,8 @@ def _with_offsets(
         scale, offset = np.exp(found[0]), found[1:]
         loss, errors = task.summed_loss_and_gradient(scale * scores + offset, labels)
         gradient = np.r_[scale * (errors * scores).sum(), errors.sum(axis=0)] / len(labels)
-        return loss / len(labels) + _OFFSET_PENALTY / 2 * offset @ offset, gradient + _OFFSET_PENALTY * np.r_[
-            0, offset
-        ]
+        pull = _OFFSET_PENALTY * np.r_[0, offset]
+        return loss / len(labels) + pull @ found / 2, gradient + pull
 
     bounds = [np.log(_SCALES), *[(None, None)] * scores.shape[1]]
     start = np.r_[np.log(scale), np.zeros(scores.shape[1])]

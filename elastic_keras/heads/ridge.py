@@ -104,9 +104,8 @@ class Sample:
         errors = left_out_errors(inverse, duals, groups[: self.judged])
         if self.stated is not None:
             sizes = np.bincount(self.stated)[self.stated]
-            for row, error in errors_without_group(
-                inverse, duals, np.resize(self.stated, len(duals))
-            ).items():
+            with_views = np.tile(self.stated, len(duals) // len(self.stated))
+            for row, error in errors_without_group(inverse, duals, with_views).items():
                 if row < self.judged and sizes[row] > 1:
                     errors[row] = error
         return Calibrated.of(self.targets[: self.judged] - errors, self.labels[: self.judged], self.task)

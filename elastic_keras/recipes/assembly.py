@@ -45,8 +45,8 @@ def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tup
 
 def task_for(train: Examples, options: Options, session: Session) -> Task:
     """The paper recipe is never balanced, and nor are the plans and checkpoints of version 0.1.0."""
-    is_current = session.choices.decide("related together", lambda: True, optional=True)
-    task = classification(train.labels, options.balance if options.recipe == "fast" and is_current else "off")
+    may_balance = options.recipe == "fast" and not session.choices.follow_first_release
+    task = classification(train.labels, options.balance if may_balance else "off")
     if task.is_balanced:
         console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
     return task

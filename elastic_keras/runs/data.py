@@ -14,7 +14,7 @@ from elastic_keras.data.examples import Dataset
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.names import as_cell
 from elastic_keras.data.sources import Earlier
-from elastic_keras.errors import warn
+from elastic_keras.errors import some, warn
 from elastic_keras.runs.results import SPLITS, FinishedRun
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.session import Session
@@ -32,13 +32,17 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
         return sources.load(*flags, columns, earlier)
 
-    if not session.choices.decide("related together", lambda: True, optional=True):
-        data = read(Earlier(by_position=True, ranges={}))  # a plan or a checkpoint of version 0.1.0
+    if session.choices.follow_first_release:
+        data = read(Earlier(by_position=True, ranges={}))
     elif parent and parent.result["trained_on"] is None:
         data = read(Earlier(by_position=True))
         _warn_if_changed(data, parent)
     else:
         data = read(Earlier(trained_on=_trained_on(parent)))
+
+    if parent:
+        _warn_if_resaved(data, parent)
+        _warn_if_rescaled(data, parent)
 
     classes, ledger = len(data.class_names), data.train.ledger
     if settings.num_classes not in (None, classes):
@@ -76,16 +80,41 @@ def _warn_if_changed(data: Dataset, parent: FinishedRun) -> None:
         )
 
 
+def _warn_if_resaved(data: Dataset, parent: FinishedRun) -> None:
+    """A photo that was edited has another digest, but often the same name."""
+    if not data.test or not (table := parent.folder / SPLITS).exists():
+        return
+    rows = csv.reader(table.read_text("utf-8-sig", "replace").splitlines(keepends=True))
+    trained = {(Path(row[0]).stem, row[1]) for row in rows if row[2:3] == ["train"]}
+    labels = (as_cell(data.class_names[label]) for label in data.test.labels)
+    pairs = zip(data.test.names, labels, strict=True)
+    if again := [name for name, label in pairs if (Path(name).stem, label) in trained]:
+        warn(
+            f"{len(again)} test image(s) have the name and the class of one that trained {parent.folder}: "
+            f"{some(again)}. If they are the same photos, saved again, that flatters the accuracy."
+        )
+
+
+def _warn_if_rescaled(data: Dataset, parent: FinishedRun) -> None:
+    for kind, now in data.train.ledger.ranges.items():
+        then = parent.result["pixel_ranges"].get(kind, now)
+        if not np.allclose(now, then, rtol=0, atol=(then[1] - then[0]) / 10):
+            warn(
+                f"Deep images now run from {now[0]:g} to {now[1]:g}, and in {parent.folder} from "
+                f"{then[0]:g} to {then[1]:g}. The new model needs the new scale."
+            )
+
+
 def _describe(data: Dataset) -> None:
     names, ledger = data.class_names, data.train.ledger
     sizes = [f"{len(part)} {split.replace('train', 'training')}" for split, part in data.splits.items()]
     counts = np.array([np.bincount(part.labels, minlength=len(names)) for part in data.splits.values()]).T
     shown = np.sort(np.argsort(counts[:, 0], kind="stable")[:_CLASSES_SHOWN])
     lines = console.table([["", *data.splits], *([names[label], *counts[label]] for label in shown)])
-    lines += [f"The other {len(names) - len(shown)} classes have as many or more."] * (
-        len(names) > len(shown)
-    )
-    lines += [f"Left out {len(ledger.skipped)} unreadable file(s)."] * bool(ledger.skipped)
+    if len(names) > len(shown):
+        lines.append(f"The other {len(names) - len(shown)} classes have as many training images, or more.")
+    if ledger.skipped:
+        lines.append(f"Left out {len(ledger.skipped)} unreadable file(s).")
     console.say(f"Data: {len(names)} classes, with {' and '.join(sizes)} images.")
     for line in [*lines, *ledger.notes]:
         console.say(f"  {console.printable(line)}")

@@ -21,6 +21,11 @@ class Choices:
     def fixed(self) -> bool:
         return self.selections is not None
 
+    @property
+    def follow_first_release(self) -> bool:
+        """Whether they are from a plan or a checkpoint of version 0.1.0, whose data is split as it was."""
+        return not self.decide("related together", lambda: True, optional=True)
+
     def decide(self, name: str, choose: Callable[[], Any], optional: bool = False) -> Any:
         """What was chosen before, or else what `choose` chooses now.
 

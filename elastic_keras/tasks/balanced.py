@@ -34,9 +34,8 @@ class Balanced(Multiclass):
 
     def summed_loss_and_gradient(self, logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:
         gradient = super().summed_loss_and_gradient(logits, labels)[1]
-        return float(self.losses(logits, labels).sum(dtype=np.float64)), self.weights(labels)[
-            :, None
-        ] * gradient
+        loss = float(self.losses(logits, labels).sum(dtype=np.float64))
+        return loss, self.weights(labels)[:, None] * gradient
 
 
 def _recalls(logits: np.ndarray, labels: np.ndarray) -> list[tuple[float, int]]:

@@ -55,7 +55,7 @@ def no_better_than_largest_class(result: dict[str, Any]) -> str | None:
     largest = max(tested, key=lambda row: row["examples"])
     if result["test_accuracy"] > (share := largest["examples"] / result["test_examples"]) + 1e-9:
         return None
-    finds_rare = result["test_balanced_accuracy_interval"][0] > 1 / len(tested)
+    finds_rare = all(row["recall_interval"][0] > 1 / len(tested) for row in tested)
     return f"no better than always naming the largest class, '{largest['name']}', which gets {share:.1%}" + (
         "; but the balanced accuracy shows that the model finds the others too" * finds_rare
     )

@@ -94,6 +94,13 @@ def test_a_stuck_pixel_does_not_set_the_scale():
     assert sources.open_source("d", None, 8).train.ledger.ranges == {"integer": [0, 4095]}
 
 
+def test_one_hot_image_does_not_flatten_a_thermal_set():
+    values = GREYS.astype("uint16") * 8 + 29000
+    values[5, :3, :3] = 60000
+    save(values, ".png")
+    np.testing.assert_allclose(read("d")[6:, ..., 0], GREYS[6:], atol=1)
+
+
 def test_without_a_scale_a_dark_image_stays_dark_and_is_warned_of():
     Image.fromarray(np.full((8, 8), 200, "uint16")).save("dark.pgm")
     with pytest.warns(ElasticWarning, match="nearly black"):

@@ -49,11 +49,15 @@ def table(file, header, line, rows=TRUTH):
         ("archive/pets/train/{}", "archive/pets/test/{}"),
         ("train/images/{}/day 1", "test/images/{}/day 2"),
         ("{}/train", "{}/Testing"),
+        ("{}", "test/{}"),
+        ("all/all/train/{}", "all/all/test/{}"),
     ],
 )
 def test_splits_as_people_name_them(train, test):
     lay_out(train, test)
     put("d/preview.png")
+    if "all" in train:
+        put("d/samples/1.png")
     assert listed("d") == TRUTH
 
 
@@ -125,8 +129,52 @@ def test_class_folders_outrank_a_table_that_agrees_with_them_or_is_about_somethi
     lay_out("{}")
     table("labels.csv", "path,label", "{label}/{name},{cat}")
     table("sizes.csv", "path,width,height", "{label}/{name},4,4")
-    with pytest.warns(ElasticWarning, match="labels.csv, d/sizes.csv is not used"):
+    table("answers.csv", "path,class", "{label}/{name},cat", TRAINING)
+    with Path("d/answers.csv").open("a") as answers:
+        answers.write("\ncat/tec0.png,dog\ndog/ted0.png,dog")
+    with pytest.warns(ElasticWarning, match="labels.csv is not used"):
         assert listed("d") == UNSPLIT
+
+
+def test_a_table_adds_splits_and_groups_to_class_folders():
+    lay_out("{}")
+    table("splits.csv", "path,split", "{label}/{name},{split}")
+    table("groups.csv", "path,group", "{label}/{name},{id}")
+    assert listed("d") == TRUTH
+    assert sources.open_source("d", None, 8).train.ledger.groups["d/cat/trc0.png"] == "trc0"
+
+
+def test_a_copy_of_the_classes_or_images_to_predict_are_not_a_class():
+    lay_out("{}")
+    lay_out("cell_images/{}")
+    assert listed("d") == UNSPLIT
+    shutil.rmtree("d")
+    lay_out("seg_train/{}", "seg_pred")
+    assert listed("d") == TRAINING
+
+
+def test_one_stray_image_does_not_undo_the_splits():
+    lay_out("{}/train", "{}/test")
+    put("d/cat/preview.png")
+    with pytest.warns(ElasticWarning, match="in no split's folder"):
+        assert listed("d") == TRUTH | {("train", "preview.png", "cat")}
+
+
+@pytest.mark.parametrize("splits", [["train", "test"], [""]])
+def test_only_folders_between_a_table_and_a_class_give_splits(splits):
+    truth = {(split or "train", f"{split}{c}.png", c) for split in splits for c in ("valid", "train", "bus")}
+    files = [put(Path("dev", s * (len(splits) > 1), c, name)).relative_to("dev") for s, name, c in truth]
+    Path("dev/l.csv").write_text("\n".join(f"{file},{file.parent.name}" for file in files))
+    assert listed("dev/l.csv") == listed(Path("dev/l.csv").absolute()) == truth
+
+
+def test_overlapping_tables_hold_images_out_and_disputes_are_warned_of():
+    lay_out("images")
+    table("labels.csv", "path,label", "{name},{label}")
+    table("labels (old).csv", "path,label", "{name},cat")
+    table("test.csv", "path,label", "{name},{label}", TRUTH - TRAINING)
+    with pytest.warns(ElasticWarning, match=r"6 label\(s\) in d/labels \(old\).csv"):
+        assert listed("d") == TRUTH
 
 
 def test_each_file_is_read_once_where_it_really_lies():

@@ -138,7 +138,12 @@ def test_a_run_never_tests_on_what_its_ancestors_trained_on(tmp_path):
     shutil.copytree("own/train/a", "own/test/a", dirs_exist_ok=True)
     train("--dataset", "own", "--model", "first", "--out", "fourth")
     assert trained_and_tested("fourth")[1] == trained_and_tested("first")[1]
-    assert any("earlier run was trained on them" in text for text in read_result(Path("fourth"))["warnings"])
+    assert any("earlier run has used them" in text for text in read_result(Path("fourth"))["warnings"])
+    for path in Path("all").glob("*/*"):
+        Image.open(path).save(path.with_suffix(".bmp"))
+        path.unlink()
+    train("--dataset", "all", "--model", "first", "--out", "fifth")
+    assert any("saved again" in text for text in read_result(Path("fifth"))["warnings"])
 
 
 def test_a_validation_folder_that_lacks_a_class_keeps_the_training_numbers(tmp_path, instant_profile):
@@ -147,6 +152,8 @@ def test_a_validation_folder_that_lacks_a_class_keeps_the_training_numbers(tmp_p
     shutil.rmtree(write_images(Path("held out"), 6, colours, 8) / "blue")
     model = keras.models.load_model(write_model(tmp_path / "m.keras"))
     assert ek.finetune(model, "train", "held out", verbose=False).validation_accuracy == 1
+    Path("v.csv").write_text("\n".join(f"{f},{f.parent.name},val" for f in Path("held out").glob("*/*")))
+    assert ek.adapt(model, "train", "v.csv", verbose=False).validation_examples == 12
     with pytest.raises(ElasticError, match="numbers cannot be matched"):
         ek.finetune(model, (np.zeros((6, 8, 8, 3)), np.arange(6) % 3), "held out")
     with pytest.raises(ElasticError, match="classes that train lacks: blue"):

@@ -79,6 +79,12 @@ def test_a_split_column_is_used_and_named(title, cells, held):
     assert note == f"l.csv: paths from 'name'; labels from 'kind'; splits from '{title}'."
 
 
+def test_one_odd_cell_does_not_hide_a_split_column():
+    write("path,label,usage", lambda i, c: f"{i:03}.png,{c},{'tset' if i == 3 else 'train'}")
+    with pytest.raises(ElasticError, match=r"Line 5 .* 'tset'"):
+        listed("l.csv")
+
+
 def test_flags_override_the_columns():
     write("mask,photo,label,kind,set,owner", lambda i, c: f"000.png,{i:03}.png,{i % 3},{c},A,{i // 2}")
     data = sources.load("l.csv", None, 8, columns=Columns("2", "KIND", "none", "owner"))
@@ -91,7 +97,7 @@ def test_flags_override_the_columns():
     "spellings", [["{}", "{}.0", "{}\u00a0"], ["{}.0", "{:.18e}", "{:.0E}"], ['"{},00"', "{}", " {}"]]
 )
 def test_a_number_is_one_class_however_it_is_spelled_and_gaps_are_counted(spellings):
-    gaps = ["#N/A", "", "NaN", "#REF!"]
+    gaps = ["#N/A", "", "NaN", "?"]
     write("path,label", lambda i, _: f"{i:03}.png," + (gaps[i] if i < 4 else spellings[i % 3].format(i % 2)))
     with pytest.warns(ElasticWarning, match=r"Left out 4 image\(s\) without a label"):
         assert listed("l.csv") == {("train", f"{i:03}.png", str(i % 2)) for i in range(4, 12)}
@@ -144,7 +150,7 @@ def test_any_label_comes_back_from_its_cell_and_is_no_formula():
     rng = random.Random(0)
     for _ in range(2000):
         labels = {
-            "".join(rng.choices(["'", "=", "-", "@", "1", ".0", "NA", "a"], k=rng.randint(1, 4)))
+            "".join(rng.choices(["'", "=", "-", "@", "?", "1", ".0", "NA", "a"], k=rng.randint(1, 4)))
             for _ in range(4)
         }
         cells = {as_cell(label): label for label in labels}

@@ -1,5 +1,6 @@
 """Which columns of a table hold the labels, the splits and the groups."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +16,7 @@ _LABEL_TITLES = (  # from the surest to the least sure
 _SPLIT_TITLES = {"split", "set", "subset"}
 _GROUP_TITLES = {"group", "group id", "groups"}
 _MOST_ROWS_ALL_DIFFERENT = 20
+_MOSTLY = 0.85
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Roles:
             return None
         if (column := column_called(name, self.sheet.titles)) is not None:
             return [column]
-        if not self._first and (role == "label" or name.lower() != "none"):
+        if not self._first and name.lower() != "none":
             raise ElasticError(
                 f"{self.sheet.file} has no column '{name}'. Give --{role}_column a number, or one of: "
                 f"{some([self.sheet.name(column) for column in self._values], 10)}."
@@ -69,9 +71,6 @@ class Roles:
         titled = [c for c in self._values if self.sheet.titles[c]]
         return [c for c in titled if all(is_missing(v) or truth(v) is not None for v in self._values[c])]
 
-    def _ticks(self, columns: list[int]) -> list[int]:
-        return [sum(bool(truth(row.cells[c])) for c in columns) for row in self.sheet.rows]
-
     @cached_property
     def split(self) -> list[int]:
         """One column of names of splits, or columns of yes and no that are titled like splits."""
@@ -79,40 +78,55 @@ class Roles:
             return stated
         free = [c for c in self._filled if c not in self.titled_label]
         for column in free:
-            named = all(is_missing(value) or split_named(value) for value in self._values[column])
-            titled = self._titles[column] in _SPLIT_TITLES
-            if (named and titled) or ((named or titled) and self._filled[1:]):  # a lone column is the label
+            titled, named = self._titles[column] in _SPLIT_TITLES, self._names_splits(column)
+            if (titled and named) or ((titled or named) and self._has_spare(free)):
                 return [column]
-        marks = [
-            c for c in free if self._filled[1:] and c in self._flags and split_named(self.sheet.titles[c])
-        ]
-        is_a_class = (
-            not self.titled_label and len(self._flags) > len(marks) and set(self._ticks(self._flags)) == {1}
+        marks = [c for c in free if c in self._flags and split_named(self.sheet.titles[c])]
+        all_classes = (
+            not self.titled_label and len(self._flags) > len(marks) and self._one_hot(self._flags) == 1
         )
-        return [] if is_a_class else marks  # as in the columns bus, car and train
+        return marks if self._has_spare(free) and not all_classes else []  # as in the columns bus, car, train
 
     @cached_property
     def group(self) -> list[int]:
         if (stated := self._stated("group")) is not None:
             return stated
         free = [c for c in self._filled if c not in self.titled_label + self.split]
-        return [c for c in free if self._titles[c] in _GROUP_TITLES and (self.titled_label or free[1:])][:1]
+        return [c for c in free if self._titles[c] in _GROUP_TITLES][:1] if self._has_spare(free) else []
 
     @cached_property
     def label(self) -> list[int]:
-        if self.titled_label or self._wanted.label:
-            return self.titled_label and self._only_one(self.titled_label)
+        if self.titled_label:
+            return self._only_one(self.titled_label)
+        if self._wanted.label:
+            return []
         taken = self.split + self.group
         free, flags = ([c for c in among if c not in taken] for among in (self._filled, self._flags))
         if self._first and any(self.sheet.titles):
             theirs = {self._first.sheet.titles[c] for c in self._first.label}
-            return flags if theirs.intersection(self.sheet.titles[c] for c in flags) and flags[1:] else []
-        ticked, ticks = [c for c in flags if c in free], self._ticks(flags)
-        if ticked[1:] and (not self._varied(set(free) - set(flags)) or ticks.count(1) >= 0.9 * len(ticks)):
+            return (
+                flags if len(flags) > 1 and theirs.intersection(self.sheet.titles[c] for c in flags) else []
+            )
+        ticked = [c for c in flags if any(map(truth, self._values[c]))]
+        if len(ticked) > 1 and (self._one_hot(flags) >= _MOSTLY or not self._varied(set(free) - set(flags))):
             return flags
         if len(self.sheet.rows) > _MOST_ROWS_ALL_DIFFERENT and not self._varied(set(free), least=1):
             raise self._unclear([])
         return self._only_one(free)
+
+    def _has_spare(self, free: list[int]) -> bool:
+        """Whether one of these columns can take another role, and the labels are still provided for."""
+        return bool(self.titled_label or self._wanted.label) or len(free) > 1
+
+    def _names_splits(self, column: int) -> bool:
+        """Whether most of its cells do. An odd one is then refused by its line."""
+        cells = Counter(row.cells[column] for row in self.sheet.rows if not is_missing(row.cells[column]))
+        return sum(n for cell, n in cells.most_common(10) if split_named(cell)) >= _MOSTLY * cells.total()
+
+    def _one_hot(self, columns: list[int]) -> float:
+        """The share of the rows that tick exactly one of the columns."""
+        ticks = [sum(bool(truth(row.cells[c])) for c in columns) for row in self.sheet.rows]
+        return ticks.count(1) / len(ticks)
 
     def _varied(self, columns: set[int], least: int = 2) -> list[int]:
         """Row numbers and remarks differ in every row, and classes do not."""
@@ -121,7 +135,7 @@ class Roles:
     def _only_one(self, columns: list[int]) -> list[int]:
         columns = self._varied(set(columns)) or self._varied(set(columns), least=1) or columns
         combinations = len({tuple(row.cells[c] for c in columns) for row in self.sheet.rows})
-        if columns[1:] and all(len(self._values[c]) == combinations for c in columns):  # a number and a name
+        if all(len(self._values[c]) == combinations for c in columns):  # such as a number and a name
             columns = [c for c in columns if not all(map(str.isdigit, self._values[c]))] or columns
         if len(columns) != 1:
             raise self._unclear(columns)
@@ -141,4 +155,5 @@ class Roles:
             for role, columns in {**roles, "groups": self.group}.items()
             if columns
         ]
-        return f"{self.sheet.file}: {'; '.join(taken)}{'' if self.label else '; no labels'}."
+        lacking = [] if self.label or self._wanted.label else ["no labels"]
+        return f"{self.sheet.file}: {'; '.join(taken + lacking)}."

@@ -1,19 +1,22 @@
 """What every reader of image files gives: each file with its class and its split."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from elastic_keras.data.readers.names import split_named
 from elastic_keras.errors import some, warn
 
 
 class Entry(NamedTuple):
-    """An empty `label` or `group` means that the file has none."""
+    """Its `label`, `split` and `group` are empty where nothing states them."""
 
     path: Path
     label: str
-    split: str = "train"
+    split: str = ""
     group: str = ""
 
 
@@ -28,11 +31,24 @@ class Listing:
     @classmethod
     def of(cls, entries: list[Entry], notes: list[str]) -> "Listing":
         """Sorted and without repeats, so that the order of a table's rows changes nothing."""
+        entries = [entry if entry.split else entry._replace(split="train") for entry in entries]
         names = _classes(entries)
         labelled = {e._replace(label=names[e.split, e.label]) for e in entries if names[e.split, e.label]}
         if bare := {entry.path for entry in entries} - {entry.path for entry in labelled}:
             warn(f"Left out {len(bare)} image(s) without a label: {some(sorted(map(str, bare)))}.")
         return cls(sorted({entry.label for entry in labelled}), sorted(labelled), notes)
+
+
+def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, ...]]) -> list[Entry]:
+    """If no entry has a split, and nearly all have one among their `folders`, they get that one."""
+    named = cache(lambda names: next(filter(None, map(split_named, names)), ""))
+    placed = [entry._replace(split=named(folders(entry))) for entry in entries]
+    splits = Counter(entry.split for entry in placed)
+    if any(entry.split for entry in entries) or not splits["train"] or 2 * splits[""] > len(entries):
+        return entries
+    if strays := [str(entry.path) for entry in placed if entry.label and not entry.split]:
+        warn(f"{len(strays)} image(s) lie in no split's folder, and are trained on: {some(strays)}.")
+    return placed
 
 
 def _classes(entries: list[Entry]) -> dict[tuple[str, str], str]:
@@ -47,7 +63,9 @@ def _classes(entries: list[Entry]) -> dict[tuple[str, str], str]:
         """Repeated spaces never make another class. Letter case does if training has both spellings."""
         known = spellings.get(" ".join(label.casefold().split()), [])
         alike = [name for name in known if name.split() == label.split()]
-        is_placeholder = len(labels[split]) == 1  # such as test/unknown/, or -1
-        return (alike or known or ["" if is_placeholder else label])[0]
+        if not known and label and len(labels[split]) == 1:  # such as test/unknown/, or -1
+            warn(f"All the {split} images have the label '{label}', which training lacks. It counts as none.")
+            return ""
+        return (alike or known or [label])[0]
 
     return {(split, label): meant(split, label) for split, found in labels.items() for label in found}

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 _SPLIT_WORDS = {
     "train": "train|training|trainval",
-    "validation": "val|valid|validate|validating|validation|dev",
-    "test": "test|tests|testing|eval|evaluation|holdout",
+    "validation": "val|valid|validate|validating|validation|dev|eval",
+    "test": "test|tests|testing|evaluation|holdout",
 }
 _FILLER = "sets?|data|dataset|images?|imgs?|photos?|pics|files|split|list|labels?|is|in|for|public|private"
 _SPLITS = {split: re.compile(f"({_FILLER})?({words})({_FILLER})?") for split, words in _SPLIT_WORDS.items()}
@@ -16,6 +16,7 @@ _MISSING = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)|N/?A|n/a|
 _WHOLE = re.compile(r"([+-]?\d+)(\.0+|,00?)?")
 _EXPONENT = re.compile(r"[+-]?\d(\.\d+)?[eE]\+0\d")  # as NumPy writes every number
 _FRACTION = re.compile(r"[+-]?\d*[.,]\d*[1-9]\d*")
+_DOUBTS = ("", "?", "-")  # no label, except among classes that are symbols
 _FORMULA = re.compile(r"[=+@-]")
 _TRUTHS = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "x"), True),
@@ -71,12 +72,14 @@ def labels_in(cells: Iterable[str]) -> dict[str, str]:
     spelled = set(texts.values())
     all_whole = not any(map(_FRACTION.fullmatch, spelled))
 
+    has_symbols = any(text not in _DOUBTS and not any(map(str.isalnum, text)) for text in spelled)
+
     def label(text: str) -> str:
         if text.startswith("'") and _needs_apostrophe(text[1:]):
             return text[1:]
         if (whole := _whole(text)) and (all_whole or whole in spelled):
             return whole
-        return "" if is_missing(text) else text
+        return "" if is_missing(text) or (text in _DOUBTS and not has_symbols) else text
 
     return {cell: label(text) for cell, text in texts.items()}
 
@@ -90,4 +93,4 @@ def _needs_apostrophe(label: str) -> bool:
     label = label.lstrip("'")
     if whole := _whole(label):
         return whole != label
-    return bool(_FORMULA.match(label) or _MISSING.fullmatch(label))
+    return bool(_FORMULA.match(label) or _MISSING.fullmatch(label) or label == "?")

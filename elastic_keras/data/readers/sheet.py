@@ -18,7 +18,7 @@ from elastic_keras.errors import ElasticError, brief, some
 
 MAX_BYTES = 100 * 10**6
 MAX_COLUMNS = 2000
-_SEPARATORS = ",;\t| "
+_SEPARATORS = {",": "a comma", ";": "a semicolon", "\t": "a tab", "|": "a bar", " ": "a space"}
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 _PATH_WORDS = {"path", "filepath", "file", "filename", "fname", "image", "img", "photo", "name", "id"}
 _SAMPLED_LINES = 50
@@ -210,7 +210,7 @@ def _is_path_title(cell: str) -> bool:
 def _refuse_overflow(file: Path, titles: list[str], rows: list[Row], separator: str) -> None:
     """A separator inside an unquoted cell makes its row longer than the titles, or than other rows."""
     lengths = Counter(len(row.cells) for row in rows if any(row.cells[2:]) or all(row.cells[:2]))
-    width = len(titles) or max(min(lengths, default=2), 2)
+    width = len(titles) or (2 if separator == " " else max(min(lengths, default=2), 2))
     last_is_spare = not any(row.cells[-1] for row in rows if len(row.cells) == width) and lengths[width] > 0
     for line, cells in rows:
         extra = [
@@ -219,5 +219,5 @@ def _refuse_overflow(file: Path, titles: list[str], rows: list[Row], separator: 
         if len(cells) > width and extra:
             raise ElasticError(
                 f"Line {line} of {file} has {len(cells)} cells, where {width} are expected. If a name in it "
-                f"holds {'a comma' if separator == ',' else repr(separator)}, put the name in double quotes."
+                f"holds {_SEPARATORS[separator]}, put the name in double quotes."
             )

@@ -1,12 +1,11 @@
 """Labels in tables, as spreadsheets, Kaggle, Roboflow and Hugging Face write them."""
 
 import re
-from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from elastic_keras.data.readers.columns import Columns, Roles
-from elastic_keras.data.readers.listing import Entry
+from elastic_keras.data.readers.listing import Entry, split_by_place
 from elastic_keras.data.readers.locate import parts_of
 from elastic_keras.data.readers.names import is_missing, labels_in, split_in, split_named, tidy, truth
 from elastic_keras.data.readers.sheet import Row, Sheet
@@ -22,46 +21,48 @@ def read_tables(
 ) -> tuple[list[Entry], list[str]]:
     """The entries, and notes for the user. Of tables found under a `root`, names and places give splits."""
 
-    def split_of(sheet: Sheet) -> str | None:
+    def split_of(sheet: Sheet) -> str:
         names = [*sheet.file.relative_to(root).parts[:-1], sheet.file.stem] if root else []
-        return next(filter(None, (split_in(name)[0] for name in reversed(names))), None)
+        return next(filter(None, (split_in(name)[0] for name in reversed(names))), "")
 
-    def rank(sheet: Sheet) -> tuple[bool, bool, bool]:
-        titled = Roles(sheet, Columns()).titled_label
-        return split_of(sheet) not in ("train", None), not titled, split_of(sheet) is None
+    def rank(sheet: Sheet) -> tuple[bool, bool]:
+        return split_of(sheet) not in ("train", ""), not Roles(sheet, Columns()).titled_label
 
     first, *others = sorted(sheets, key=rank)
     main = Roles(first, columns)
     tables = [main, *(Roles(sheet, columns, main) for sheet in others)]
-    entries: dict[Path, list[Entry]] = {}
-    for roles in tables:  # where two tables label an image, the first counts
-        known = {path for path, found in entries.items() if any(entry.label for entry in found)}
-        for entry in _entries(roles, split_of(roles.sheet)):
-            if entry.path not in known or (entry.split != "train" and entry.label):
-                entries.setdefault(entry.path, []).append(entry)
-    found = [entry for same in entries.values() for entry in _outside_general_lists(same, split_of(first))]
-    if columns.split is None and not any(roles.split for roles in tables):
-        found = split_by_place(found, lambda entry: entry.path.parts[-4:-1])
-    if not any(entry.split == "train" for entry in found) and not main.split:
-        found = [entry._replace(split="train") for entry in found]
-    return found, [roles.describe() for roles in tables]
+    entries = entries_of(main, split_of(first))
+    for roles in tables[1:]:
+        entries = _merged(entries, entries_of(roles, split_of(roles.sheet)), roles.sheet.file)
+    if columns.split is None:
+        entries = split_by_place(entries, partial(_folders_around, first.locator.roots))
+    if not main.split and all(entry.split not in ("train", "") for entry in entries):  # a lone test.csv
+        entries = [entry._replace(split="") for entry in entries]
+    return entries, [roles.describe() for roles in tables]
 
 
-def _outside_general_lists(same: list[Entry], main_split: str | None) -> list[Entry]:
-    """With all.csv and test.csv, an image that both list is a test image."""
-    return [entry for entry in same if main_split or entry.split != "train"] or same
+def _merged(earlier: list[Entry], later: list[Entry], file: Path) -> list[Entry]:
+    """An image keeps its earlier label. If the later table holds it out, it leaves the training images."""
+    known = {entry.path: entry.label for entry in earlier if entry.label}
+    again = [entry for entry in later if entry.label and entry.path in known]
+    if disputed := [str(entry.path) for entry in again if entry.label != known[entry.path]]:
+        warn(
+            f"Ignored {len(disputed)} label(s) in {file} that differ from another table's: {some(disputed)}."
+        )
+    held_out = {entry.path: entry.split for entry in again if entry.split not in ("train", "")}
+    kept = [entry._replace(split=held_out.get(entry.path, entry.split)) for entry in earlier]
+    return kept + [entry for entry in later if entry.path not in known]
 
 
-def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, ...]]) -> list[Entry]:
-    """Unsplit entries get the splits that their `folders` are named after, if all have one."""
-    named = cache(lambda names: next(filter(None, map(split_named, reversed(names))), ""))
-    splits = [named(folders(entry)) for entry in entries]
-    if {entry.split for entry in entries} != {"train"} or "" in splits or "train" not in splits:
-        return entries
-    return [entry._replace(split=split) for entry, split in zip(entries, splits, strict=True)]
+def _folders_around(roots: list[Path], entry: Entry) -> tuple[str, ...]:
+    """Below the table's roots, and without the class's own folder, which may be called 'valid'."""
+    parts = entry.path.parts[:-1]
+    inside = [parts[len(root.parts) :] for root in roots if parts[: len(root.parts)] == root.parts]
+    parts = max(inside, key=len, default=()) if not entry.path.is_absolute() or roots[0].is_absolute() else ()
+    return parts[:-1] if parts and parts[-1].casefold() == entry.label.casefold() else parts
 
 
-def _entries(roles: Roles, usual_split: str | None) -> list[Entry]:
+def entries_of(roles: Roles, usual_split: str = "") -> list[Entry]:
     sheet = roles.sheet
     if strays := [f"line {line} ({' '.join(cells).strip()[:40]})" for line, cells in sheet.strays]:
         warn(f"Ignored {len(strays)} row(s) of {sheet.file} that name no image: {some(strays)}.")
@@ -70,9 +71,15 @@ def _entries(roles: Roles, usual_split: str | None) -> list[Entry]:
     groups = labels_in(row.cells[column] for column in roles.group for row in sheet.rows)
     entries = []
     for row, label in zip(sheet.rows, labels, strict=True):
-        split = _split(roles, row) or usual_split or "train"
+        split = _split(roles, row) or usual_split
         group = "".join(groups[row.cells[column]] for column in roles.group)
-        entries.append(Entry(_file(sheet, row, label, split), label, split, group))
+        entries.append(Entry(_file(sheet, row, label, split or "train"), label, split, group))
+    marked = sum(entry.split == "validation" for entry in entries)
+    if roles.split and len(entries) > marked > len(entries) / 2:
+        warn(
+            f"{sheet.name(roles.split[0])} in {sheet.file} sets {marked} of {len(entries)} images aside for "
+            "validation. If that column is no split, add --split_column none."
+        )
     return entries
 
 
@@ -93,6 +100,8 @@ def _labels(roles: Roles) -> list[str]:
                 "have only one. Correct the line, or learn one column with --label_column."
             )
         labels.append("".join(ticked))
+    if classes and (unticked := labels.count("")):
+        warn(f"{unticked} row(s) of {sheet.file} tick no class. If they are a class, give them a column too.")
     return labels
 
 
@@ -137,8 +146,9 @@ def _file(sheet: Sheet, row: Row, label: str, split: str) -> Path:
         lambda name: split == "validation" and split_in(name)[0] == "train",
         lambda name: tidy(name) == label,
     ):
-        found = [path for path in found if found[1:] and any(map(fits, path.parts[-4:-1]))] or found
-    if found[1:] and label:
+        if len(found) > 1:
+            found = [path for path in found if any(map(fits, path.parts[-4:-1]))] or found
+    if len(found) > 1 and label:
         raise ElasticError(
             f"'{cell}' on line {row.line} of {sheet.file} could be {found[0]} or {found[1]}. "
             "Write the whole path there, or point --data_dir at the right folder."

@@ -55,9 +55,9 @@ class Job:
         self.layer, self.sections = head_layer(anatomy), Sections(anatomy)
         self.own_head, train, validation = installed(self.layer), problem.train, problem.validation
         if validation is None:
-            together = session.choices.decide("related together", lambda: True, optional=True)
+            together = anatomy.takes_images and not session.choices.follow_first_release
             with session.clock.during("reading"):
-                groups = related(train) if together and anatomy.takes_images else None
+                groups = related(train) if together else None
             train, validation = hold_out(train, VALIDATION_SHARE, options.seed, groups)
         self.examples = train + validation
         self.is_validation = np.arange(len(self.examples)) >= len(train)
