@@ -50,6 +50,7 @@ def table(file, header, line, rows=TRUTH):
         ("train/images/{}/day 1", "test/images/{}/day 2"),
         ("{}/train", "{}/Testing"),
         ("{}", "test/{}"),
+        ("train_cropped/{}", "test_raw/{}"),
         ("all/all/train/{}", "all/all/test/{}"),
     ],
 )

@@ -52,7 +52,12 @@ def _split_folders(folders: list[Path]) -> dict[Path, str]:
         return rest in held_out or ((not rest or has_its_like) and bool(image_folders(folder)))
 
     stems = {rest for f, (split, rest) in names.items() if split == "train" and is_training(f, rest)}
-    return {f: split for f, (split, rest) in names.items() if stems and split and rest in {"", *stems}}
+    if stems:
+        return {f: split for f, (split, rest) in names.items() if split and rest in {"", *stems}}
+    # Names as unlike as train_cropped and test_raw are splits if they hold the same classes.
+    named = {folder: split for folder, (split, _) in names.items() if split}
+    classes = [{sub.name for sub in image_folders(folder)} for folder in named]
+    return named if held_out and "train" in named.values() and len(set.intersection(*classes)) > 1 else {}
 
 
 def _inside(splits: dict[Path, str]) -> Places:
@@ -74,6 +79,8 @@ def read_classes(top: Path, places: Places) -> tuple[list[Entry], list[str]]:
             others.append(path.suffix or path.name)
     if shared := _subfolders_of_all(entries, below):
         warn(f"Each class has the subfolders {some(shared)}. All their images count as that class.")
+    if odd := [str(f) for f, (label, split) in places.items() if not split and split_named(label) == "test"]:
+        warn(f"{some(odd)} counts as a class. If it holds images without labels, move it elsewhere.")
     if outside := _outside(top, places):
         warn(f"Ignored the images that lie outside the class folders: {some(outside)}.")
     homes = {str(folder.parent) for folder, (_, split) in places.items() if split in ("", "train")}
