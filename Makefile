@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: setup test lint demo
+.PHONY: setup test lint demo kills
 
 setup: $(VENV)/.installed
 
@@ -22,3 +22,6 @@ lint: setup
 
 demo: setup
 	$(BIN)/python -m benchmarks.demo
+
+kills: setup
+	ELASTIC_KERAS_TEST_KILLS=100 $(BIN)/python -m pytest -s tests/session/test_kills.py

@@ -31,7 +31,7 @@ def main() -> None:
     model, stock = (build_classifier(find_record("resnet50", None), None, given.input_size, 10) for _ in "ab")
     x, y = 128 + noise([given.batch_size, *model.input_shape[1:]], 60), tf.range(given.batch_size) % 10
     anatomy = dissect(model, tf.TensorSpec(x.shape))
-    profile = Profiler(given.profile_dir, xla=default_xla()).obtain(anatomy, PAPER_BATCH_SIZE)
+    profile = Profiler(given.profile_dir, xla=default_xla(anatomy.model)).obtain(anatomy, PAPER_BATCH_SIZE)
     freeze_statistics(stock)
     trainers = (
         with_policy(model, Policy(anatomy.tensors, np.ones_like(anatomy.head), forms_of(profile))),

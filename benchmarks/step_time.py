@@ -63,7 +63,7 @@ def measure(make: Callable[[], keras.Model], profile_dir: str, selections: int) 
     model, stock = make(), make()
     batch = noise([BATCH, *model.input_shape[1:]], 60), tf.range(BATCH)
     anatomy = dissect(model, tf.TensorSpec(batch[0].shape))
-    profile = Profiler(profile_dir, xla=default_xla()).obtain(anatomy)
+    profile = Profiler(profile_dir, xla=default_xla(anatomy.model)).obtain(anatomy)
     costs = Costs.of(profile, priced_as(optimizer(), fused=True))
     yardstick = profile.yardstick(priced_as(optimizer(), fused=False))
 

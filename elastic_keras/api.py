@@ -21,6 +21,7 @@ from elastic_keras.backbones.records import (
 )
 from elastic_keras.common import console
 from elastic_keras.common.clock import START_UP, Clock
+from elastic_keras.common.files import scratch_in
 from elastic_keras.common.units import check_positive, parse_duration, parse_size
 from elastic_keras.data.arrays import as_splits
 from elastic_keras.data.examples import Dataset
@@ -32,7 +33,7 @@ from elastic_keras.features.cache import Storage
 from elastic_keras.graph.head import not_a_classifier
 from elastic_keras.graph.surgery import copied, with_new_head
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.options import Options, Variant
+from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options, Variant
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import Result
 from elastic_keras.session.session import Session
@@ -216,7 +217,7 @@ def _train(
     verbose: bool,
     prepare: Callable[[Dataset, tf.TensorSpec, Session], Problem],
 ) -> tuple[keras.Model, Result, Dataset]:
-    with console.verbosity(verbose), Monitor() as monitor:
+    with console.verbosity(verbose), Monitor() as monitor, scratch_in(options.cache_dir):
         session = Session(Clock("reading", monitor.enter))
         session.limit = Limit(options.memory_limit)
         storage = Storage(options.cache_dir, session.limit)
@@ -249,7 +250,7 @@ def _class_names(data: Dataset) -> list[str]:
 
 def _sized(declared: tf.TensorSpec | None, side: int | None, train: Any) -> tf.TensorSpec | None:
     """The input of a backbone that may take images of any size. Arrays bring their own."""
-    check_positive("input_size", side, whole=True)
+    check_positive("input_size", side, whole=True, most=MAX_INPUT_SIZE)
     from_files = isinstance(train, str | os.PathLike)
     if not from_files or (not side and declared and declared.shape[1:].is_fully_defined()):
         return declared

@@ -10,6 +10,10 @@ class ElasticError(ValueError):
     """Bad input or a failed run. The message names the cause and the fix."""
 
 
+class DivergedError(ElasticError):
+    """Training has produced NaN or infinity."""
+
+
 class Stopped(Exception):  # not an ElasticError: nothing went wrong
     """A signal ended the run, after a checkpoint."""
 

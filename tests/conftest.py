@@ -46,6 +46,21 @@ def small(instant_profile, tmp_path):
     return ["--dataset", data, "--model", model, "--batch_size", 8, "--learning_rate", 0.02]
 
 
+@pytest.fixture
+def restless(monkeypatch):
+    """Selections are drawn at random, so that tensors join and leave. Every rung is kept."""
+    import numpy as np
+
+    from elastic_keras.engine.watch import StepWatch
+    from elastic_keras.planning.planner import Costs
+    from elastic_keras.recipes.fast import rungs
+
+    monkeypatch.setattr(rungs, "clearly_better", lambda *_: True)
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(Costs, "choose", lambda self, *_: self.head | (rng.random(len(self.head)) < 0.7))
+    monkeypatch.setattr(StepWatch, "observe", lambda *_: None)
+
+
 def unavailable(reason):
     """In CI, a test that cannot get its data fails; elsewhere it is skipped."""
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)

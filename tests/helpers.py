@@ -20,6 +20,21 @@ from elastic_keras.planning.profiles import PASSES, UPDATE_KINDS, LayerCost, Pro
 from elastic_keras.profiling.profiler import Profiler
 
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+RECIPES = {
+    "fast": ["--budget", "1h", "--num_epochs", 6, "--interval_steps", 25],
+    "paper": [
+        "--recipe",
+        "paper",
+        "--rho",
+        0.7,
+        "--num_epochs",
+        3,
+        "--interval_steps",
+        3,
+        "--optimizer",
+        "adam",
+    ],
+}
 
 
 def convnet(classes=3, dropout=0.0, size=8):

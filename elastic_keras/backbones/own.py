@@ -6,6 +6,7 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 from keras import layers
@@ -30,8 +31,21 @@ def _saved_by(path: Path) -> list[int]:
         return []
 
 
+def _load_legacy(path: Path) -> keras.Model:
+    try:
+        return keras.saving.load_model(path, compile=False, safe_mode=True)
+    except Exception as error:  # as below
+        raise ElasticError(
+            f"Could not load {path}, which is in Keras 2's HDF5 format: {brief(error)}\nIt must hold a whole "
+            "model of stock layers, and end in .h5. Otherwise build the model in Keras 3, call its "
+            "load_weights with this file, and save it as a .keras file."
+        ) from error
+
+
 def load_model(path: Path) -> keras.Model:
     """In safe mode, which refuses a file that would run code."""
+    if h5py.is_hdf5(path):
+        return _load_legacy(path)
     if not zipfile.is_zipfile(path):
         raise ElasticError(
             f"{path} is not a .keras file, or is cut short. Save the model as one with Keras 3."

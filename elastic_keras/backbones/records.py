@@ -64,7 +64,7 @@ def model_names() -> list[str]:
 def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
     """The record for `model` and `weights`: a source, 'none', a local file, or None for the default."""
     records = {record.source: record for record in RECORDS if record.model == model}
-    if not records and (Path(model).expanduser().exists() or model.endswith(".keras")):
+    if not records and (Path(model).expanduser().exists() or model.endswith((".keras", ".h5"))):
         if not Path(model).expanduser().exists():
             raise ElasticError(f"There is no model file '{model}'. Check the path.")
         if weights is not None:

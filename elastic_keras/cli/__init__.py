@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import bench, commands, deploy, flags, fleet
+from elastic_keras.cli import bench, commands, deploy, doctor, flags, fleet
 from elastic_keras.cli.guard import guarded
 
 
@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         ("report", "Write one HTML page about one or more runs.", deploy.add_reporting, deploy.report),
         ("fleet", "Compare or pool the profiles of several boards.", fleet.add_flags, fleet.command),
         ("bench", "Benchmark this device from loading to serving.", bench.add_flags, bench.command),
+        ("doctor", "Check this device and this installation.", lambda _: None, doctor.command),
     ):
         subparser = subcommands.add_parser(name, help=summary, description=summary)
         add_flags(subparser)

@@ -53,10 +53,10 @@ def command(flags: dict[str, Any]) -> None:
 
 
 def _run(flags: dict[str, Any], out: Path) -> score.Bench:
-    for name in ("scale_factor", "price"):
-        check_positive(name, flags[name])
+    check_positive("scale_factor", flags["scale_factor"], most=1000)
+    check_positive("price", flags["price"])
     for name in ("repeats", "streams", "threads"):
-        check_positive(name, flags[name], whole=True)
+        check_positive(name, flags[name], whole=True, most=1000)
     size = (
         _INPUT_SIZE
         if flags["input_size"] is None and flags["model"] in model_names()

@@ -6,6 +6,7 @@ from typing import Any
 from elastic_keras import runtime
 from elastic_keras.common import console
 from elastic_keras.common.units import check_positive, format_duration
+from elastic_keras.errors import ElasticError
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs import identity
 from elastic_keras.runs.results import REPORT, RESULT, SPLITS, FinishedRun, read_result
@@ -26,6 +27,11 @@ def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY
             result = read_result(outputs.folder)
             differences = identity.setting_differences(result["settings"], settings)
             identity.refuse(differences, outputs.folder, "settings")
+            if gone := next((path for path in outputs.models if not path.exists()), None):
+                raise ElasticError(
+                    f"{outputs.folder} has finished, but its model {gone} is gone. Put it back, or remove "
+                    "the folder to train again."
+                )
             console.say(f"{outputs.folder} has already finished.")
             if (outputs.folder / REPORT).exists():
                 return _summarise(result, [outputs.folder])
@@ -71,7 +77,7 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
 
 def profile(flags: dict[str, Any]) -> None:
     settings = Settings.from_flags(flags)
-    check_positive("samples", flags["samples"], whole=True)
+    check_positive("samples", flags["samples"], whole=True, most=100_000)
     runtime.start_quietly()
     from elastic_keras.planning.planner import Costs
     from elastic_keras.profiling.profiler import forms_of

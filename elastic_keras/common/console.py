@@ -1,11 +1,13 @@
 """Progress and notices go to standard error, so that results can be piped."""
 
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import zip_longest
+from typing import Any
 
 from tqdm import tqdm
 
@@ -21,9 +23,31 @@ def verbosity(verbose: bool) -> Iterator[None]:
         _verbose.reset(token)
 
 
+class _Unbreakable:
+    """Standard error, whose reader may go away, as when SSH drops. That must not stop the work."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        try:
+            sys.stderr.write(text)
+            sys.stderr.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+
+
+_STDERR: Any = _Unbreakable()
+
+
+def tell(message: str) -> None:
+    """Whatever the verbosity."""
+    tqdm.write(message, file=_STDERR)
+
+
 def say(message: str) -> None:
     if _verbose.get():
-        tqdm.write(message, file=sys.stderr)
+        tell(message)
 
 
 def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
@@ -31,6 +55,7 @@ def progress(label: str, total: int, unit: str, done: int = 0) -> tqdm:
     interval = 0.2 if sys.stderr.isatty() else 30
     return tqdm(
         desc=label,
+        file=_STDERR,
         total=total,
         initial=done,
         unit=unit,

@@ -2,21 +2,40 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from elastic_keras.errors import ElasticError, brief
 
 MAX_DOCUMENT_BYTES = 64 * 2**20
+MAX_OWN_DOCUMENT_BYTES = 4 * 2**30  # for one that starts as ours do
 MAX_NESTING = 16
+_OUR_START = re.compile(rb'{\s*"format_version"')
+_chosen_scratch = ContextVar[str | Path | None]("chosen_scratch", default=None)
 _PARTIAL = ".partial-"
 
 
 def user_cache() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "elastic_keras"
+
+
+@contextmanager
+def scratch_in(folder: str | Path | None) -> Iterator[None]:
+    """Inside, this is the `chosen_scratch`: the user's place for all large temporary files."""
+    token = _chosen_scratch.set(folder)
+    try:
+        yield
+    finally:
+        _chosen_scratch.reset(token)
+
+
+def chosen_scratch() -> str | Path | None:
+    return _chosen_scratch.get()
 
 
 def scratch_folder(chosen: str | Path | None = None) -> Path:
@@ -107,10 +126,12 @@ def _check_nesting(value: Any, levels: int) -> None:
             _check_nesting(item, levels - 1)
 
 
-def parse_document(data: bytes, version: int, label: str) -> dict[str, Any]:
+def parse_document(file: IO[bytes], size: int, version: int, label: str) -> dict[str, Any]:
     """Raises ValueError for a damaged document. The result keeps its `format_version`."""
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MB")
+    data = file.read(64)
+    if size > (limit := MAX_OWN_DOCUMENT_BYTES if _OUR_START.match(data) else MAX_DOCUMENT_BYTES):
+        raise ValueError(f"it is larger than {limit >> 20} MB")
+    data += file.read(size)
     try:
         content = json.loads(data)
         _check_nesting(content, MAX_NESTING)
@@ -131,7 +152,7 @@ def read_document(path: Path, version: int, kind: str, fix: str) -> dict[str, An
     """The fields of a document, less its version. `fix` tells the user what to do about a damaged one."""
     try:
         with path.open("rb") as file:
-            content = parse_document(file.read(MAX_DOCUMENT_BYTES + 1), version, f"{kind} {path}")
+            content = parse_document(file, path.stat().st_size, version, f"{kind} {path}")
     except NewerFormatError:
         raise
     except (OSError, ValueError) as error:

@@ -14,6 +14,7 @@ _BYTES = {
     for power, prefix in enumerate("kmgt", 1)
     for suffix, base in (("b", 1000), ("ib", 1024), ("i", 1024), ("", 1024))
 }
+LARGEST = 1e30  # of any number that a user gives. Sums and products of such still fit a float
 _PART = r"(\d+(?:\.\d*)?|\.\d+)\s*(sec|min|[smhd])\s*"
 
 
@@ -30,6 +31,7 @@ def parse_duration(value: str | float | timedelta, name: str = "budget") -> floa
             seconds = math.nan
     if not 0 < seconds < math.inf:
         raise ElasticError(f"{name} must be a positive duration such as 90s, 10m or 1h30m; got {value!r}.")
+    check_positive(name, seconds)
     return seconds
 
 
@@ -75,9 +77,11 @@ def check_rho(rho: float) -> float:
     return float(rho)
 
 
-def check_positive(name: str, value: float | None, *, whole: bool = False) -> None:
+def check_positive(name: str, value: float | None, *, whole: bool = False, most: float = LARGEST) -> None:
     """Refuse a given value that is not a positive number. None means 'not given' and passes."""
     if value is None:
         return
     if not isinstance(value, numbers.Integral if whole else numbers.Real) or not 0 < value < math.inf:
         raise ElasticError(f"{name} must be a positive {'whole ' * whole}number; got {value!r}.")
+    if value > most:
+        raise ElasticError(f"{name} must be at most {most:,.10g}; got {str(value)[:30]}.")

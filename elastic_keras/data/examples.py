@@ -5,6 +5,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -47,9 +48,19 @@ class Ledger:
     ranges: Ranges = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     reading_seconds: ReadingSeconds | None = None
+    is_strict: bool = True
+
+    @contextmanager
+    def lenient(self) -> Iterator[None]:
+        """Once a model is trained, no number of unreadable files is worth losing it for."""
+        before, self.is_strict = self.is_strict, False
+        try:
+            yield
+        finally:
+            self.is_strict = before
 
     def check(self) -> None:
-        if len(self.skipped) > MAX_SKIPPED_SHARE * self.total:
+        if self.is_strict and len(self.skipped) > MAX_SKIPPED_SHARE * self.total:
             raise ElasticError(
                 f"More than {MAX_SKIPPED_SHARE:.0%} of the files are unreadable: {len(self.skipped)} of "
                 f"{self.total}, such as {self._instances()}. Repair or remove them."
@@ -134,7 +145,7 @@ class Examples:
                 except UnreadableImageError as error:
                     self.ledger.skipped[self.names[index]] = str(error)
                     self.ledger.check()
-                    if not self.readable:
+                    if self.ledger.is_strict and not any(n not in self.ledger.skipped for n in self.names):
                         raise ElasticError(
                             f"No image of a split or list is readable; {self.names[index]} is not ({error})."
                         ) from None

@@ -6,7 +6,7 @@ import threading
 import weakref
 from typing import IO
 
-from elastic_keras.common.files import scratch_folder
+from elastic_keras.common.files import chosen_scratch, scratch_folder
 
 Place = tuple[int, int]
 
@@ -14,12 +14,12 @@ Place = tuple[int, int]
 class Spool:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
-        self._lock = threading.Lock()
+        self._lock, self._folder = threading.Lock(), chosen_scratch()
 
     def add(self, data: bytes) -> Place:
         with self._lock:
             if self._file is None:
-                self._file = tempfile.TemporaryFile(dir=scratch_folder(), buffering=0)  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(dir=scratch_folder(self._folder), buffering=0)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
             offset = self._file.seek(0, os.SEEK_END)
             if self._file.write(data) != len(data):

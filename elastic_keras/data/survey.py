@@ -135,7 +135,8 @@ def warn_of_near_duplicates(data: Dataset) -> None:
         if split == "train" or (split == "test" and data.has_made_test_split):
             continue
         both, count = data.train + part, len(data.train)
-        digests, pairs = both.digests, np.sort(near_duplicates(both, _SURE), axis=1).tolist()
+        with both.ledger.lenient():
+            digests, pairs = both.digests, np.sort(near_duplicates(both, _SURE), axis=1).tolist()
         identical = set(digests[:count])  # those have had their warning
         across = ((a, b) for a, b in pairs if a < count <= b and both.labels[a] == both.labels[b])
         found = {b: a for a, b in across if digests[b] not in identical}

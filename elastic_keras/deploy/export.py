@@ -1,5 +1,6 @@
 """Convert a run's model, and check the file against Keras on real images before it gets its name."""
 
+import shutil
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -12,12 +13,14 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common import console
-from elastic_keras.common.files import replacing, write_text
+from elastic_keras.common.files import nearest_existing, replacing, write_text
+from elastic_keras.common.units import format_size
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy.predict import load_classifier, logits_of, unlabelled
 from elastic_keras.errors import ElasticError, ElasticWarning, brief
 from elastic_keras.graph.head import install, installed
+from elastic_keras.graph.modes import all_layers
 from elastic_keras.heads import ridge
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.kernels import litert
@@ -64,6 +67,10 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
             f"{labels_file(out)} holds another model's labels. Choose another --out, or remove it."
         )
     model = load_classifier(run)
+    for layer in all_layers(model):  # LiteRT has no ops for a mixed policy. The weights are float32 anyway
+        if layer.dtype_policy.name.startswith("mixed_"):
+            layer.dtype_policy = "float32"
+    _check_room(out, model)
     corrects = quantize == "int8" and bool(run.result["depths"])
     train, checked = _real_images(run, images, _CORRECTED_ON if corrects else _CALIBRATED)
     calibration = train.subset(np.arange(len(train))[:_CALIBRATED_IF_CORRECTED]) if corrects else train
@@ -95,6 +102,16 @@ def export(run: FinishedRun, kind: str, out: Path, quantize: str | None, images:
         else:
             saved.rename(out)
     return check
+
+
+def _check_room(out: Path, model: keras.Model) -> None:
+    """For the export, and the SavedModels that it is made from."""
+    needed, free = 12 * model.count_params() + 2**21, shutil.disk_usage(nearest_existing(out.parent)).free
+    if free < needed:
+        raise ElasticError(
+            f"The disk of {out} has {format_size(free)} free, and exporting needs {format_size(needed)}. "
+            "Free some space, or choose another --out."
+        )
 
 
 def _correct_head(

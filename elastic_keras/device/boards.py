@@ -37,21 +37,29 @@ def _device_tree(root: Path, name: str) -> str:
     return read(root / "proc/device-tree" / name) or read(root / "sys/firmware/devicetree/base" / name)
 
 
+def _cpu_info(root: Path, field: str) -> str:
+    found = re.search(rf"^{field}\s*:\s*(.+)$", read(root / "proc/cpuinfo"), re.MULTILINE)
+    return found[1] if found else ""
+
+
 def hardware(root: Path = Path("/")) -> str:
-    """The board's model where a device tree names one, else the processor's."""
-    cpu = re.search(r"^model name\s*:\s*(.+)$", read(root / "proc/cpuinfo"), re.MULTILINE)
-    return _device_tree(root, "model") or (cpu.group(1) if cpu else platform.machine())
+    """The board's model, or else the processor's. Docker hides the device tree, but a Pi has it twice."""
+    names = _device_tree(root, "model"), _cpu_info(root, "Model"), _cpu_info(root, "model name")
+    return next(filter(None, names), platform.machine())
 
 
 def default_device_name(root: Path = Path("/")) -> str:
     """Boards of one model differ in speed, so the end of the serial number is part of the name."""
-    return slug(f"{hardware(root)} {_device_tree(root, 'serial-number')[-6:]}")
+    serial = _device_tree(root, "serial-number") or _cpu_info(root, "Serial")
+    return slug(f"{hardware(root)} {serial[-6:]}")
 
 
 def kind(root: Path = Path("/")) -> str:
-    """'jetson', 'pi' or 'other'. Not by the model's name, in which a carrier board may leave that out."""
+    """'jetson', 'pi' or 'other'. Not by a Jetson's name, in which a carrier board may leave that out."""
     compatible = _device_tree(root, "compatible")
-    return "jetson" if "nvidia,tegra" in compatible else "pi" if "raspberrypi," in compatible else "other"
+    if "nvidia,tegra" in compatible or read(root / "etc/nv_tegra_release"):
+        return "jetson"
+    return "pi" if "raspberrypi," in compatible or "Raspberry Pi" in _cpu_info(root, "Model") else "other"
 
 
 def power_mode(root: Path = Path("/")) -> str | None:
@@ -71,8 +79,9 @@ def cpu_folders(root: Path) -> list[Path]:
 
 
 def gpu_folders(root: Path) -> list[Path]:
+    """Thor's gpu-nvd is its video decoder."""
     engines = sorted((root / "sys/class/devfreq").glob("*"))
-    return [folder for folder in engines if re.search("gpu|gp10b|gv11b|ga10b", folder.name)]
+    return [folder for folder in engines if re.search("gpu(?!-nvd)|gp10b|gv11b|ga10b", folder.name)]
 
 
 def clocks(root: Path = Path("/")) -> str | None:

@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import sys
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -12,7 +13,7 @@ from typing import Any
 import psutil
 
 from elastic_keras.common.units import format_size
-from elastic_keras.device.boards import read
+from elastic_keras.device.boards import kind, read
 from elastic_keras.errors import ElasticError, warn
 
 # For cgroups v2 and v1: the controller, where it is mounted, its limit, and its own pages in memory.stat.
@@ -34,7 +35,7 @@ class Limit:
         return max(int(min(available(), self.stated - used() if self.stated else float("inf"))), 0)
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
-        """Refuse to break a stated limit. Without one only warn, as `size` is an estimate."""
+        """Refuse to break a stated limit. Without one, refuse only the hopeless, as `size` is an estimate."""
         if size <= self.room():
             return
         needs = f"{purpose} needs about {format_size(used() + size)} of memory"
@@ -42,7 +43,17 @@ class Limit:
             raise ElasticError(
                 f"{needs}, and the limit is {format_size(self.stated)}. Raise it, or {remedy}."
             )
+        refuse_hopeless(size, purpose, remedy)
         warn(f"{needs}, and {format_size(used() + available())} is available. If it is killed, {remedy}.")
+
+
+def refuse_hopeless(size: int, purpose: str, remedy: str) -> None:
+    """TensorFlow may crash on a request that is this large."""
+    if size > 2 * (total := psutil.virtual_memory().total + psutil.swap_memory().total):
+        raise ElasticError(
+            f"{purpose} needs about {format_size(size)} of memory, and the device has {format_size(total)}. "
+            f"To fit, {remedy}."
+        )
 
 
 def used(process: psutil.Process | None = None) -> int:
@@ -52,7 +63,7 @@ def used(process: psutil.Process | None = None) -> int:
 
 def available(root: Path = Path("/")) -> int:
     """What the device has left, or any control group that the process is in, if that has less."""
-    room = [int(psutil.virtual_memory().available)]
+    room = [int(psutil.virtual_memory().available) + _idle_gpu_pool(root)]
     lines = [line.split(":", 2) for line in read(root / "proc/self/cgroup").splitlines()]
     groups = {name: line[2] for line in lines if len(line) == 3 for name in line[1].split(",")}
     for controller, mount, limit_file, counted in _CGROUPS:
@@ -62,6 +73,15 @@ def available(root: Path = Path("/")) -> int:
                 stat = dict(line.partition(" ")[::2] for line in read(folder / "memory.stat").splitlines())
                 room.append(int(limit) - (sum(int(stat.get(name, 0)) for name in counted) or used()))
     return max(min(room), 0)
+
+
+def _idle_gpu_pool(root: Path) -> int:
+    """On a Jetson, TensorFlow keeps the memory of its GPU's peak, and can use all of it again."""
+    tf = sys.modules.get("tensorflow")
+    if tf is None or kind(root) != "jetson" or not tf.config.get_visible_devices("GPU"):
+        return 0
+    info = tf.config.experimental.get_memory_info("GPU:0")
+    return int(info["peak"] - info["current"])
 
 
 def release() -> None:

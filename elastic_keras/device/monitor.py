@@ -54,6 +54,9 @@ class Monitor:
     def __exit__(self, *_: object) -> None:
         self._done.set()
         self._thread.join()
+        with suppress(Exception):  # what happened since the last sample
+            if causes := self._sensors.throttling():
+                self._tally["throttled"] = sorted({*causes, *(self._tally["throttled"] or [])})
         self._sensors.close()
         self.enter("")
 

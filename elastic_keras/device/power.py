@@ -11,6 +11,7 @@ from elastic_keras.device.boards import command_output, read
 
 # Matched by their whole names: VIN_SYS_5V0 is only a part.
 _TOTAL_RAILS = ("POM_5V_IN", "VDD_IN", "VIN")
+_RAPL_SECONDS = 0.05  # its counters move only every millisecond or so
 _PARTS_OF_OTHER_RAILS = ("VDDQ_VDD2_1V8AO",)
 
 
@@ -74,20 +75,23 @@ def rapl(root: Path, now: Callable[[], float] = time.monotonic) -> Meter | None:
     if not zones:
         return None
 
-    def counters() -> tuple[float, list[int]]:
-        return now(), [int(read(zone / "energy_uj")) for zone in zones]
+    def counters() -> list[int]:
+        return [int(read(zone / "energy_uj")) for zone in zones]
 
-    last = counters()
-    time.sleep(0.05)  # the first reading needs an interval
+    then, before, latest = now(), counters(), None
+    time.sleep(2 * _RAPL_SECONDS)  # the first reading needs an interval
 
-    def watts() -> float:
-        nonlocal last
-        (then, before), last = last, counters()
-        microjoules = sum(
-            new - old + (int(read(zone / "max_energy_range_uj")) if new < old else 0)
-            for zone, old, new in zip(zones, before, last[1], strict=True)
-        )
-        return microjoules / 1e6 / (last[0] - then)
+    def watts() -> float | None:
+        """Asked again too soon, it repeats itself."""
+        nonlocal then, before, latest
+        if (seconds := now() - then) >= _RAPL_SECONDS:
+            after = counters()
+            microjoules = sum(
+                new - old + (int(read(zone / "max_energy_range_uj")) if new < old else 0)
+                for zone, old, new in zip(zones, before, after, strict=True)
+            )
+            then, before, latest = then + seconds, after, microjoules / 1e6 / seconds
+        return latest
 
     return Meter("RAPL processor packages", watts)
 

@@ -33,9 +33,9 @@ class Sensors:
         self._tegrastats: tegrastats.Tegrastats | None = None
         self._nvml = None
         self.meter = self._find_meter() if watts is None else power.Meter(STATED, lambda: watts)
-        if self._kind != "jetson":
-            with suppress(Exception):
-                self._nvml = power.nvml_devices()
+        with suppress(Exception):  # among Jetsons, only Thor's answers
+            self._nvml = power.nvml_devices()
+        self._pi_history: int | None = None
         self._zones = [
             zone / "temp"
             for zone in (root / "sys/class/thermal").glob("thermal_zone*")
@@ -64,7 +64,8 @@ class Sensors:
                 return meter
             with suppress(OSError):
                 self._tegrastats = tegrastats.Tegrastats()
-            return power.working(self._tegrastats.meter) if self._tegrastats else None
+            meter = power.working(self._tegrastats.meter) if self._tegrastats else None
+            return meter or power.working(power.nvml)
         found = list(
             filter(None, [power.working(partial(power.rapl, self._root)), power.working(power.nvml)])
         )
@@ -114,8 +115,11 @@ class Sensors:
             digits = read(self._hwmon["rpi_volt"] / "in0_lcrit_alarm")
         if not re.fullmatch(r"[0-9a-fA-F]+", digits):
             return None
-        # The higher bits say what has ever happened, which may be from before this run.
-        return [cause for bit, cause in enumerate(_PI_FLAGS) if int(digits, 16) >> bit & 1]
+        # The higher bits say what has ever happened. One that is new shows an event between two readings.
+        present, history = int(digits, 16), int(digits, 16) >> 16
+        present |= 0 if self._pi_history is None else history & ~self._pi_history
+        self._pi_history = history
+        return [cause for bit, cause in enumerate(_PI_FLAGS) if present >> bit & 1]
 
     def _count_events(self) -> dict[str, float]:
         return {cause: sum(counts) for cause, files in self._counters.items() if (counts := _numbers(files))}
@@ -139,8 +143,8 @@ class Sensors:
     def _gpu_percent(self) -> float | None:
         if loads := _numbers([folder / "device/load" for folder in self._gpus]):
             return max(loads) / 10
-        if self._tegrastats:
-            return tegrastats.gpu_percent(self._tegrastats.line())
+        if self._tegrastats and (percent := tegrastats.gpu_percent(self._tegrastats.line())) is not None:
+            return percent
         if self._nvml:
             library, devices = self._nvml
             return max((library.nvmlDeviceGetUtilizationRates(d).gpu for d in devices), default=None)

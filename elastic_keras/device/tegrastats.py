@@ -11,8 +11,8 @@ _INTERVAL_SECONDS = 1
 
 
 def rails(line: str) -> dict[str, float]:
-    """Watts by rail. `RAM 2100/7850MB` has the same form but another unit, so it does not match."""
-    found = re.findall(r"\b([A-Z]\w*) (\d+)(?:mW)?(?:/\d+(?:mW)?){1,2}(?=\s|$)", line)
+    """Watts by rail, with or without averages. `RAM 2100/7850MB` has another unit, and does not match."""
+    found = re.findall(r"\b([A-Z]\w*) (\d+)(?:mW|(?:mW)?(?:/\d+(?:mW)?){1,2})(?=\s|$)", line)
     return {name: int(milliwatts) / 1e3 for name, milliwatts in found}
 
 

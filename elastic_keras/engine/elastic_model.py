@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from elastic_keras.common.units import check_positive, check_rho
 from elastic_keras.device.memory import Limit
+from elastic_keras.engine import backup, slots
 from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy, depth_within, make_policy
@@ -33,6 +34,8 @@ class _State:
     built_for: Any = None
     starting: bool = True
     stop_on_nan: bool = True
+    backup_folders: tuple[Path, ...] = ()
+    restored: dict[str, Any] | None = None
 
 
 class ElasticModel(keras.Model):
@@ -122,7 +125,9 @@ class ElasticModel(keras.Model):
         state.stop_on_nan = not any(
             isinstance(callback, keras.callbacks.TerminateOnNaN) for callback in listed
         )
-        state.starting = True
+        backups = [callback for callback in listed if isinstance(callback, keras.callbacks.BackupAndRestore)]
+        state.starting, state.backup_folders = True, tuple(Path(callback.backup_dir) for callback in backups)
+        check_rho(self.rho)
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:
@@ -154,7 +159,7 @@ class ElasticModel(keras.Model):
         x = keras.utils.unpack_x_y_sample_weight(data)[0]
         if not self.built:
             self(x)
-        needs = (specs_of(data), [id(weight) for weight in self.model.trainable_weights])
+        needs = (specs_of(data), [id(weight) for weight in self.model.trainable_weights], self.rho)
         if state.loop is None or needs != state.built_for:
             policy = state.policy
             if policy is None:
@@ -175,10 +180,16 @@ class ElasticModel(keras.Model):
                 if element_spec is None
                 else keras.tree.map_structure(_plain_spec, element_spec)
             )
-            state.loop, state.built_for = (
-                Loop(self, policy, specs, state.schedule.interval, self._seed),
-                needs,
-            )
+            loop = Loop(self, policy, specs, state.schedule.interval, self._seed)
+            if state.loop:
+                loop.follow(state.loop)
+            state.loop, state.built_for = loop, needs
+        if restored := state.restored:
+            state.restored = None
+            if len(restored["mask"]) == len(state.loop.policy.tensors):
+                state.loop.restore(restored, same_policy=restored["rho"] == self.rho)
+                state.journal.note_selection(state.loop.policy, "restored")
+                state.schedule.since = restored["since_selection"]
         state.loop.stop_on_nan = state.stop_on_nan
         state.starting = False
 
@@ -187,11 +198,18 @@ class ElasticModel(keras.Model):
     def save(self, *args: Any, **kwargs: Any) -> Any:
         return self.model.save(*args, **kwargs)
 
-    def save_weights(self, *args: Any, **kwargs: Any) -> Any:
-        return self.model.save_weights(*args, **kwargs)
+    def save_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        state = self._state
+        self.model.save_weights(filepath, *args, **kwargs)
+        if Path(filepath).parent in state.backup_folders and state.loop:
+            more = {"since_selection": state.schedule.since, "rho": self.rho}
+            backup.write(filepath, self.optimizer, {**state.loop.state(), **more})
 
-    def load_weights(self, *args: Any, **kwargs: Any) -> Any:
-        return self.model.load_weights(*args, **kwargs)
+    def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
+        self.model.load_weights(filepath, *args, **kwargs)
+        if Path(filepath).parent in self._state.backup_folders:
+            slots.build(self.optimizer, self.trainable_weights)
+            self._state.restored = backup.read(filepath, self.optimizer)
 
 
 def with_policy(model: keras.Model, policy: Policy, **options: Any) -> ElasticModel:

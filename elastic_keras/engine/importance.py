@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from elastic_keras import kernels
 from elastic_keras.engine import slots
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import DivergedError
 from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved
 from elastic_keras.kernels.updates import rate_factor
 from elastic_keras.planning.profiles import Forms
@@ -52,7 +52,7 @@ class Probe:
         for batch in batches:
             totals[:, self._probed] += self._score_batch(metric, batch)
         if not np.isfinite(totals).all():
-            raise ElasticError(
+            raise DivergedError(
                 "The importance scores are NaN or infinite. Check the inputs and labels for NaN, "
                 "check that the loss suits the model's output, or lower the learning rate."
             )

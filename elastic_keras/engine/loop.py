@@ -17,7 +17,7 @@ from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.policies import ElasticPolicy, Policy, ScriptedPolicy
 from elastic_keras.engine.step import GatedStep, Logs, forward, train_step
 from elastic_keras.engine.watch import StepWatch
-from elastic_keras.errors import ElasticError
+from elastic_keras.errors import DivergedError
 from elastic_keras.graph.trace import compiled
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import seconds_of
@@ -72,11 +72,11 @@ class Loop:
         if isinstance(policy, ScriptedPolicy):
             self._repeat(policy, journal)
         elif isinstance(policy, ElasticPolicy):
-            if reselect or self._mask is None:
+            if reselect or self._mask is None or policy.importance is None:
                 self._select(policy, data)
                 journal.note_selection(policy, "importance")
             self._remember(data)
-        elif self._mask is None:
+        elif self._mask is None or not np.array_equal(self._mask, policy.mask):
             journal.note_selection(policy, "constant")
         self._switch(journal)
 
@@ -88,7 +88,7 @@ class Loop:
         journal.note_step(None if fresh else seconds)
 
         if self.stop_on_nan and not math.isfinite(float(logs.get("loss", 0))):
-            raise ElasticError(
+            raise DivergedError(
                 f"The loss became {float(logs['loss'])} at step {int(self._model.optimizer.iterations)}. "
                 "Lower the learning rate, and check the inputs and labels for NaN or out-of-range values."
             )
@@ -115,17 +115,23 @@ class Loop:
             state.update(importance=policy.importance, reach=policy.costs.reach, update=policy.costs.update)
         return state
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: dict[str, Any], same_policy: bool = True) -> None:
         policy = self.policy
-        self._mask, policy.mask = state["mask"], state["next_mask"]
+        self._mask, self._function = state["mask"], None
+        policy.mask = state["next_mask"] if same_policy else policy.mask
         self._mean_square_gradient = state["mean_square_gradient"]
         self._model.optimizer.iterations.assign(state["iterations"])
         self._rng.bit_generator.state = state["random"]
         for name, slot in self._slots().items():
             slot.assign(state[name])
-        if isinstance(policy, ElasticPolicy) and "importance" in state:
+        if isinstance(policy, ElasticPolicy) and "importance" in state and same_policy:
             policy.importance = state["importance"]
             policy.costs = replace(policy.costs, reach=state["reach"], update=state["update"])
+
+    def follow(self, earlier: "Loop") -> None:
+        """Take over from a loop with another policy, whose slots the optimizer holds."""
+        if list(map(id, earlier.policy.tensors)) == list(map(id, self.policy.tensors)):
+            self._mask, self._mean_square_gradient = earlier._mask, earlier._mean_square_gradient
 
     def _slots(self) -> dict[str, keras.Variable]:
         assert self._mask is not None

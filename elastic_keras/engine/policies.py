@@ -1,5 +1,6 @@
 """Selection policies: all that differs between one training scheme and another."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from elastic_keras.profiling.profiler import forms_of
 
 # Steps are planned on this share of what rho leaves for the backward pass. The rest absorbs errors.
 _BACKWARD_SHARE = 0.86
+_NEXT_TENSORS = 2  # a kernel and its bias
 
 
 @dataclass(eq=False)
@@ -43,7 +45,8 @@ class ElasticPolicy(Policy):
     """Trains the head, and the most important other tensors that fit into `step_seconds`.
 
     With `importance` given, the first selection needs no probe. With `inference_seconds`, the profile's
-    time for a forward pass, the loop checks real steps against the profile.
+    time for a forward pass, the loop checks real steps against the profile. With `full_step`, the
+    yardstick, it warns when it trains the head alone.
     """
 
     costs: Costs
@@ -51,6 +54,7 @@ class ElasticPolicy(Policy):
     step_seconds: float
     importance: np.ndarray | None = None
     inference_seconds: float | None = None
+    full_step: float | None = None
 
     def candidates(self) -> np.ndarray:
         return self.mask | self.costs.reachable(self.step_seconds)
@@ -60,6 +64,10 @@ class ElasticPolicy(Policy):
         self.mask = self.costs.choose(self.importance, self.step_seconds)
         if not self.mask.any():  # a model without a head, and a budget too small for anything else
             self.mask = np.arange(len(self.mask)) == 0
+        if self.full_step and not self.costs.head.all() and np.array_equal(self.mask, self.costs.head):
+            fits = (self.costs.reachable(self.step_seconds) & self.costs.open).any()
+            cause = "none that fits would lower the loss" if fits else "no other tensor fits"
+            warn(f"Training the head alone, since {cause}. {_way_to_more(self.costs, self.full_step)}")
 
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
@@ -126,7 +134,7 @@ def make_policy(
     if costs.floor > rho * full_step and anatomy.head.any():
         warn(
             f"rho {rho:g} is below this device's floor of {costs.floor / full_step:.2f}, the cost of the "
-            "forward pass and the head. Training the head alone."
+            f"forward pass and the head. Training the head alone. {_way_to_more(costs, full_step)}"
         )
         return Policy(anatomy.tensors, anatomy.head, forms, costs)
     assert scheme.metric is not None
@@ -139,7 +147,18 @@ def make_policy(
         metric=scheme.metric,
         step_seconds=costs.forward + _BACKWARD_SHARE * (rho * full_step - costs.forward),
         inference_seconds=profile.measured("inference"),
+        full_step=full_step,
     )
+
+
+def _way_to_more(costs: Costs, full_step: float) -> str:
+    """The least rho at which the next layer's tensors fit, to a twentieth."""
+    if not costs.open.any():
+        return "Nothing else is trainable in the memory that there is."
+    following = np.isin(np.arange(len(costs.head)), np.flatnonzero(costs.open)[:_NEXT_TENSORS])
+    backward = costs.step(costs.head | following) - costs.forward
+    rho = min(math.ceil(20 * (costs.forward + backward / _BACKWARD_SHARE) / full_step) / 20, 1)
+    return f"Use rho {rho:g} or more to reach the next layer; at 1 everything is trained."
 
 
 def depth_within(anatomy: Anatomy, room: int) -> int:

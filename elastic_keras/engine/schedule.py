@@ -17,7 +17,7 @@ class SelectionSchedule(keras.callbacks.Callback):
     def on_train_begin(self, logs: Any = None) -> None:
         self.epoch = self._step_in_epoch = 0
         self._epoch_length = (self.params or {}).get("steps")
-        self._since: float = math.inf
+        self.since: float = math.inf
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         # Data of unknown length shows it by the end of its first epoch.
@@ -31,7 +31,7 @@ class SelectionSchedule(keras.callbacks.Callback):
 
     def tick(self) -> bool:
         """Count a step, and say whether a selection is due before it."""
-        due = self._since >= self.interval
-        self._since = 1 if due else self._since + 1
+        due = self.since >= self.interval
+        self.since = 1 if due else self.since + 1
         self._step_in_epoch += 1
         return due

@@ -48,10 +48,21 @@ def _on_demand(optimizer: keras.Optimizer) -> list[_OnDemand]:
     return [value for value in vars(optimizer).values() if isinstance(value, _OnDemand)]
 
 
+def _is_plain(optimizer: keras.Optimizer) -> bool:
+    return can_fuse(optimizer) and not optimizer.use_ema and not optimizer.gradient_accumulation_steps
+
+
+def other_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
+    """All of a built optimizer's state but the slots that may come and go."""
+    lists = [getattr(optimizer, name) for name in _names(optimizer)] if _is_plain(optimizer) else []
+    fleeting = {id(slot) for listed in lists for slot in listed}
+    return [variable for variable in optimizer.variables if id(variable) not in fleeting]
+
+
 def build(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> None:
     if optimizer.built:
         return
-    lazy = can_fuse(optimizer) and not optimizer.use_ema and not optimizer.gradient_accumulation_steps
+    lazy = _is_plain(optimizer)
     with replaced("add_variable_from_reference", [optimizer] * lazy, lambda *_: lambda *_, **__: None):
         optimizer.build(variables)
     for name in _names(optimizer) if lazy else ():

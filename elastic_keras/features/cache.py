@@ -22,7 +22,12 @@ _MEMORY_SHARE = 0.15  # of what there is room for; the rest is for training
 # Beyond this a mapped file serves as well: its pages stay in memory for as long as nothing else needs it.
 _MOST_MEMORY = 2**28
 _DISK_SHARE = 0.8
+_FALLBACK_SHARE = 0.5  # of the room in memory, for an array that the disk turns out not to hold
 _HALF_MAX = float(np.finfo(np.float16).max)
+
+
+class NoRoomError(ElasticError):
+    """Neither the disk nor the memory can hold an array."""
 
 
 def _open(path: Path) -> IO[bytes]:
@@ -115,7 +120,7 @@ class Storage:
     def __init__(self, folder: str | Path | None, limit: Limit, session: Session | None = None) -> None:
         self._folder = scratch_folder(folder)
         self._session = session if session and session.checkpoints else None
-        self._held = 0
+        self._held, self._limit = 0, limit
         self.memory = min(int(_MEMORY_SHARE * limit.room()), _MOST_MEMORY)
         self.capacity = max(self.memory, int(_DISK_SHARE * shutil.disk_usage(self._folder).free))
 
@@ -136,7 +141,13 @@ class Storage:
                     os.posix_fallocate(file.fileno(), 0, size)
                 return np.memmap(file, dtype, "r+", shape=shape)
         except OSError as error:
-            raise ElasticError(
+            if path:
+                with suppress(OSError):  # or the part that fitted would keep the disk full
+                    path.unlink()
+            if size <= _FALLBACK_SHARE * self._limit.room():
+                self._held += size
+                return np.zeros(shape, dtype)
+            raise NoRoomError(
                 f"Could not keep {size / 1e6:.0f} MB in {self._folder}: {error.strerror}. "
                 "Free some space, or choose another cache_dir."
             ) from error
@@ -153,8 +164,10 @@ class Storage:
         self._held -= 0 if table.mapped else table.values.nbytes
         if self._session:
             self._session.detach(table.name)
+        table.values = np.empty(0)  # Windows cannot remove a file that is mapped
         if table.path:
-            table.path.unlink(missing_ok=True)
+            with suppress(OSError):  # it then goes with the run's other cached features
+                table.path.unlink()
 
 
 class Cache:
@@ -181,7 +194,16 @@ class Cache:
     def restore(self, state: Saved) -> None:
         if state["views"]:
             self.open(state["cut"], state["name"])
-            self.view(state["views"] - 1)
+            self.room_for(state["views"])
+
+    def room_for(self, views: int) -> int:
+        """Make that many views, or as many as fit, and return their number."""
+        try:
+            if views:
+                self.view(views - 1)
+        except NoRoomError as error:
+            warn(f"{error} Carrying on with a cache of {len(self.views)} view(s).")
+        return min(views, len(self.views))
 
     def bytes_per_example(self, cut: int) -> int:
         shape, dtype = self._layouts[cut]

@@ -26,4 +26,4 @@ class Classifier:
                 logits.append(run_padded(self._function, x, self._inputs))
                 found.append(indices)
                 bar.update(len(x))
-        return np.concatenate(found), np.concatenate(logits)
+        return (np.concatenate(found), np.concatenate(logits)) if found else (np.empty(0, int), np.empty(0))

@@ -18,9 +18,14 @@ def level(sample: np.ndarray) -> float:
     return float(stats.trim_mean(sample, _TRIM))
 
 
+def _winsorised(sample: np.ndarray) -> np.ndarray:
+    ordered, cut = np.sort(sample), int(_TRIM * len(sample))
+    return ordered.clip(ordered[cut], ordered[-1 - cut])
+
+
 def effect_size(a: np.ndarray, b: np.ndarray) -> float:
     """The scaled robust effect size of Algina, Keselman and Penfield (2005). Positive if `a` is larger."""
-    squares = sum(len(x) * np.asarray(stats.mstats.winsorize(x, (_TRIM, _TRIM))).var() for x in (a, b))
+    squares = sum(len(x) * _winsorised(x).var() for x in (a, b))
     deviation, difference = math.sqrt(squares / (len(a) + len(b) - 2)), 0.642 * (level(a) - level(b))
     if abs(difference) >= _LARGEST_EFFECT * deviation:
         return float(np.sign(difference)) * _LARGEST_EFFECT

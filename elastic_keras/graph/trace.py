@@ -21,7 +21,9 @@ def with_batch_size(specs: Any, size: int | None) -> Any:
 def compiled(function: Callable[..., Any], xla: bool = False) -> Any:
     """A tf.function as Keras makes them. AutoGraph leaves `function` alone, but not the user's layers."""
     plain = tf.autograph.experimental.do_not_convert(function)
-    return tf.function(plain, jit_compile=xla, reduce_retracing=True)
+    traced = tf.function(plain, jit_compile=xla, reduce_retracing=True)
+    traced._omit_frequent_tracing_warning = True  # TensorFlow takes all our functions for one that retraces
+    return traced
 
 
 def parents(op: tf.Operation) -> list[tf.Operation]:

@@ -111,6 +111,11 @@ def seconds_to_fit(examples: int, features: int, classes: int) -> float:
     return 0.1 + _ITERATIONS * 1.5 * min(times) * examples / rows
 
 
+def bytes_to_fit(examples: int, features: int, classes: int) -> int:
+    """L-BFGS keeps about 25 copies of the weights, in double precision."""
+    return 200 * features * classes + 4 * examples * (2 * features + 4 * classes)
+
+
 def one_thread() -> AbstractContextManager[Any]:
     """NumPy and SciPy each bring a pool of threads that spin while they wait, and so starve each other."""
     return _thread_pools().limit(limits=1, user_api="blas")

@@ -17,7 +17,7 @@ from elastic_keras.heads.leave_out import (
     near_duplicates,
 )
 from elastic_keras.heads.logistic import Linear
-from elastic_keras.heads.scaling import Scaling, Widths
+from elastic_keras.heads.scaling import Scaling, Widths, width_of
 from elastic_keras.tasks.task import Task
 
 # Penalties are on the summed square error, for features with a mean square norm of 1.
@@ -61,10 +61,14 @@ class Solution:
         scores: Calibrated,
         copies: np.ndarray,
     ) -> "Solution":
-        """From the weights on scaled features."""
-        kernel = kernel * (scores.scale * scaling.factor[:, None])
-        bias = scores.scale * bias + scores.offset - scaling.mean.astype(float) @ kernel
-        return cls(Linear(kernel.astype(np.float32), bias.astype(np.float32), penalty), scores.logits, copies)
+        """From the weights on scaled features, which it uses up."""
+        kernel *= scores.scale * scaling.factor[:, None]
+        bias = scores.scale * bias + scores.offset - np.einsum("f,fo", scaling.mean, kernel, dtype=float)
+        return cls(
+            Linear(kernel.astype(np.float32, copy=False), bias.astype(np.float32), penalty),
+            scores.logits,
+            copies,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,6 +208,12 @@ def solve(sample: Sample, tuning: Tuning, views: Iterable[np.ndarray] = ()) -> S
     return _solution(
         sample, parts, tuning, inverse(parts, tuning, np.tile(sample.weights, len(parts))), groups
     )
+
+
+def bytes_needed(rows: int, searched_rows: int, widths: Widths, outputs: int) -> int:
+    """About the peak memory of a search and a solve, without the features."""
+    grams = max((len(widths) + 2) * searched_rows**2, rows**2)
+    return 4 * (grams + outputs * (2 * width_of(widths) + 8 * rows))
 
 
 def least_squares(x: np.ndarray, targets: np.ndarray) -> Linear:

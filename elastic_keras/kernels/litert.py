@@ -8,6 +8,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from elastic_keras.common.files import chosen_scratch, scratch_folder
 from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.runtime import silenced
@@ -73,7 +74,7 @@ def accelerated(model: keras.Model, forward: Forward, inputs: tf.TensorSpec) -> 
     if interpreter_class() is None:
         return None
     try:
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory(dir=scratch_folder(chosen_scratch())) as scratch:
             write_saved_model(model, forward, inputs, Path(scratch))
             run = runner(convert(Path(scratch)))
     except Exception:  # whatever the cause, TensorFlow can do the work

@@ -7,6 +7,7 @@ import numpy as np
 
 # A stock step is this many forward passes, and moves each weight through memory this many times.
 _STEP_PASSES, _STEP_MOVES = 3.5, 12
+_MOVES_PER_SCORE = 1500
 
 
 def stock_step_seconds(forward_seconds: float, weights: int) -> float:
@@ -14,16 +15,21 @@ def stock_step_seconds(forward_seconds: float, weights: int) -> float:
     return _STEP_PASSES * forward_seconds + _STEP_MOVES * weights * _seconds_per_value()
 
 
-def solve_seconds(rows: int, width: int) -> float:
+def solve_seconds(rows: int, width: int, outputs: int) -> float:
     """Cross-validating and solving the one-pass head once, from that many rows of features."""
-    products = 2 * rows**2 * (width + 2 * rows)
-    return 0.02 + products * _seconds_per_operation() + 30 * rows * width * _seconds_per_value()
+    products = 2 * rows * (rows * (width + 2 * rows) + outputs * (rows + width))
+    return 0.02 + products * _seconds_per_operation() + _moves(rows, width, outputs) * _seconds_per_value()
 
 
-def sums_seconds(rows: int, width: int) -> float:
+def sums_seconds(rows: int, width: int, outputs: int) -> float:
     """The same from sums of that width, with `rows` kept for cross-validation."""
-    products = width**2 * (width + 2 * rows)
-    return 0.05 + products * _seconds_per_operation() + 30 * rows * width * _seconds_per_value()
+    products = width * (width * (width + 2 * rows) + 2 * outputs * (rows + 2 * width))
+    return 0.05 + products * _seconds_per_operation() + _moves(rows, width, outputs) * _seconds_per_value()
+
+
+def _moves(rows: int, width: int, outputs: int) -> int:
+    """Values through memory. Calibrating and scoring take many exponentials of each score."""
+    return 30 * rows * width + outputs * (_MOVES_PER_SCORE * rows + 10 * width)
 
 
 @cache

@@ -145,7 +145,7 @@ def plan_round(
     """
     importance = np.where(costs.open, np.maximum(importance, 0), 0)
     steps_per_epoch = math.ceil(work.train / work.batch_size)
-    plans = []
+    plans, rows = [], work.train + work.validation  # every view has a row for every example
     for index, cut in enumerate(cuts):
         behind = costs.behind(cut.tensors, cut.forward)
         tracing = work.trace_seconds * (0.15 + 0.85 * cut.tensors / len(importance))
@@ -153,7 +153,7 @@ def plan_round(
         for count, views in itertools.product(epochs, (1, 2, 4)):
             stored = views * work.train + work.validation
             steps = count * steps_per_epoch
-            if views > min(count, work.max_views) or stored * cut.bytes > work.capacity:
+            if views > min(count, work.max_views) or views * rows * cut.bytes > work.capacity:
                 continue
             if steps < _MIN_STEPS and count < max(epochs):
                 continue

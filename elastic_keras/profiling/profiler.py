@@ -11,6 +11,7 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.trainers.trainer import model_supports_jit
 
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
@@ -93,13 +94,16 @@ class Profiler:
         yardstick_batch_size: int | None = None,
         before_measuring: Callable[[], None] | None = None,
     ) -> Profile:
-        if stored := self.find(anatomy, yardstick_batch_size):
-            return stored
-        if before_measuring:
+        stored = self.find(anatomy, yardstick_batch_size)
+        if not stored and before_measuring:
             before_measuring()
-        profile = self.measure(anatomy, self.conditions(anatomy, yardstick_batch_size))
+        if stored:  # the paper recipe may have made it, without trying LiteRT
+            profile = stored if stored.litert or stored.pool else self._with_litert(anatomy, stored)
+        else:
+            profile = self.measure(anatomy, self.conditions(anatomy, yardstick_batch_size))
         try:
-            console.say(f"Saved the profile as {self.save(profile)}.")
+            if profile is not stored:
+                console.say(f"Saved the profile as {self.save(profile)}.")
         except OSError as error:
             warn(f"The profile was not saved ({brief(error)}). Name a writable profile_dir to reuse it.")
         return profile
@@ -108,18 +112,23 @@ class Profiler:
         self, anatomy: Anatomy, conditions: Conditions, rounds: int | None = None, watts: float | None = None
     ) -> Profile:
         limit = memory.Limit(self.memory_limit)
-        profile = measure(anatomy, conditions, rounds, watts, limit)
-        possible = self.litert and self.kernels == "measured" and not (conditions.gpu or self.xla)
-        needed = profile.measured("inference") >= _LITERT_LEAST_SECONDS and not (
+        return self._with_litert(anatomy, measure(anatomy, conditions, rounds, watts, limit))
+
+    def may_use_litert(self, anatomy: Anatomy) -> bool:
+        on_cpu = not (self.xla or tf.config.get_visible_devices("GPU"))
+        fits = litert.conversion_bytes(anatomy.model) <= memory.Limit(self.memory_limit).room()
+        return self.litert and self.kernels == "measured" and on_cpu and fits
+
+    def _with_litert(self, anatomy: Anatomy, profile: Profile) -> Profile:
+        quick = profile.measured("inference") < _LITERT_LEAST_SECONDS or (
             profile.bfloat16 and profile.bfloat16.pays
         )
-        if possible and needed and litert.conversion_bytes(anatomy.model) <= limit.room():
-            start = time.perf_counter()
-            profile = replace(profile, litert=time_litert(anatomy, profile.forms))
-            memory.release()
-            seconds = profile.profile_seconds + time.perf_counter() - start
-            profile = replace(profile, profile_seconds=round(seconds, 2))
-        return profile
+        if quick or not self.may_use_litert(anatomy):
+            return profile
+        start, timed = time.perf_counter(), time_litert(anatomy, profile.forms)
+        memory.release()
+        seconds = profile.profile_seconds + time.perf_counter() - start
+        return replace(profile, litert=timed, profile_seconds=round(seconds, 2)) if timed else profile
 
     def save(self, profile: Profile) -> Path:
         path = profiles.path_for(self._folder(), profile.model, profile.conditions)
@@ -127,9 +136,9 @@ class Profiler:
         return path
 
 
-def default_xla() -> bool:
-    """What Keras's jit_compile="auto" comes to: XLA on a GPU, and none on a CPU."""
-    return bool(tf.config.get_visible_devices("GPU"))
+def default_xla(model: keras.Model) -> bool:
+    """What Keras's jit_compile="auto" comes to: XLA on a GPU, if every layer supports it."""
+    return bool(tf.config.get_visible_devices("GPU")) and model_supports_jit(model)
 
 
 def forms_of(profile: Profile) -> profiles.Forms | None:

@@ -11,13 +11,18 @@ import tensorflow as tf
 from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING
+from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Examples
+from elastic_keras.device import memory
+from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.modes import random_state
 from elastic_keras.graph.taps import Taps
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.profiling.profiler import Profiler, default_xla
+from elastic_keras.profiling.steps import inference
+from elastic_keras.profiling.timing import made_up_batch, seconds_of
 from elastic_keras.recipes import paper
 from elastic_keras.recipes.fast import ladder
 from elastic_keras.recipes.in_place import recipe as in_place
@@ -31,6 +36,8 @@ from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.scores import wilson
 from elastic_keras.tasks.task import Task
 
+_LATE = 1.02
+
 
 def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tuple[Anatomy, Profiler]:
     """The part of `prepare` that needs no data. `example` describes one input, without a batch axis."""
@@ -38,9 +45,13 @@ def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tup
         [options.training_batch_size(math.prod(example.shape)), *example.shape], example.dtype
     )
     place, litert = (options.profile_dir, options.device_name), options.recipe == "fast"
-    return dissect(model, batch), Profiler(
-        *place, default_xla(), options.kernels, options.memory_limit, litert
-    )
+    anatomy, xla = dissect(model, batch), default_xla(model)
+    remedy = "use a smaller batch size, input size or model"
+    memory.refuse_hopeless(anatomy.footprint.forward, "One batch", remedy)
+    if xla:  # every trace is then compiled too, which takes far longer
+        first_call = seconds_of(partial(inference(model, None, xla), made_up_batch(batch)))
+        anatomy = replace(anatomy, trace_seconds=max(anatomy.trace_seconds, first_call))
+    return anatomy, Profiler(*place, xla, options.kernels, options.memory_limit, litert)
 
 
 def task_for(train: Examples, options: Options, session: Session) -> Task:
@@ -99,6 +110,12 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
             yardstick = in_place.train(problem, state)
         result.phases = session.clock.training_phases()
         result.train_seconds = sum(result.phases.values())
+        if (
+            (budget := problem.options.budget)
+            and result.train_seconds > _LATE * budget
+            and not session.choices.fixed
+        ):
+            warn(f"Training took {format_duration(result.train_seconds)}, which is over its budget.")
         result.rho_achieved = result.train_seconds / yardstick
         head = set(np.flatnonzero(anatomy.head).tolist())
         result.backbone_tensors_trained = len(result.trained_positions() - head)
@@ -111,17 +128,23 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
     result.profile_seconds = session.clock.phases().get(PROFILING, 0.0)
     model = _model(anatomy, state.tapped)
     if result.rungs and problem.validation:  # the ladder has no use for it, so this is a test
-        classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
-        indices, logits = classify(problem.validation, "Validating")
-        result.validation_examples = len(indices)
-        result.validation_accuracy = MULTICLASS.accuracy(logits, problem.validation.labels[indices])
-        result.validation_accuracy_interval = wilson(result.validation_accuracy, len(indices))
+        _validate(model, problem, problem.validation, result)
     elif (
         result.validation_examples and result.validation_accuracy is not None and not problem.task.is_balanced
     ):
         result.validation_accuracy_interval = wilson(result.validation_accuracy, result.validation_examples)
     result.pixel_ranges, result.chosen["balanced"] = problem.train.ledger.ranges, problem.task.is_balanced
     return model, result
+
+
+def _validate(model: keras.Model, problem: Problem, examples: Examples, result: Result) -> None:
+    classify = Classifier(model, problem.anatomy.inputs, None, problem.profiler.xla)
+    with examples.ledger.lenient():
+        indices, logits = classify(examples, "Validating")
+    if len(indices):
+        accuracy = MULTICLASS.accuracy(logits, examples.labels[indices])
+        result.validation_examples, result.validation_accuracy = len(indices), accuracy
+        result.validation_accuracy_interval = wilson(accuracy, len(indices))
 
 
 def _model(anatomy: Anatomy, head: TappedHead | None) -> keras.Model:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from elastic_keras.common.units import check_positive, check_rho
+from elastic_keras.common.units import LARGEST, check_positive, check_rho
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, find_scheme
 
@@ -13,6 +13,7 @@ PAPER_BATCH_SIZE = 4
 PAPER_RHO = 0.533
 PAPER_WEIGHT_DECAY = 5e-4
 FAST_RHO = 0.25
+MAX_INPUT_SIZE = 8192
 OPTIMIZERS = ("sgd", "adam")
 BALANCES = ("auto", "on", "off")
 
@@ -47,8 +48,8 @@ class Options:
             check_rho(self.rho)
         for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval"):
             check_positive(name, getattr(self, name))
-        for name in ("num_epochs", "batch_size", "interval_steps"):
-            check_positive(name, getattr(self, name), whole=True)
+        for name, most in (("num_epochs", 10**9), ("batch_size", 2**16), ("interval_steps", LARGEST)):
+            check_positive(name, getattr(self, name), whole=True, most=most)
         check_positive("weight_decay", self.weight_decay or None)
         if self.optimizer not in (None, *OPTIMIZERS):
             raise ElasticError(f"optimizer must be {' or '.join(OPTIMIZERS)}; got {self.optimizer!r}.")

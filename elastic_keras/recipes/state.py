@@ -61,13 +61,13 @@ class TappedHead:
     bias: np.ndarray
     weights: list[float]
     penalty: float
-    accuracy_alone: list[float]
+    accuracy_alone: list[float | None]
     examples: np.ndarray
     left_out: np.ndarray
     copies: np.ndarray
 
     @classmethod
-    def of(cls, solution: Solution, tuning: Tuning, examples: np.ndarray, alone: list[float]) -> "TappedHead":
+    def of(cls, solution: Solution, tuning: Tuning, examples: np.ndarray, alone: list[Any]) -> "TappedHead":
         head, copies = solution.head, np.where(solution.copies < 0, -1, examples[solution.copies])
         return cls(
             head.kernel,

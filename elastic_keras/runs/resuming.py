@@ -99,14 +99,17 @@ def _choices(settings: Settings) -> Choices:
 
 @contextmanager
 def stopping_on_signals(session: Session) -> Iterator[None]:
-    """Ctrl-C and SIGTERM ask for a checkpoint at the next safe point. A second Ctrl-C does not wait."""
+    """Ctrl-C, SIGTERM and SIGHUP ask for a checkpoint at the next safe point. A second Ctrl-C is at once."""
 
     def ask(number: int, _: Any) -> None:
         if session.stop_signal == number == signal.SIGINT:
             raise KeyboardInterrupt
         session.stop_signal = number
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
+        numbers.append(signal.SIGHUP)
+    numbers = numbers if threading.current_thread() is threading.main_thread() else []
     before = {number: signal.signal(number, ask) for number in numbers}
     try:
         yield

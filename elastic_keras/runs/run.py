@@ -9,7 +9,7 @@ import keras
 
 import elastic_keras
 from elastic_keras.common.clock import START_UP, Clock
-from elastic_keras.common.files import replacing, write_text
+from elastic_keras.common.files import replacing, scratch_in, write_text
 from elastic_keras.data import survey
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.device import boards, memory
@@ -34,7 +34,7 @@ from elastic_keras.tasks.scores import scores_from
 def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE) -> dict[str, Any]:
     """Returns the content of result.json."""
     with recording_warnings() as warnings:
-        with Monitor(settings.watts) as monitor:
+        with Monitor(settings.watts) as monitor, scratch_in(outputs.cache):
             content = _run(settings, outputs, monitor, variant, warnings)
         monitor.warn_of_trouble()
     content.update(telemetry=monitor.summary(), warnings=warnings)

@@ -11,10 +11,10 @@ from elastic_keras.backbones.records import (
     Record,
     find_record,
 )
-from elastic_keras.common.units import check_positive
+from elastic_keras.common.units import LARGEST, check_positive
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import find_scheme
-from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,12 @@ class Settings(Options):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("num_classes", "max_per_class", "input_size"):
-            check_positive(name, getattr(self, name), whole=True)
+        for name, most in (
+            ("num_classes", 10**5),
+            ("max_per_class", LARGEST),
+            ("input_size", MAX_INPUT_SIZE),
+        ):
+            check_positive(name, getattr(self, name), whole=True, most=most)
         check_positive("test_every", self.test_every or None, whole=True)
         check_positive("watts", self.watts)
         if self.record is not UNKNOWN_WEIGHTS:  # a model in a file has a size of its own

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from elastic_keras.data.examples import Examples
+from elastic_keras.data.examples import MAX_SKIPPED_SHARE, Examples
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.runs.folder import Outputs
@@ -67,7 +67,14 @@ class Tester:
 
     def _add_test(self, row: dict[str, Any]) -> None:
         if self._test:
-            indices, logits = self.classify(self._test, "Testing")
+            with self._test.ledger.lenient():
+                indices, logits = self.classify(self._test, "Testing")
+            if (lost := len(self._test) - len(indices)) > MAX_SKIPPED_SHARE * len(self._test):
+                warn(
+                    f"{lost} of the {len(self._test)} test images are unreadable, so the scores may mislead."
+                )
+            if not len(indices):
+                return
             score = self._task.score(logits, self._test.labels[indices])
             row.update(test_accuracy=score.accuracy, test_loss=score.loss)
             self._latest = row, indices, logits

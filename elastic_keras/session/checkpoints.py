@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from elastic_keras.common.files import MAX_DOCUMENT_BYTES, NewerFormatError, parse_document, replacing
+from elastic_keras.common.files import NewerFormatError, parse_document, replacing
 from elastic_keras.errors import ElasticError, brief, warn
 from elastic_keras.session.migration import from_version_1
 
@@ -141,5 +141,5 @@ class Checkpoints:
 
     def _content(self, number: int) -> dict[str, Any]:
         with zipfile.ZipFile(self._path(number)) as archive, archive.open(_STATE) as member:
-            data = member.read(MAX_DOCUMENT_BYTES + 1)
-        return parse_document(data, FORMAT_VERSION, f"checkpoint {self._path(number)}")
+            size, label = archive.getinfo(_STATE).file_size, f"checkpoint {self._path(number)}"
+            return parse_document(member, size, FORMAT_VERSION, label)

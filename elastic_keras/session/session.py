@@ -98,11 +98,14 @@ class Session:
     def keep_only(self, names: set[str]) -> None:
         self._parts, self._found = {name: self._parts[name] for name in names}, {}
 
-    def safe_point(self) -> None:
-        """Write a checkpoint if one is due, and stop if a signal asked for that."""
+    def check_memory(self) -> None:
         if (stated := self.limit.stated) and not self._over_limit and memory.used() > stated:
             self._over_limit = True
             warn(f"The run needs more memory than was estimated, and is over {format_size(stated)}.")
+
+    def safe_point(self) -> None:
+        """Write a checkpoint if one is due, and stop if a signal asked for that."""
+        self.check_memory()
         due = self.clock() - self._saved_at >= self._every and self.seconds_left() > 2 * self._saving_seconds
         if due or self.stop_signal:
             self.save()

@@ -1,4 +1,6 @@
+import http.server
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -171,6 +173,38 @@ def test_a_failed_download_points_to_the_archive(tmp_path, monkeypatch):
     monkeypatch.setattr(catalogue._tfds().core.DatasetBuilder, "download_and_prepare", refuse)
     with pytest.raises(ElasticError, match=r"(?s)checksum mismatch.*--data_dir.*train_list\.mat"):
         load("stanford_dogs", tmp_path)
+
+
+def test_a_failed_download_is_tried_once_and_names_its_address(tmp_path, monkeypatch):
+    tfds, requests = catalogue._tfds(), []
+
+    class Broken(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append(self.path)
+            self.send_error(503)
+
+    class Unreachable(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        name = "unreachable"
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            features = {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(num_classes=2)}
+            return tfds.core.DatasetInfo(builder=self, features=tfds.features.FeaturesDict(features))
+
+        def _split_generators(self, manager):
+            return manager.download(address)
+
+        _generate_examples = None
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(catalogue, "_builder", lambda *_: Unreachable(data_dir=tmp_path / "tfds"))
+    with http.server.HTTPServer(("127.0.0.1", 0), Broken) as server:
+        address = f"http://127.0.0.1:{server.server_port}/photos.zip"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with pytest.raises(ElasticError, match=rf"(?s)from {address}.*--data_dir"):
+            load("unreachable")
+        server.shutdown()
+    assert requests == ["/photos.zip"]
 
 
 def test_bad_sources(tmp_path):

@@ -7,13 +7,14 @@ import os
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
-from helpers import fails, train
+from helpers import fails, train, weights_of, write_model
 from PIL import Image
 
 from elastic_keras import cli
@@ -117,3 +118,25 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(files, small, caps
     for damage in (content[:900], content.replace('"confusion": [[0', '"confusion": [[7'), "[" * 10**6):
         Path("<run>/result.json").write_text(damage)
         assert "<run>/result.json is damaged" in fails(capsys, cli.main, "report", "<run>", "_$other^$")
+
+
+def test_a_mixed_precision_model_exports_and_a_full_disk_is_named(small, capsys, monkeypatch):
+    keras.mixed_precision.set_global_policy("mixed_float16")
+    try:
+        write_model(small[3])
+    finally:
+        keras.mixed_precision.set_global_policy("float32")
+    train(*small, "--out", "run")
+    cli.main(["export", "run", "--out", "m.tflite"])
+    assert "100.0% of 13 images" in capsys.readouterr().out
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
+    assert "has 1MB free" in fails(capsys, cli.main, "export", "run", "--out", "n.tflite")
+
+
+def test_a_legacy_h5_model_is_loaded_and_bare_weights_say_what_to_do(small, capsys):
+    keras.models.load_model(small[3]).save("old.h5")
+    keras.models.load_model(small[3]).save_weights("bare.weights.h5")
+    train(*small, "--out", "new")
+    train(*small, "--model", "old.h5", "--out", "old")
+    assert weights_of("old") == weights_of("new")
+    assert "load_weights" in fails(capsys, lambda argv: train(*argv), *small, "--model", "bare.weights.h5")

@@ -12,7 +12,7 @@ from helpers import fails, train
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.common.units import parse_energy
-from elastic_keras.device import boards, monitor, power, tegrastats
+from elastic_keras.device import boards, memory, monitor, power, tegrastats
 from elastic_keras.device.sensors import Sensors
 from elastic_keras.runs.results import read_result
 
@@ -102,6 +102,7 @@ def test_jetson_rails(tree, chips, watts):
             3.9,
             None,
         ),
+        ("RAM 3900/7620MB GR3D_FREQ 5% VDD_IN 4500mW VDD_SOC 1400mW", 4.5, 5),
         ("RAM 3900/7620MB CPU [55%@1510,off] GR3D_FREQ 40%", None, 40),
     ],
 )
@@ -137,6 +138,54 @@ def test_a_pi_5_and_a_pi_4(tree):
     assert Sensors(tree({"sys/devices/platform/soc/soc:firmware/get_throttled": "50000"})).throttling() == []
 
 
+def test_a_brown_out_between_two_samples_is_seen(tree):
+    def state(bits):
+        return tree(PI, {"bin/vcgencmd": f"echo throttled={bits}"})
+
+    sensors, seen = Sensors(state("0x0")), []
+    for bits in ("0x0", "0x50000", "0x50000"):
+        state(bits)
+        seen.append(sensors.throttling())
+    assert seen == [[], ["under-voltage", "throttling"], []]
+
+
+def test_boards_are_recognised_in_docker(tree):
+    root = tree({"proc/cpuinfo": "Serial\t\t: 10000000a1b2c3d4\nModel\t\t: Raspberry Pi 5 Model B Rev 1.0"})
+    assert (boards.kind(root), boards.default_device_name(root)) == (
+        "pi",
+        "raspberry-pi-5-model-b-rev-1.0-b2c3d4",
+    )
+    assert boards.kind(tree({"proc/cpuinfo": "", "etc/nv_tegra_release": "# R36 (release)"})) == "jetson"
+
+
+def test_thors_gpu_is_read_from_its_compute_clock_and_nvml(tree, monkeypatch):
+    library = types.SimpleNamespace(
+        nvmlInit=lambda: None,
+        nvmlDeviceGetCount=lambda: 1,
+        nvmlDeviceGetHandleByIndex=lambda index: index,
+        nvmlDeviceGetUtilizationRates=lambda _: types.SimpleNamespace(gpu=70),
+    )
+    monkeypatch.setitem(sys.modules, "pynvml", library)
+    clocks = {
+        f"sys/class/devfreq/{name}/{end}_freq": hz
+        for name, hz in (("gpu-gpc-0", 10**9), ("gpu-nvd-0", 10**8))
+        for end in ("min", "max")
+    }
+    sensors = Sensors(root := tree(JETSON, clocks, {"bin/tegrastats": "echo 'VIN 9000mW'; exec sleep 60"}))
+    values = sensors.values()
+    sensors.close()
+    assert (boards.clocks(root), values["gpu_percent"], values["watts"]) == ("gpu 1000 MHz pinned", 70, 9)
+
+
+def test_a_jetsons_idle_gpu_pool_counts_as_available(tree, monkeypatch):
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: types.SimpleNamespace(available=1000))
+    monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda _: ["GPU"])
+    monkeypatch.setattr(
+        "tensorflow.config.experimental.get_memory_info", lambda _: {"peak": 900, "current": 200}
+    )
+    assert (memory.available(tree()), memory.available(tree(JETSON))) == (1000, 1700)
+
+
 def test_rapl_counts_packages_alone_and_survives_a_wrap(tree):
     def zones(*counts):
         names = {
@@ -150,9 +199,9 @@ def test_rapl_counts_packages_alone_and_survives_a_wrap(tree):
             root = tree({f"sys/class/powercap/{zone}/{file}": value for file, value in files.items()})
         return root
 
-    meter = power.rapl(zones(70, 1, 1, 1), iter([0, 2, 4]).__next__)
+    meter = power.rapl(zones(70, 1, 1, 1), iter([0, 2, 2.001, 4]).__next__)
     zones(90, 9, 50, 21)
-    assert meter.watts() == 10
+    assert meter.watts() == meter.watts() == 10  # asked again at once, when the counters have not moved
     zones(20, 19, 90, 51)
     assert meter.watts() == 15
 
@@ -283,3 +332,11 @@ def test_the_sweep_acts_only_when_asked_and_restores_the_clocks(tree, flags, sta
     pinned = [f"{khz} {khz} 918000000 918000000" for khz in (1728000, 729600)]
     assert done.returncode == status and Path("seen").read_text().splitlines() == pinned[:runs]
     assert {path: path.read_text() for path in before} == before
+
+
+def test_the_sweep_stays_below_the_power_modes_limit_and_notices_sudo(tree):
+    root = tree(clock_files(high=1190400), {"bin/bare-python": "exit 1"})
+    script = Path(__file__).parents[2] / "run_scripts" / "sweep_clocks.sh"
+    environment = {**os.environ, "SYSFS": str(root / "sys"), "PYTHON": "bare-python", "SUDO_USER": "pi"}
+    done = subprocess.run([script, "--apply"], env=environment, capture_output=True, text=True)
+    assert "CPU (kHz): 1190400\n" in done.stdout and "without sudo" in done.stderr and done.returncode

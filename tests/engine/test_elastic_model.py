@@ -1,3 +1,5 @@
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from elastic_keras.engine import loop, step
 from elastic_keras.engine.importance import Probe, Scores
 from elastic_keras.engine.policies import ElasticPolicy, make_policy
 from elastic_keras.engine.watch import StepWatch
+from elastic_keras.graph.trace import compiled
 from elastic_keras.planning.planner import Costs
 from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
@@ -231,3 +234,52 @@ def test_fit_acts_on_what_the_watch_finds(even_profile, monkeypatch):
     monkeypatch.setattr(StepWatch, "observe", lambda self, seconds, predicted, timer: 50.0 + timer())
     first, corrected = fitted(convnet(), rho=0.9).selections
     assert corrected["reason"] == "correction" and corrected["positions"] == [0, 1] != first["positions"]
+
+
+def test_a_selection_of_the_head_alone_names_a_rho_that_does_more(unwatched, monkeypatch):
+    monkeypatch.setattr(Probe, "score", lambda *a: Scores(np.ones(len(a[-1])), np.ones(len(a[-1]))))
+    with pytest.warns(ElasticWarning, match="head alone, since no other tensor fits") as caught:
+        elastic = fitted(convnet(), rho=0.47)
+    elastic.rho = float(re.search(r"Use rho ([\d.]+)", str(caught[0].message))[1])
+    elastic.fit(*stripes(16), 4, verbose=0)
+    assert [s["positions"][:4] for s in elastic.selections] == [[0, 1], [0, 1, 2, 3]] and elastic.rho < 0.7
+    elastic.rho = 1
+    elastic.fit(*stripes(16), 4, verbose=0)
+    assert len(elastic.selections[-1]["positions"]) == len(elastic.trainable_weights)
+    elastic.rho = 7
+    with pytest.raises(ElasticError, match="must lie in"):
+        elastic.fit(*stripes(16), 4, verbose=0)
+
+
+def test_our_traces_are_not_reported_as_retracing(unwatched, monkeypatch):
+    logged = []
+    monkeypatch.setattr("tensorflow.python.platform.tf_logging.warning", lambda text, *_: logged.append(text))
+    for _ in range(7):
+        compiled(lambda x: x + 1)(tf.constant(1))
+    assert not logged
+
+
+@pytest.mark.parametrize("optimizer", [keras.optimizers.Adam, keras.optimizers.RMSprop])
+def test_backup_and_restore_carries_on_as_an_unbroken_fit_does(unwatched, optimizer):
+    def cut(epoch, _):
+        if epoch == 3:
+            raise KeyboardInterrupt
+
+    def fit(model, *more):
+        rate = keras.optimizers.schedules.CosineDecay(0.02, 20)
+        callbacks = [keras.callbacks.BackupAndRestore("backup"), *more]
+        fitted(
+            model,
+            optimizer=optimizer(rate),
+            epochs=5,
+            interval=9,
+            fit={"callbacks": callbacks, "shuffle": False},
+        )
+        return model.get_weights()
+
+    start = convnet()
+    unbroken = fit(twin(start))
+    with pytest.raises(KeyboardInterrupt):
+        fit(twin(start), keras.callbacks.LambdaCallback(on_epoch_begin=cut))
+    for ours, expected in zip(fit(twin(start)), unbroken, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-6)

@@ -68,3 +68,9 @@ def test_it_is_timed_for_images_on_a_cpu_that_has_it(monkeypatch, tmp_path):
     monkeypatch.setattr(bfloat16, "is_native", lambda: True)
     shares = Profiler(tmp_path).obtain(anatomy_of(convnet())).bfloat16
     assert shares.step > 0 and profiles.load(next(tmp_path.glob("*/*.json"))).bfloat16 == shares
+
+
+def test_after_falling_back_the_plan_uses_float32s_timings(monkeypatch):
+    monkeypatch.setattr(bfloat16, "agrees", lambda _: False)
+    fallen_back, never = (train(monkeypatch, convnet(), shares) for shares in (BFloat16(0.2, 0.2), None))
+    assert fallen_back.planned_phases["training"] == pytest.approx(never.planned_phases["training"], rel=0.2)

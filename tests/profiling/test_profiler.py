@@ -15,6 +15,8 @@ from elastic_keras.planning import profiles
 from elastic_keras.profiling import profiler as profiling
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.profiling.stopwatch import Parts, time_parts
+from elastic_keras.recipes import assembly
+from elastic_keras.recipes.options import Options
 
 
 @pytest.mark.parametrize("make", [convnet, text_model])
@@ -162,6 +164,18 @@ def test_litert_is_timed_for_the_fast_recipe_and_stored(instant_profile, monkeyp
     model = convnet()
     anatomy, before = anatomy_of(model), model.get_weights()
     assert Profiler(tmp_path / "paper").obtain(anatomy).litert is None
+    assert Profiler(tmp_path / "paper", litert=True).obtain(anatomy).litert.share > 0
     timed = Profiler(tmp_path, litert=True).obtain(anatomy).litert
     assert timed.share > 0 and timed == Profiler(tmp_path).obtain(anatomy).litert
     assert not changed(before, model)
+
+
+def test_a_gpu_gets_xla_only_where_keras_would_use_it_and_its_compiling_is_priced(monkeypatch):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU"])
+    monkeypatch.setattr(assembly, "seconds_of", lambda first_call: first_call().shape[0] * 100.0)
+    model, example = convnet(), tf.TensorSpec([8, 8, 3])
+    anatomy, profiler = assembly.examine(model, example, Options(batch_size=2))
+    assert profiler.xla and anatomy.trace_seconds == 200
+    model.get_layer("base").get_layer("first").supports_jit = False
+    anatomy, profiler = assembly.examine(model, example, Options())
+    assert not profiler.xla and anatomy.trace_seconds < 100

@@ -1,5 +1,6 @@
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -10,8 +11,10 @@ from keras import layers
 from sklearn.linear_model import LogisticRegression
 
 from elastic_keras import ElasticError, ElasticModel, ElasticWarning, finetune
+from elastic_keras.common import clock
 from elastic_keras.data.examples import Examples
 from elastic_keras.device.memory import Limit
+from elastic_keras.engine.loop import Loop
 from elastic_keras.features.cache import Cache, Storage
 from elastic_keras.features.passes import Passes
 from elastic_keras.graph.cuts import Sections
@@ -233,3 +236,22 @@ def test_litert_runs_the_frozen_layers_only_where_it_pays(monkeypatch, timed, co
     assert len(converted) == conversions and all(converted)
     assert result.rounds[0]["kept"]
     assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
+
+
+def test_a_frozen_base_is_given_as_the_reason_to_stop():
+    model = convnet()
+    model.get_layer("base").trainable = False
+    assert "frozen" in finetune(model, stripes(60), budget="1h", verbose=False).stop_reason
+
+
+def test_a_round_ends_at_a_deadline_that_binds(monkeypatch):
+    now, step = SimpleNamespace(seconds=0.0), Loop.step
+
+    def slow(*arguments):
+        now.seconds += 3  # three times the profile's full step
+        return step(*arguments)
+
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr(Loop, "step", slow)
+    result = finetune(convnet(), stripes(320), budget=100, epochs=12, verbose=False)
+    assert 80 < result.train_seconds <= 100 and result.rounds[0]["steps"] < 9 * result.rounds[0]["epochs"]

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +14,9 @@ from keras import layers
 
 from elastic_keras import ElasticError, ElasticWarning, adapt
 from elastic_keras.common import clock
+from elastic_keras.device import memory
 from elastic_keras.features import reader
+from elastic_keras.heads import ridge
 from elastic_keras.kernels import litert
 from elastic_keras.planning import estimates
 from elastic_keras.planning.profiles import LiteRT
@@ -155,6 +158,40 @@ def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
     result = adapt(backbone, data, verbose=False)
     assert len(converted) == 1 and converted[0] and not result.yardstick_estimated
     np.testing.assert_allclose(result.model(data[0]), usual.model(data[0]), atol=0.02)
+
+
+@pytest.mark.parametrize("speed_up", [2, 1])
+def test_a_long_pass_tries_litert_and_stays_there_if_that_is_faster(
+    a_second_per_batch, monkeypatch, speed_up
+):
+    calls, accelerated, times = [], litert.accelerated, iter([[1.0], [1 / speed_up]])
+    monkeypatch.setattr(
+        reader.timeit,
+        "repeat",
+        lambda *_, **k: next(times) if k["repeat"] == 3 and isinstance(_[0], partial) else [1e-3],
+    )
+    monkeypatch.setattr(
+        litert, "accelerated", lambda *a: partial(lambda f, x: calls.append(1) or f(x), accelerated(*a))
+    )
+    adapt(convnet(), stripes(100 * 32), verbose=False)
+    assert (len(calls) > 80) == (speed_up > 1) and calls
+
+
+def test_many_classes_answer_to_the_deadline_and_to_the_limit(a_second_per_batch, monkeypatch):
+    scores = ridge.Search._scores
+
+    def slow(*arguments):
+        clock.time.now += 10
+        return scores(*arguments)
+
+    monkeypatch.setattr(ridge.Search, "_scores", slow)
+    monkeypatch.setattr(estimates, "solve_seconds", lambda *_: 12)
+    x, y = stripes(640)[0], np.arange(640) // 2
+    result = adapt(convnet(), (x, y), budget=45, verbose=False)
+    assert result.train_seconds <= 45 and result.train_examples == 640
+    monkeypatch.setattr(memory, "used", lambda: 0)
+    with pytest.raises(ElasticError, match=r"head for 2000 classes needs .* limit is 200MB"):
+        adapt(convnet(), (stripes(4000)[0], np.arange(4000) // 2), memory_limit="200MB", verbose=False)
 
 
 def test_a_model_that_cannot_be_opened_has_one_tap():

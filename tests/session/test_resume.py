@@ -1,59 +1,30 @@
 """Checkpoints, --resume and --plan. An unbroken run is the independent answer."""
 
 import errno
-import glob
 import itertools
-import multiprocessing
 import os
 import random
 import shutil
 import signal
-import time
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import fails, train, weights_of, write_model
+from helpers import RECIPES, fails, train, weights_of, write_model
 from PIL import Image
 
 from elastic_keras import ElasticError, ElasticWarning, cli
 from elastic_keras.data.decode import ImageFile
-from elastic_keras.engine.watch import StepWatch
 from elastic_keras.features import cache
 from elastic_keras.planning import profiles
-from elastic_keras.planning.planner import Costs
-from elastic_keras.recipes.fast import one_pass, rungs
+from elastic_keras.recipes.fast import one_pass
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.checkpoints import Checkpoints
 from elastic_keras.session.session import Session
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-RECIPES = {
-    "fast": ["--budget", "1h", "--num_epochs", 6, "--interval_steps", 25],
-    "paper": [
-        "--recipe",
-        "paper",
-        "--rho",
-        0.7,
-        "--num_epochs",
-        3,
-        "--interval_steps",
-        3,
-        "--optimizer",
-        "adam",
-    ],
-}
-
-
-@pytest.fixture
-def restless(monkeypatch):
-    """Selections are drawn at random, so that tensors join and leave. Every rung is kept."""
-    monkeypatch.setattr(rungs, "clearly_better", lambda *_: True)
-    rng = np.random.default_rng(0)
-    monkeypatch.setattr(Costs, "choose", lambda self, *_: self.head | (rng.random(len(self.head)) < 0.7))
-    monkeypatch.setattr(StepWatch, "observe", lambda *_: None)
 
 
 def stop_at(count, flags, number=signal.SIGTERM):
@@ -111,46 +82,6 @@ def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
     assert weights_of("second") == weights_of("first") and read_result(Path("second"))["train_examples"] > 100
 
 
-def killable_run(folder, flags):
-    os.chdir(folder)
-    train(*flags)
-
-
-def test_runs_that_are_killed_at_random_end_with_the_weights_of_an_unbroken_run(small, restless, tmp_path):
-    """Set ELASTIC_KERAS_TEST_KILLS=50 for the long version."""
-    flags = [*small, *RECIPES["fast"]]
-    train(*flags, "--out", "first")
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["elastic_keras.runs.run", "elastic_keras.reports.run_page"])
-
-    def start(out):
-        more = ["--plan", "first", "--out", out, "--resume", "--checkpoint_every", "0.05s"]
-        process = context.Process(target=killable_run, args=(tmp_path, flags + more))
-        process.start()
-        return process, time.monotonic()
-
-    process, started = start("unbroken")
-    process.join()
-    length, rng = time.monotonic() - started, random.Random(0)
-    wanted, kills, torn, runs = int(os.environ.get("ELASTIC_KERAS_TEST_KILLS", 4)), 0, 0, 0
-    while kills < wanted or not torn:
-        runs += 1
-        out = Path(f"killed-{runs}")
-        while True:
-            process, _ = start(out)
-            process.join(rng.uniform(0, 0.7 * length) if kills < wanted or not torn else None)
-            partial = f"{out}/checkpoints/.partial-{process.pid}-*"
-            while (kills % 2 or kills >= wanted) and process.is_alive() and not glob.glob(partial):
-                pass
-            process.kill()
-            process.join()
-            if process.exitcode != -signal.SIGKILL:
-                break
-            kills, torn = kills + 1, torn + bool(glob.glob(partial))
-        assert process.exitcode == 0 and weights_of(out) == weights_of("unbroken")
-    print(f"{kills} kills in {runs} run(s), {torn} of them during a checkpoint write")
-
-
 def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, capsys):
     flags = [*small, "--budget", "1h", "--num_epochs", 1, "--resume"]  # without --out, it finds its folder
     assert stop_at(8, flags, signal.SIGINT) and "--resume" in capsys.readouterr().err
@@ -168,6 +99,15 @@ def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, caps
     train(*flags)
     result = read_result(folder)
     assert 3000 < result["train_seconds"] < 3600 and result["rounds"][0]["planned_seconds"] < 600
+
+
+def test_a_dropped_connection_writes_a_checkpoint_unless_under_nohup(small):
+    assert stop_at(2, [*small, "--out", "dropped"], signal.SIGHUP) and list(Path("dropped").glob("*/*.zip"))
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert not stop_at(2, small, signal.SIGHUP)
+    finally:
+        signal.signal(signal.SIGHUP, before)
 
 
 def test_damage_costs_only_what_was_damaged(small, capsys):

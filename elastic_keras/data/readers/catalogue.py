@@ -3,10 +3,13 @@
 import io
 import os
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -16,6 +19,8 @@ from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.readers.published import ARCHIVES
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
+
+_CONNECT_SECONDS, _SILENCE_SECONDS = 5, 15
 
 
 def digits(size: int) -> Dataset:
@@ -52,6 +57,22 @@ def _tfds() -> Any:
     return tfds
 
 
+@contextmanager
+def _failing_soon() -> Iterator[None]:
+    """Left alone, a download retries for minutes, and never gives up on a host that is silent."""
+    downloader = import_module("tensorflow_datasets.core.download.downloader")
+    opening = partial(downloader._open_with_requests, timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS))
+    with patch.multiple(downloader, create=True, MAX_RETRIES=0, _open_with_requests=opening):
+        yield
+
+
+def _address(error: BaseException | None) -> str:
+    """' from URL', where the error or one of its causes knows that."""
+    while error and not getattr(getattr(error, "request", None), "url", None):
+        error = error.__cause__ or error.__context__
+    return f" from {error.request.url}" if error else ""  # type: ignore[attr-defined]
+
+
 def load(name: str, data_dir: Path | None, size: int) -> Dataset:
     tfds = _tfds()
     builder = _builder(name, data_dir)
@@ -71,7 +92,7 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
     splits = {}
     try:
         if not builder.is_prepared():
-            with redirect_stdout(sys.stderr):
+            with redirect_stdout(sys.stderr), _failing_soon():
                 builder.download_and_prepare(
                     download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                 )
@@ -95,7 +116,7 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
             f"the extracted archive ({archive.contents})" if archive else "a tensorflow-datasets directory"
         )
         raise ElasticError(
-            f"Could not download or read '{name}': {brief(error)}\n"
+            f"Could not download or read '{name}'{_address(error)}: {brief(error)}\n"
             f"Fetch it elsewhere, and point --data_dir at {where}."
         ) from error
     if "train" not in splits:

@@ -13,11 +13,13 @@ from elastic_keras.common import console
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.reader import Reader, Stop
+from elastic_keras.graph.head import head_layer
 from elastic_keras.heads.leave_out import LARGEST_GROUP
-from elastic_keras.heads.ridge import Sample, Search
+from elastic_keras.heads.logistic import bytes_to_fit
+from elastic_keras.heads.ridge import Sample, Search, bytes_needed
 from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.heads.sums import ANCHORS, HASHED_WIDTH, MOST_ROWS
-from elastic_keras.kernels import bfloat16, litert
+from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import estimates
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
@@ -29,6 +31,8 @@ _LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its p
 _BFLOAT16_SPEED_UP = 1.5
 _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
+# Trying LiteRT takes about these seconds and traces, and the pass must be this many times as long.
+_LITERT_TRIAL, _LITERT_TRACES, _LITERT_STAKE = 5, 6, 8
 _LEAST_FOR_ROUNDS = 20  # examples
 _HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
 # The least that a round takes: in passes over the examples, and in traces of the forward pass.
@@ -40,6 +44,7 @@ class Decisions:
         self._problem, self._state, self._result = problem, state, state.result
         self._options, self._session, self.choices = problem.options, problem.session, problem.session.choices
         self._profile, self._count = problem.stored_profile(), len(problem.train)
+        self._outputs = head_layer(problem.anatomy).kernel.shape[-1]
 
     def set_deadline(self) -> None:
         """The first rung answers to a budget of time or energy, but not to rho."""
@@ -82,10 +87,16 @@ class Decisions:
         return "bfloat16" if self.choices.made.get("one pass in bfloat16") else "float32"
 
     @recorded("{} in LiteRT")
-    def in_litert(self, name: str, examples: int) -> bool:
-        timed, model = self._profile and self._profile.litert, self._problem.anatomy.model
-        pays = timed and self.precision() == "float32" and timed.pays_for(examples * self._state.pace)
-        return bool(pays and litert.conversion_bytes(model) <= self._session.limit.room())
+    def in_litert(self, name: str, examples: int, reader: Reader, depths: int) -> bool:
+        """Without a timing in the profile, only a pass that is long enough to repay a trial gets one."""
+        anatomy, seconds = self._problem.anatomy, examples * self._state.pace
+        if self.precision() != "float32" or not self._problem.profiler.may_use_litert(anatomy):
+            return False
+        if self._profile and self._profile.litert:
+            return self._profile.litert.pays_for(seconds)
+        trial = _LITERT_TRIAL + _LITERT_TRACES * anatomy.trace_seconds
+        affordable = self._session.seconds_left() > seconds + 2 * trial
+        return seconds > _LITERT_STAKE * trial and affordable and reader.is_faster_in_litert(depths)
 
     def note_pace(self, reader: Reader) -> None:
         """After a batch through the whole model. The first few show whether the budget can work."""
@@ -118,7 +129,7 @@ class Decisions:
 
         def closing(position: int) -> float:
             before_sums = self._count > MOST_ROWS and position < tuned_rows
-            first = estimates.solve_seconds(position, self._width(reader.taps.widths)) if before_sums else 0
+            first = self._rows_seconds(position, reader.taps.widths) if before_sums else 0
             return first + self._solve_seconds(position, reader)
 
         return self._stop(f"{name} ends", reader, closing)
@@ -140,24 +151,34 @@ class Decisions:
     def _solve_seconds(self, rows: int, reader: Reader) -> float:
         width = self._width(reader.taps.widths)
         if self._count > MOST_ROWS:
-            return estimates.sums_seconds(ANCHORS * LARGEST_GROUP, min(width, HASHED_WIDTH))
-        return estimates.solve_seconds(rows, width)
+            return estimates.sums_seconds(ANCHORS * LARGEST_GROUP, min(width, HASHED_WIDTH), self._outputs)
+        return self._rows_seconds(rows, reader.taps.widths)
+
+    def _rows_seconds(self, rows: int, widths: Widths) -> float:
+        return estimates.solve_seconds(rows, self._width(widths), self._outputs)
 
     def _width(self, widths: Widths) -> int:
         depths, _ = self.choices.made.get("one pass depths", (None, None))
         return width_of(widths[:depths])
 
     @recorded("{} depths")
-    def depths(self, name: str, search: Search, may_drop: bool) -> tuple[int, list[float]]:
-        """How many depths the pass needs, and the accuracy of each alone."""
-        alone = search.accuracy_alone()
-        return search.depths_needed() if may_drop else len(alone), alone
+    def depths(self, name: str, pilot: Sample, may_drop: bool, reader: Reader) -> tuple[int, list[Any]]:
+        """How many depths the pass needs, and the accuracy of each alone. With many classes that is dear."""
+        depths, rest = len(pilot.widths), (self._count - len(pilot.rows)) * self._state.pace
+        searching = (1 + may_drop) * depths * self._rows_seconds(len(pilot.rows), pilot.widths) / 2
+        spare = self._session.seconds_left() - self._solve_seconds(self._count, reader)
+        saving = min(spare, rest / 2) if may_drop else 0  # by the depths that it may drop
+        if searching > max(spare - rest, saving):
+            return depths, [None] * depths
+        search = Search(pilot)
+        return search.depths_needed() if may_drop else depths, search.accuracy_alone()
 
     @recorded("{} tuning")
     def tuning(self, name: str, search: Search, sample: Sample) -> dict[str, Any]:
         """The search ends early where its time is needed for the solve."""
-        solving = estimates.solve_seconds(len(sample.rows), width_of(sample.widths))
-        return asdict(search.best(lambda: self._session.seconds_left() < solving))
+        solving = self._rows_seconds(len(sample.rows), sample.widths)
+        rest = (self._count - len(sample.rows)) * self._state.pace * (self._count > MOST_ROWS)
+        return asdict(search.best(lambda: self._session.seconds_left() < 1.5 * solving + rest))
 
     # Going further
 
@@ -189,8 +210,10 @@ class Decisions:
 
     @recorded("view {}")
     def _starts_view(self, view: int, rows: int, widths: Widths) -> bool:
-        solving = estimates.solve_seconds(rows, self._width(widths))
-        return self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
+        solving = self._rows_seconds(rows, widths)
+        needed = bytes_needed(rows, 0, widths, self._outputs)
+        in_time = self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
+        return in_time and needed <= self._session.limit.room()
 
     def seconds_for_the_head_again(self) -> float:
         return _HEAD_AGAIN * (
@@ -210,6 +233,8 @@ class Decisions:
             return "the model's other layers are frozen"
         if self._count < _LEAST_FOR_ROUNDS:
             return "there are too few images to validate deeper training on"
+        if bytes_to_fit(self._count, *head_layer(anatomy).kernel.shape[-2:]) > self._session.limit.room():
+            return "the memory left could not hold deeper training"
         if self._session.seconds_left() < least + self.seconds_for_the_head_again():
             return "the time left could not pay for training deeper"
         return None

@@ -5,7 +5,7 @@ depths are needed. About a thousand then choose the depths' weights and the pena
 """
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,8 @@ import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.data.splits import judging_order, stated_groups
-from elastic_keras.features.cache import Storage, Table
+from elastic_keras.errors import warn
+from elastic_keras.features.cache import NoRoomError, Storage, Table
 from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.head import head_layer
@@ -63,6 +64,9 @@ class OnePass:
         self.inputs = tf.TensorSpec([size, *anatomy.example.shape], anatomy.example.dtype)
         self._pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)
         self._tuned_rows = min(max(_TUNED, 2 * self._pilot_rows), _MOST_TUNED)
+        rows, widths = min(len(self.order), MOST_ROWS), self.taps.widths
+        needed = ridge.bytes_needed(rows, min(rows, self._tuned_rows), widths, self._outputs)
+        session.limit.require(needed, f"The head for {self._outputs} classes", "use fewer classes or images")
         self._storage = Storage(options.cache_dir, session.limit, session)
         self._tables: dict[str, Table] = {}
 
@@ -80,8 +84,8 @@ class OnePass:
             pilot = self._read("pilot", pilot_rows, len(self.taps.depths))
             with self._solving():
                 enough = len(pilot.rows) >= 0.9 * max(_PILOT, _PER_CLASS * self._outputs)
-                depths, alone = self.decide.depths(name, Search(pilot), enough)
-            if self.decide.in_litert(name, count - pilot_rows):
+                depths, alone = self.decide.depths(name, pilot, enough, self._reader)
+            if self.decide.in_litert(name, count - pilot_rows, self._reader, depths):
                 self._reader.use_litert(depths)
 
             sample = self._read("features", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
@@ -97,12 +101,16 @@ class OnePass:
         return TappedHead.of(solution, tuning, self.order[rows], alone)
 
     def with_views(self, head: TappedHead, views: list[int]) -> TappedHead | None:
-        """The head again, with the examples in these views too. None if the time ran out."""
+        """The head again, with the examples in these views too. None if the time or the room ran out."""
         count, depths, tuning = len(self.order), len(head.weights), Tuning(head.weights, head.penalty)
         must_end = self.decide.view_must_end(views[-1], self._reader, count * (1 + len(views)))
         with one_thread(), console.progress("Views", count * (1 + len(views)), "image") as self._bar:
             sample = self._read("features", count, depths)
-            altered = [self._read(f"view-{view}", count, depths, view=view, stop=must_end) for view in views]
+            try:
+                altered = [self._read(f"view-{n}", count, depths, view=n, stop=must_end) for n in views]
+            except NoRoomError as error:
+                warn(f"{error} Carrying on without that view.")
+                return None
             if any(len(other.rows) < len(sample.rows) for other in altered):
                 return None
             with self._solving():
@@ -117,8 +125,11 @@ class OnePass:
         if not keep:
             vars(self).pop("_reader", None)
 
-    def _solving(self) -> AbstractContextManager[None]:
-        return self.problem.session.clock.during("head solve")
+    @contextmanager
+    def _solving(self) -> Iterator[None]:
+        with self.problem.session.clock.during("head solve"):
+            yield
+        self.problem.session.check_memory()
 
     def _read(
         self,

@@ -40,7 +40,7 @@ class Decisions:
         self._job, self._state, self._options, self._session = job, state, job.options, job.session
         self.choices, self._profile = job.session.choices, job.problem.profile()
         self._mixed = bool(self._profile.bfloat16 and self._bfloat16_pays())
-        if self._mixed:
+        if self.in_bfloat16():
             self._profile = self._profile.in_bfloat16()
         self._minimum = MinimumTime(**self._minimum_time())
         self.pricing = Pricing(job, self._profile)
@@ -61,10 +61,11 @@ class Decisions:
 
     @recorded("floor")
     def _minimum_time(self) -> dict[str, Any]:
+        return asdict(self._estimate_minimum())
+
+    def _estimate_minimum(self) -> MinimumTime:
         job, reading = self._job, self._job.problem.train.reading_seconds.first
-        return asdict(
-            MinimumTime.of(job.anatomy, len(job.examples), self._profile.measured("inference"), reading)
-        )
+        return MinimumTime.of(job.anatomy, len(job.examples), self._profile.measured("inference"), reading)
 
     @recorded("rho")
     def _rho(self) -> float | None:
@@ -137,6 +138,8 @@ class Decisions:
         ):
             console.say("This model's features are too far off in bfloat16, so the run uses float32.")
             bfloat16.turn(False)
+            self._profile = self._job.problem.profile()
+            self._minimum, self.pricing = self._estimate_minimum(), Pricing(self._job, self._profile)
 
     def as_far_as_time_allows(self, first_pass: Callable[..., Features]) -> Features:
         """Run the first pass in class-balanced order, and record how far it got and how fast it went."""
@@ -144,6 +147,7 @@ class Decisions:
         cache = job.cache if taps["cache"] is not None and not self._state.head else None
         if cache and taps["cache"] is not None:
             cache.open(taps["cache"], "first")
+            cache = cache if cache.room_for(1) else None
         order = balanced_order(2 * job.examples.labels + job.is_validation, self._options.seed)
         limit = self.choices.made.get("images read")
         features = first_pass(
@@ -174,6 +178,8 @@ class Decisions:
     def reason_to_stop_at_the_head(self, features: Features, split: Split) -> str | None:
         if self._cut_short(features):
             return "time ran out during the first pass"
+        if self._job.anatomy.head.all():
+            return "the model's other layers are frozen"
         if self._rho_is_too_low():
             return "rho is below this device's floor"
         if not self._state.best:

@@ -12,7 +12,7 @@ from elastic_keras.features.cache import Cache, Storage
 from elastic_keras.features.passes import Passes
 from elastic_keras.graph.cuts import Sections
 from elastic_keras.graph.head import head_layer, installed
-from elastic_keras.heads.logistic import Regression
+from elastic_keras.heads.logistic import Regression, bytes_to_fit
 from elastic_keras.kernels import bfloat16
 from elastic_keras.kernels.updates import hasten_vectors
 from elastic_keras.planning.schemes import find_scheme
@@ -68,6 +68,10 @@ class Job:
         self.yardstick = profile.full_training_seconds(len(problem.train), options.num_epochs or PAPER_EPOCHS)
         remedy = "use a smaller batch size, input size or model"
         session.limit.require(anatomy.footprint.forward, "One pass over the data", remedy)
+        width, classes = self.layer.kernel.shape[-2:]
+        needed = bytes_to_fit(len(self.examples), width, classes)
+        if not session.choices.made.get("ladder"):
+            session.limit.require(needed, f"The head for {classes} classes", "use fewer classes or images")
         self.storage = Storage(options.cache_dir, session.limit, session)
         kernels = forms_of(profile), profile.conditions.xla
         self.passes = Passes(

@@ -50,7 +50,7 @@ def _one_round(decide: Decisions, rounds: Rounds) -> str | None:
     plan = RoundPlan(**planned)
     rounds.open(plan)
     if not rounds.fill(decide.views(number, plan, rounds), decide.cache_in_litert):
-        return "the time left could not pay for another round"
+        return "there was no time or no room for another round"
     costs, rates = decide.pricing.behind(plan.cut), decide.rates(number, plan, rounds)
     rounds.train(plan, costs, rates, keep=lambda score: decide.kept(number, score))
     return None

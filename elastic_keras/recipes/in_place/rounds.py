@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import keras
 import numpy as np
@@ -16,6 +17,7 @@ from elastic_keras.data.splits import balanced_order
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.importance import Probe
 from elastic_keras.engine.policies import ElasticPolicy, Policy
+from elastic_keras.errors import DivergedError, warn
 from elastic_keras.features.passes import Features, InLiteRT
 from elastic_keras.graph.head import install
 from elastic_keras.graph.modes import restore, snapshot
@@ -114,6 +116,7 @@ class Rounds:
         """Bring the cache to that many views, or to as many as there is time for, and return their number."""
         job, split = self._job, self.split
         job.cache.keep_views(views)
+        views = job.cache.room_for(views)
         wanted = [np.concatenate([split.train, split.validation])] + [split.train] * (views - 1)
         return job.passes.fill(job.cache, wanted[:views], job.options.seed, out_of_time, in_litert)
 
@@ -123,10 +126,16 @@ class Rounds:
         """Train as planned and validate. The model goes back to what it was unless `keep` says otherwise."""
         state, tensors, number = self._state, self._job.anatomy.tensors, self.next_number
         before, kept = snapshot(tensors), False
+        choices, diverged = self._job.session.choices.made, f"round {number} diverged"
         try:
+            if diverged in choices:  # in the run that this one repeats
+                raise DivergedError
             if not state.weights:
                 install(self._first_head, self._job.layer)
             kept = keep(score := self._train(plan, costs, rates))
+        except DivergedError:
+            choices[diverged] = True
+            return self._note_divergence(plan)
         finally:
             if not kept:
                 restore(before)
@@ -135,6 +144,28 @@ class Rounds:
         if kept:
             state.best, state.result.validation_accuracy = score, score.accuracy
             state.keep(tensors, state.result.trained_positions())
+
+    def _note_divergence(self, plan: RoundPlan) -> None:
+        warn(f"Round {self.next_number} diverged at rate {plan.rate:.1e}, and is undone. Use a lower rate.")
+        self._job.session.detach("epochs")
+        self._state.result.rounds.append({**self._row(plan, 0, 0.0), "kept": False})
+
+    def _row(self, plan: RoundPlan, steps: int, accuracy: float) -> dict[str, Any]:
+        job, cut, history = self._job, self._job.cuts[plan.cut], self._state.result.history
+        started = next(row["seconds"] for row in reversed(history) if "validation_accuracy" in row)
+        return {
+            "cut": cut.name,
+            "tensors_behind_cut": cut.behind,
+            "views": len(job.cache.views),
+            "cache_mb": round(sum(view.values.nbytes for view in job.cache.views) / 2**20, 1),
+            "cache_on_disk": any(view.mapped for view in job.cache.views),
+            "epochs": plan.epochs,
+            "steps": steps,
+            "learning_rate": plan.rate,
+            "planned_seconds": sum(plan.phases.values()),
+            "seconds": job.session.clock() - started,
+            "validation_accuracy": accuracy,
+        }
 
     def _train(self, plan: RoundPlan, costs: Costs, rates: DeadlineSchedule) -> Score:
         job, result, number, cut = self._job, self._state.result, self.next_number, self._job.cuts[plan.cut]
@@ -168,27 +199,12 @@ class Rounds:
         )
         score = self._validate(suffix, inputs)
 
-        started = next(row["seconds"] for row in reversed(result.history) if "validation_accuracy" in row)
-        now, views = job.session.clock(), job.cache.views
+        result.rounds.append(self._row(plan, journal.steps, score.accuracy))
+        now = job.session.clock()
         result.history[-1].update(seconds=now, validation_accuracy=score.accuracy, validation_loss=score.loss)
         result.selections += [{"round": number, **selection} for selection in journal.selections()]
         for phase, seconds in plan.phases.items():
             result.expect(phase, seconds)
-        result.rounds.append(
-            {
-                "cut": cut.name,
-                "tensors_behind_cut": cut.behind,
-                "views": len(views),
-                "cache_mb": round(sum(view.values.nbytes for view in views) / 2**20, 1),
-                "cache_on_disk": any(view.mapped for view in views),
-                "epochs": plan.epochs,
-                "steps": journal.steps,
-                "learning_rate": plan.rate,
-                "planned_seconds": sum(plan.phases.values()),
-                "seconds": now - started,
-                "validation_accuracy": score.accuracy,
-            }
-        )
         return score
 
     def _validate(self, suffix: keras.Model, inputs: tf.TensorSpec) -> Score:
@@ -197,5 +213,7 @@ class Rounds:
         function = inference(suffix, job.passes.forms, job.passes.xla)
         batches = (job.cache.view(0).read(indices[i : i + size]) for i in range(0, len(indices), size))
         outputs = np.concatenate([run_padded(function, x, inputs) for x in batches]).astype(np.float32)
+        if not np.isfinite(outputs).all():
+            raise DivergedError
         logits = outputs if self._from_logits else self._task.logits(outputs)
         return self._task.score(logits, job.examples.labels[indices])
