@@ -39,7 +39,6 @@ class Ledger:
 
     total: int = 0
     survey_seconds: float = 0.0
-    splitting_seconds: float = 0.0
     skipped: dict[str, str] = field(default_factory=dict)
     marks: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)

@@ -2,13 +2,13 @@
 
 import math
 import re
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from elastic_keras.common.clock import Clock
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile, is_image
 from elastic_keras.data.deep import Ranges
@@ -49,8 +49,12 @@ def load(
     max_per_class: int | None = None,
     columns: Columns | None = None,
     earlier: Earlier | None = None,
+    clock: Clock | None = None,
 ) -> Dataset:
-    """The data set at `size` pixels. One without a test split gives up a part of its training images."""
+    """The data set at `size` pixels. One without a test split gives up a part of its training images.
+
+    The `clock` is charged for reading all images but those that were known to be test images.
+    """
     earlier, data = earlier or Earlier(), _open(name, data_dir, size, columns or Columns())
     by_position = earlier.by_position or name == "digits"  # nobody adds to those, or renames them
 
@@ -64,10 +68,16 @@ def load(
     elif not (data.test or by_position):
         data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
     check_classes(data, name)
-    if not data.test:
-        data = _split_by_position(data) if by_position else _split_by_content(data, earlier.trained_on)
+    by_content, clock = not (data.test or by_position), clock or Clock()
+    if by_content:
+        with clock.during("reading"):
+            data = _split_by_content(data, earlier.trained_on)
+    elif not data.test:
+        data = _split_by_position(data)
     if max_per_class:
         data = surveyed(data, max_per_class)
+    tested = 0 if by_content else len(data.test or ()) / sum(map(len, data.splits.values()))
+    clock.add({"reading": (1 - tested) * data.train.ledger.survey_seconds})
     survey.warn_of_duplicates(data)
     return _without_trained_test_images(data, earlier.trained_on)
 
@@ -92,9 +102,8 @@ def _split_by_position(data: Dataset) -> Dataset:
 
 
 def _split_by_content(data: Dataset, trained_on: frozenset[str]) -> Dataset:
-    start, ledger = time.perf_counter(), data.train.ledger
+    ledger = data.train.ledger
     train, test = split_by_content(data.train, trained_on)
-    ledger.splitting_seconds = time.perf_counter() - start
     survey.warn_of_untested(train, test, data.class_names)
     ledger.notes.append(
         "The test images were set aside by their content, with near-duplicates kept together."

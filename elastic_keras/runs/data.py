@@ -30,7 +30,7 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
 
     def read(earlier: Earlier) -> Dataset:
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
-        return sources.load(*flags, columns, earlier)
+        return sources.load(*flags, columns, earlier, session.clock)
 
     if session.choices.follow_first_release:
         data = read(Earlier(by_position=True, ranges={}))
@@ -44,13 +44,10 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
         _warn_if_resaved(data, parent)
         _warn_if_rescaled(data, parent)
 
-    classes, ledger = len(data.class_names), data.train.ledger
+    classes = len(data.class_names)
     if settings.num_classes not in (None, classes):
         warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
     _describe(data)
-    # Test images are off the clock, unless they had to be read to tell them from the training images.
-    tested = 0 if ledger.splitting_seconds else len(data.test or ()) / sum(map(len, data.splits.values()))
-    session.clock.add({"reading": (1 - tested) * ledger.survey_seconds + ledger.splitting_seconds})
     with session.clock.during("reading"):
         _ = data.train.reading_seconds  # timed now, on the clock
     return data

@@ -251,12 +251,11 @@ def test_a_selection_of_the_head_alone_names_a_rho_that_does_more(unwatched, mon
         elastic.fit(*stripes(16), 4, verbose=0)
 
 
-def test_our_traces_are_not_reported_as_retracing(unwatched, monkeypatch):
-    logged = []
-    monkeypatch.setattr("tensorflow.python.platform.tf_logging.warning", lambda text, *_: logged.append(text))
+def test_our_traces_are_not_reported_as_retracing(caplog):
+    caplog.set_level("WARNING", "tensorflow")
     for _ in range(7):
         compiled(lambda x: x + 1)(tf.constant(1))
-    assert not logged
+    assert "retracing" not in caplog.text
 
 
 @pytest.mark.parametrize("optimizer", [keras.optimizers.Adam, keras.optimizers.RMSprop])

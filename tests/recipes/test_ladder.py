@@ -181,7 +181,7 @@ def test_many_classes_answer_to_the_deadline_and_to_the_limit(a_second_per_batch
     scores = ridge.Search._scores
 
     def slow(*arguments):
-        clock.time.now += 10
+        clock.time.now += 5
         return scores(*arguments)
 
     monkeypatch.setattr(ridge.Search, "_scores", slow)

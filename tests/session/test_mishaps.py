@@ -12,7 +12,7 @@ import pytest
 from helpers import fails, train, weights_of, write_stripes
 from PIL import Image
 
-from elastic_keras import ElasticError, ElasticWarning, cli
+from elastic_keras import ElasticError, cli
 from elastic_keras.common import files
 from elastic_keras.data import spool
 from elastic_keras.device.memory import Limit
@@ -25,10 +25,10 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 def test_a_round_that_diverges_is_undone_and_so_is_its_repetition(small):
     train(*small, "--out", "head")
     flags = [*small, "--budget", "1h", "--num_epochs", 2, "--learning_rate", 1e25]
-    with pytest.warns(ElasticWarning, match="Round 1 diverged"):
-        train(*flags, "--out", "wild")
-        train(*flags, "--out", "again", "--plan", "wild")
+    train(*flags, "--out", "wild")
+    train(*flags, "--out", "again", "--plan", "wild")
     result = read_result(Path("wild"))
+    assert "Round 1 diverged" in " ".join(result["warnings"])
     assert [done["kept"] for done in result["rounds"]] == [False] and not result["backbone_tensors_trained"]
     assert weights_of("wild")[:8] == weights_of("head")[:8] and weights_of("again") == weights_of("wild")
 
