@@ -33,6 +33,7 @@ _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drow
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
 # Trying LiteRT takes about these seconds and traces, and the pass must be this many times as long.
 _LITERT_TRIAL, _LITERT_TRACES, _LITERT_STAKE = 5, 6, 8
+_WITH_SUMS = 1.5  # times the rest of a pass, for adding its features up
 _LEAST_FOR_ROUNDS = 20  # examples
 _HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
 # The least that a round takes: in passes over the examples, and in traces of the forward pass.
@@ -174,11 +175,13 @@ class Decisions:
         return search.depths_needed() if may_drop else depths, search.accuracy_alone()
 
     @recorded("{} tuning")
-    def tuning(self, name: str, search: Search, sample: Sample) -> dict[str, Any]:
-        """The search ends early where its time is needed for the solve."""
-        solving = self._rows_seconds(len(sample.rows), sample.widths)
-        rest = (self._count - len(sample.rows)) * self._state.pace * (self._count > MOST_ROWS)
-        return asdict(search.best(lambda: self._session.seconds_left() < 1.5 * solving + rest))
+    def tuning(self, name: str, search: Search, sample: Sample, reader: Reader) -> dict[str, Any]:
+        """The search ends early where its time is needed for the solve, and for the rest of the pass."""
+        needed = 1.5 * self._rows_seconds(len(sample.rows), sample.widths)
+        if self._count > MOST_ROWS:
+            rest = (self._count - len(sample.rows)) * self._state.pace
+            needed += _WITH_SUMS * rest + self._solve_seconds(self._count, reader)
+        return asdict(search.best(lambda: self._session.seconds_left() < needed))
 
     # Going further
 

@@ -91,7 +91,7 @@ class OnePass:
             sample = self._read("features", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
             with self._solving():
                 search = Search(sample.first(tuned_rows))
-                tuning = Tuning(**self.decide.tuning(name, search, sample))
+                tuning = Tuning(**self.decide.tuning(name, search, sample, self._reader))
                 if count <= tuned_rows:
                     return TappedHead.of(search.solve(tuning), tuning, self.order[sample.rows], alone)
                 del search
