@@ -91,7 +91,7 @@ def peak_memory(arena: Arena) -> Row:
 
 
 def memory_limit(arena: Arena) -> Row:
-    """With no stored profile, on a part of Pet, and with a budget that pays for every rung."""
+    """With no stored profile, on a part of Pet, and with a budget."""
     with tempfile.TemporaryDirectory() as empty:
         flags = {"dataset": arena.folders.thinned(PET, 8, 2), "budget": 100, "profile_dir": empty}
         row = arena.ours("memory-limit", memory_limit="1.5GB", **flags)
