@@ -36,9 +36,8 @@ def _load_legacy(path: Path) -> keras.Model:
         return keras.saving.load_model(path, compile=False, safe_mode=True)
     except Exception as error:  # as below
         raise ElasticError(
-            f"Could not load {path}, which is in Keras 2's HDF5 format: {brief(error)}\nIt must hold a whole "
-            "model of stock layers, and end in .h5. Otherwise build the model in Keras 3, call its "
-            "load_weights with this file, and save it as a .keras file."
+            f"Could not load the HDF5 file {path}: {brief(error)}\nIf it holds only weights, or custom "
+            "layers, build the model in Keras 3, call its load_weights, and save it as a .keras file."
         ) from error
 
 

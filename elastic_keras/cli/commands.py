@@ -50,7 +50,7 @@ def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY
 def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
     took = format_duration(result["train_seconds"])
     if result["test_accuracy"] is None:
-        print("Test accuracy  not measured: no test images")
+        print("Test accuracy  not measured: no readable test images")
     else:
         print(f"Test accuracy  {with_interval(result, 'test_accuracy')} on {result['test_examples']} images")
     if verdict := no_better_than_largest_class(result):

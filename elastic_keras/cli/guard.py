@@ -38,6 +38,7 @@ def guarded(command: Callable[[], None]) -> None:
                 sys.stdout.flush()
             except OSError:
                 _discard_output()
+                _fail(f"Could not write to standard output: {error.strerror}. Redirect it elsewhere.")
             _fail(f"{error}. Check the path, its permissions and the free space.")
         except Exception as error:
             if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":

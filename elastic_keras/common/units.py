@@ -3,6 +3,7 @@
 import math
 import numbers
 import re
+import reprlib
 from datetime import timedelta
 
 from elastic_keras.errors import ElasticError
@@ -84,4 +85,4 @@ def check_positive(name: str, value: float | None, *, whole: bool = False, most:
     if not isinstance(value, numbers.Integral if whole else numbers.Real) or not 0 < value < math.inf:
         raise ElasticError(f"{name} must be a positive {'whole ' * whole}number; got {value!r}.")
     if value > most:
-        raise ElasticError(f"{name} must be at most {most:,.10g}; got {str(value)[:30]}.")
+        raise ElasticError(f"{name} must be at most {most:,.10g}; got {reprlib.repr(value)}.")

@@ -48,18 +48,19 @@ class Ledger:
     notes: list[str] = field(default_factory=list)
     reading_seconds: ReadingSeconds | None = None
     is_strict: bool = True
+    forgiven: int = 0
 
     @contextmanager
     def lenient(self) -> Iterator[None]:
         """Once a model is trained, no number of unreadable files is worth losing it for."""
-        before, self.is_strict = self.is_strict, False
+        before, known, self.is_strict = self.is_strict, len(self.skipped), False
         try:
             yield
         finally:
-            self.is_strict = before
+            self.is_strict, self.forgiven = before, self.forgiven + len(self.skipped) - known
 
     def check(self) -> None:
-        if self.is_strict and len(self.skipped) > MAX_SKIPPED_SHARE * self.total:
+        if self.is_strict and len(self.skipped) - self.forgiven > MAX_SKIPPED_SHARE * self.total:
             raise ElasticError(
                 f"More than {MAX_SKIPPED_SHARE:.0%} of the files are unreadable: {len(self.skipped)} of "
                 f"{self.total}, such as {self._instances()}. Repair or remove them."

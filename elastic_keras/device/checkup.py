@@ -3,6 +3,7 @@
 import json
 import platform
 import shutil
+import signal
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -74,7 +75,7 @@ def _tensorflow(kind: str) -> Iterator[Finding]:
     if done.returncode:
         lines = done.stderr.strip().splitlines() if done.returncode > 0 else []
         cause = lines[-1][:200] if lines else f"it crashed, with signal {-done.returncode}"
-        yield Finding("TensorFlow", f"does not load: {cause}", _import_fix(kind), True)
+        yield Finding("TensorFlow", f"does not load: {cause}", _import_fix(kind, done.returncode), True)
         return
     tensorflow, keras, gpus = json.loads(done.stdout.splitlines()[-1])
     yield Finding("TensorFlow", f"{tensorflow}, with Keras {keras}")
@@ -82,12 +83,14 @@ def _tensorflow(kind: str) -> Iterator[Finding]:
     yield Finding("GPU", f"{gpus} visible" if gpus else "none", fix if kind == "jetson" and not gpus else "")
 
 
-def _import_fix(kind: str) -> str:
+def _import_fix(kind: str, status: int) -> str:
     versions = (found.version for found in metadata.distributions(name="flatbuffers"))
     if any(len(version.partition(".")[0]) > 4 for version in versions):
         return "piwheels has installed a flatbuffers from 2018. Run: pip install 'flatbuffers<2000'"
+    if status == -signal.SIGILL:
+        return "This TensorFlow uses instructions that the processor lacks. Install a build for this one."
     if kind == "other":
-        return "Run: pip install --force-reinstall tensorflow"
+        return "Install elastic-keras again in a new virtual environment."
     return f"Install it again in a new environment, as docs/install-{kind}.md says."
 
 

@@ -22,6 +22,7 @@ def write(file: str | Path, optimizer: keras.Optimizer, loop: dict[str, Any]) ->
     with h5py.File(file, "a") as content:
         group = content.create_group(_GROUP)
         group.attrs["format_version"] = FORMAT_VERSION
+        group.attrs["optimizer"] = slots.kind_of(optimizer)
         group.attrs["loop"] = json.dumps({name: v for name, v in loop.items() if not hasattr(v, "shape")})
         for name, value in arrays.items():
             group[name] = np.asarray(value)
@@ -33,7 +34,11 @@ def read(file: str | Path, optimizer: keras.Optimizer) -> dict[str, Any] | None:
         if (group := content.get(_GROUP)) is None:
             return None
         variables = slots.other_variables(optimizer)
-        if group.attrs["format_version"] > FORMAT_VERSION or len(group["optimizer"]) != len(variables):
+        theirs = group.attrs.get("optimizer"), len(group.get("optimizer", ()))
+        if group.attrs["format_version"] > FORMAT_VERSION or theirs != (
+            slots.kind_of(optimizer),
+            len(variables),
+        ):
             raise ElasticError(
                 f"The backup {file} is from another optimizer or a later release. Use that one, or remove it."
             )

@@ -9,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from elastic_keras.common.files import replacing
 from elastic_keras.common.units import check_positive, check_rho
 from elastic_keras.device.memory import Limit
 from elastic_keras.engine import backup, slots
@@ -184,14 +185,19 @@ class ElasticModel(keras.Model):
             if state.loop:
                 loop.follow(state.loop)
             state.loop, state.built_for = loop, needs
-        if restored := state.restored:
-            state.restored = None
-            if len(restored["mask"]) == len(state.loop.policy.tensors):
-                state.loop.restore(restored, same_policy=restored["rho"] == self.rho)
-                state.journal.note_selection(state.loop.policy, "restored")
-                state.schedule.since = restored["since_selection"]
+        if state.restored:
+            self._carry_on(state.loop, state.restored)
+        state.restored = None
         state.loop.stop_on_nan = state.stop_on_nan
         state.starting = False
+
+    def _carry_on(self, loop: Loop, saved: dict[str, Any]) -> None:
+        if len(saved["mask"]) != len(loop.policy.tensors):
+            warn("The backup was made with other layers frozen, so the optimizer's momentum starts again.")
+            return
+        loop.restore(saved, same_policy=saved["rho"] == self.rho)
+        self._state.journal.note_selection(loop.policy, "restored")
+        self._state.schedule.since = saved["since_selection"]
 
     # Files hold the user's own model, so that they load without this package.
 
@@ -200,10 +206,12 @@ class ElasticModel(keras.Model):
 
     def save_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         state = self._state
-        self.model.save_weights(filepath, *args, **kwargs)
-        if Path(filepath).parent in state.backup_folders and state.loop:
-            more = {"since_selection": state.schedule.since, "rho": self.rho}
-            backup.write(filepath, self.optimizer, {**state.loop.state(), **more})
+        if not (state.loop and Path(filepath).parent in state.backup_folders):
+            return self.model.save_weights(filepath, *args, **kwargs)
+        more = {"since_selection": state.schedule.since, "rho": self.rho}
+        with replacing(Path(filepath)) as partial_file:
+            self.model.save_weights(partial_file)
+            backup.write(partial_file, self.optimizer, {**state.loop.state(), **more})
 
     def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         self.model.load_weights(filepath, *args, **kwargs)

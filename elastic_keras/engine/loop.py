@@ -120,7 +120,8 @@ class Loop:
         self._mask, self._function = state["mask"], None
         policy.mask = state["next_mask"] if same_policy else policy.mask
         self._mean_square_gradient = state["mean_square_gradient"]
-        self._model.optimizer.iterations.assign(state["iterations"])
+        if int(self._model.optimizer.iterations) != state["iterations"]:  # a backup has restored it already
+            self._model.optimizer.iterations.assign(state["iterations"])
         self._rng.bit_generator.state = state["random"]
         for name, slot in self._slots().items():
             slot.assign(state[name])

@@ -22,7 +22,6 @@ from elastic_keras.profiling.profiler import forms_of
 
 # Steps are planned on this share of what rho leaves for the backward pass. The rest absorbs errors.
 _BACKWARD_SHARE = 0.86
-_NEXT_TENSORS = 2  # a kernel and its bias
 
 
 @dataclass(eq=False)
@@ -64,10 +63,12 @@ class ElasticPolicy(Policy):
         self.mask = self.costs.choose(self.importance, self.step_seconds)
         if not self.mask.any():  # a model without a head, and a budget too small for anything else
             self.mask = np.arange(len(self.mask)) == 0
-        if self.full_step and not self.costs.head.all() and np.array_equal(self.mask, self.costs.head):
-            fits = (self.costs.reachable(self.step_seconds) & self.costs.open).any()
-            cause = "none that fits would lower the loss" if fits else "no other tensor fits"
-            warn(f"Training the head alone, since {cause}. {_way_to_more(self.costs, self.full_step)}")
+        if self.full_step and np.array_equal(self.mask, self.costs.head):
+            fitting = self.costs.reachable(self.step_seconds) & self.costs.open
+            cause = (
+                "No tensor that fits would lower the loss" if fitting.any() else "No other tensor fits rho"
+            )
+            _warn_of_head_alone(cause, self, self.full_step, self.costs.open & ~fitting)
 
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
@@ -132,11 +133,13 @@ def make_policy(
 
     full_step = profile.yardstick(priced_as(optimizer, fused=False))
     if costs.floor > rho * full_step and anatomy.head.any():
-        warn(
+        cause = (
             f"rho {rho:g} is below this device's floor of {costs.floor / full_step:.2f}, the cost of the "
-            f"forward pass and the head. Training the head alone. {_way_to_more(costs, full_step)}"
+            "forward pass and the head"
         )
-        return Policy(anatomy.tensors, anatomy.head, forms, costs)
+        policy = Policy(anatomy.tensors, anatomy.head, forms, costs)
+        _warn_of_head_alone(cause, policy, full_step, costs.open)
+        return policy
     assert scheme.metric is not None
     costs = replace(costs, depth=depth())
     return ElasticPolicy(
@@ -151,14 +154,23 @@ def make_policy(
     )
 
 
-def _way_to_more(costs: Costs, full_step: float) -> str:
-    """The least rho at which the next layer's tensors fit, to a twentieth."""
-    if not costs.open.any():
-        return "Nothing else is trainable in the memory that there is."
-    following = np.isin(np.arange(len(costs.head)), np.flatnonzero(costs.open)[:_NEXT_TENSORS])
-    backward = costs.step(costs.head | following) - costs.forward
-    rho = min(math.ceil(20 * (costs.forward + backward / _BACKWARD_SHARE) / full_step) / 20, 1)
-    return f"Use rho {rho:g} or more to reach the next layer; at 1 everything is trained."
+def _warn_of_head_alone(cause: str, policy: Policy, full_step: float, wanted: np.ndarray) -> None:
+    """With the least rho, to a twentieth, at which a `wanted` kernel fits. A bias alone achieves little."""
+    costs, advice = policy.costs, ""
+    assert costs is not None
+    if costs.head.all():  # the user has frozen the rest
+        return
+    if wanted.any():
+        kernels = wanted & [len(tensor.shape) > 1 for tensor in policy.tensors]
+        cheapest = (costs.reach + costs.update)[kernels if kernels.any() else wanted].min()
+        step = costs.forward + (cheapest + costs.update[costs.head].sum()) / _BACKWARD_SHARE
+        rho = math.ceil(20 * step / full_step) / 20
+        advice = (
+            f" Use rho {rho:g} or more to train a kernel too."
+            if rho < 1
+            else " Only rho 1 trains a kernel too."
+        )
+    warn(f"{cause}. Training the head alone.{advice}")
 
 
 def depth_within(anatomy: Anatomy, room: int) -> int:

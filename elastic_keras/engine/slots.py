@@ -52,6 +52,10 @@ def _is_plain(optimizer: keras.Optimizer) -> bool:
     return can_fuse(optimizer) and not optimizer.use_ema and not optimizer.gradient_accumulation_steps
 
 
+def kind_of(optimizer: keras.Optimizer) -> str:
+    return " ".join([type(optimizer).__name__, *_names(optimizer)])
+
+
 def other_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
     """All of a built optimizer's state but the slots that may come and go."""
     lists = [getattr(optimizer, name) for name in _names(optimizer)] if _is_plain(optimizer) else []

@@ -70,9 +70,7 @@ class Tester:
             with self._test.ledger.lenient():
                 indices, logits = self.classify(self._test, "Testing")
             if (lost := len(self._test) - len(indices)) > MAX_SKIPPED_SHARE * len(self._test):
-                warn(
-                    f"{lost} of the {len(self._test)} test images are unreadable, so the scores may mislead."
-                )
+                warn(f"{lost} of the {len(self._test)} test images are unreadable, and were not scored.")
             if not len(indices):
                 return
             score = self._task.score(logits, self._test.labels[indices])

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 
 import keras
 import numpy as np
@@ -238,11 +239,11 @@ def test_fit_acts_on_what_the_watch_finds(even_profile, monkeypatch):
 
 def test_a_selection_of_the_head_alone_names_a_rho_that_does_more(unwatched, monkeypatch):
     monkeypatch.setattr(Probe, "score", lambda *a: Scores(np.ones(len(a[-1])), np.ones(len(a[-1]))))
-    with pytest.warns(ElasticWarning, match="head alone, since no other tensor fits") as caught:
+    with pytest.warns(ElasticWarning, match="No other tensor fits rho. Training the head alone") as caught:
         elastic = fitted(convnet(), rho=0.47)
     elastic.rho = float(re.search(r"Use rho ([\d.]+)", str(caught[0].message))[1])
     elastic.fit(*stripes(16), 4, verbose=0)
-    assert [s["positions"][:4] for s in elastic.selections] == [[0, 1], [0, 1, 2, 3]] and elastic.rho < 0.7
+    assert [len(s["positions"]) > 2 for s in elastic.selections] == [False, True] and elastic.rho < 0.7
     elastic.rho = 1
     elastic.fit(*stripes(16), 4, verbose=0)
     assert len(elastic.selections[-1]["positions"]) == len(elastic.trainable_weights)
@@ -258,7 +259,14 @@ def test_our_traces_are_not_reported_as_retracing(caplog):
     assert "retracing" not in caplog.text
 
 
-@pytest.mark.parametrize("optimizer", [keras.optimizers.Adam, keras.optimizers.RMSprop])
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        keras.optimizers.Adam,
+        keras.optimizers.RMSprop,
+        partial(keras.optimizers.Adam, gradient_accumulation_steps=3),
+    ],
+)
 def test_backup_and_restore_carries_on_as_an_unbroken_fit_does(unwatched, optimizer):
     def cut(epoch, _):
         if epoch == 3:
@@ -280,5 +288,8 @@ def test_backup_and_restore_carries_on_as_an_unbroken_fit_does(unwatched, optimi
     unbroken = fit(twin(start))
     with pytest.raises(KeyboardInterrupt):
         fit(twin(start), keras.callbacks.LambdaCallback(on_epoch_begin=cut))
+    with pytest.raises(ElasticError, match="from another optimizer"):
+        other = keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(0.02, 20), 0.9)
+        fitted(twin(start), optimizer=other, fit={"callbacks": keras.callbacks.BackupAndRestore("backup")})
     for ours, expected in zip(fit(twin(start)), unbroken, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-6)

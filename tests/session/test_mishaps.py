@@ -28,7 +28,7 @@ def test_a_round_that_diverges_is_undone_and_so_is_its_repetition(small):
     train(*flags, "--out", "wild")
     train(*flags, "--out", "again", "--plan", "wild")
     result = read_result(Path("wild"))
-    assert "Round 1 diverged" in " ".join(result["warnings"])
+    assert "Round 1 diverged" in " ".join(result["warnings"]) and "diverged" in result["stop_reason"]
     assert [done["kept"] for done in result["rounds"]] == [False] and not result["backbone_tensors_trained"]
     assert weights_of("wild")[:8] == weights_of("head")[:8] and weights_of("again") == weights_of("wild")
 

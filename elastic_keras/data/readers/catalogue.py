@@ -3,13 +3,11 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
-from functools import partial
+from contextlib import redirect_stdout, suppress
+from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -57,13 +55,14 @@ def _tfds() -> Any:
     return tfds
 
 
-@contextmanager
-def _failing_soon() -> Iterator[None]:
+@cache
+def _make_downloads_fail_soon() -> None:
     """Left alone, a download retries for minutes, and never gives up on a host that is silent."""
-    downloader = import_module("tensorflow_datasets.core.download.downloader")
-    opening = partial(downloader._open_with_requests, timeout=(_CONNECT_SECONDS, _SILENCE_SECONDS))
-    with patch.multiple(downloader, create=True, MAX_RETRIES=0, _open_with_requests=opening):
-        yield
+    with suppress(AttributeError, ImportError):  # these are internal, and may move
+        downloader: Any = import_module("tensorflow_datasets.core.download.downloader")
+        limits = _CONNECT_SECONDS, _SILENCE_SECONDS
+        downloader._open_with_requests = partial(downloader._open_with_requests, timeout=limits)
+        downloader.MAX_RETRIES = 0
 
 
 def _address(error: BaseException | None) -> str:
@@ -92,7 +91,8 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
     splits = {}
     try:
         if not builder.is_prepared():
-            with redirect_stdout(sys.stderr), _failing_soon():
+            _make_downloads_fail_soon()
+            with redirect_stdout(sys.stderr):
                 builder.download_and_prepare(
                     download_config=tfds.download.DownloadConfig(try_download_gcs=False)
                 )

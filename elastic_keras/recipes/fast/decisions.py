@@ -166,6 +166,7 @@ class Decisions:
     def depths(self, name: str, pilot: Sample, may_drop: bool, reader: Reader) -> tuple[int, list[Any]]:
         """How many depths the pass needs, and the accuracy of each alone. With many classes that is dear."""
         depths, rest = len(pilot.widths), (self._count - len(pilot.rows)) * self._state.pace
+        # Each depth takes a trial or two, and a trial about half a solve.
         searching = (1 + may_drop) * depths * self._rows_seconds(len(pilot.rows), pilot.widths) / 2
         spare = self._session.seconds_left() - self._solve_seconds(self._count, reader)
         saving = min(spare, rest / 2) if may_drop else 0  # by the depths that it may drop

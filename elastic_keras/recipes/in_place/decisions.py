@@ -205,9 +205,10 @@ class Decisions:
             if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
                 return "the planned training is done"
         elif last:
-            clear_loss = last["validation_accuracy"] + 0.03 < result.validation_accuracy
+            diverged = last["validation_accuracy"] is None
+            clear_loss = diverged or last["validation_accuracy"] + 0.03 < result.validation_accuracy
             if number > 2 or options.learning_rate or not clear_loss:
-                return "more training did not improve validation"
+                return "the last round diverged" if diverged else "more training did not improve validation"
         # A clear loss in the first round points to a rate too high for these weights.
         rate = job.rate / 5 if last and not result.rounds[0]["kept"] else job.rate
         epochs = self._epoch_choices(kept := sum(done["kept"] for done in result.rounds))

@@ -148,9 +148,9 @@ class Rounds:
     def _note_divergence(self, plan: RoundPlan) -> None:
         warn(f"Round {self.next_number} diverged at rate {plan.rate:.1e}, and is undone. Use a lower rate.")
         self._job.session.detach("epochs")
-        self._state.result.rounds.append({**self._row(plan, 0, 0.0), "kept": False})
+        self._state.result.rounds.append({**self._row(plan, None, None), "kept": False})
 
-    def _row(self, plan: RoundPlan, steps: int, accuracy: float) -> dict[str, Any]:
+    def _row(self, plan: RoundPlan, steps: int | None, accuracy: float | None) -> dict[str, Any]:
         job, cut, history = self._job, self._job.cuts[plan.cut], self._state.result.history
         started = next(row["seconds"] for row in reversed(history) if "validation_accuracy" in row)
         return {
