@@ -2,7 +2,6 @@
 
 import statistics
 import time
-import timeit
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -14,7 +13,6 @@ import tensorflow as tf
 from elastic_keras.common import console
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import run_padded, view
-from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.taps import Taps
@@ -86,27 +84,10 @@ class Reader:
                 self._first_batch()
 
     def use_litert(self, depths: int) -> None:
-        if self._converted:
-            return
-        console.say("Converting to LiteRT, which may be faster here.")
+        console.say("Converting to LiteRT, which is faster here.")
         model = keras.Model(self.taps.input, self.taps.features(list(range(depths))))
         forward = litert.accelerated(model, lambda x: {"y": model(x, training=False)}, self._inputs)
         self._converted = (depths, forward) if forward else None
-
-    def is_faster_in_litert(self, depths: int) -> bool:
-        """It stays converted if so. The quickest of a few turns counts, as the first is cold."""
-
-        def timed() -> tuple[float, np.ndarray]:
-            run = partial(self._run, self._first_inputs, depths)
-            return min(timeit.repeat(run, number=1, repeat=3)), run()
-
-        usual, expected = timed()
-        self.use_litert(depths)
-        seconds, found = timed()
-        if seconds > 0.9 * usual or not np.allclose(found, expected, atol=1e-3 * np.abs(expected).max()):
-            self._converted = None
-        memory.release()
-        return self._converted is not None
 
     def batches(
         self, positions: np.ndarray, depths: int, stop: Stop, view_number: int = 0

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -158,23 +157,6 @@ def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
     result = adapt(backbone, data, verbose=False)
     assert len(converted) == 1 and converted[0] and not result.yardstick_estimated
     np.testing.assert_allclose(result.model(data[0]), usual.model(data[0]), atol=0.02)
-
-
-@pytest.mark.parametrize("speed_up", [2, 1])
-def test_a_long_pass_tries_litert_and_stays_there_if_that_is_faster(
-    a_second_per_batch, monkeypatch, speed_up
-):
-    calls, accelerated, times = [], litert.accelerated, iter([[1.0], [1 / speed_up]])
-    monkeypatch.setattr(
-        reader.timeit,
-        "repeat",
-        lambda *_, **k: next(times) if k["repeat"] == 3 and isinstance(_[0], partial) else [1e-3],
-    )
-    monkeypatch.setattr(
-        litert, "accelerated", lambda *a: partial(lambda f, x: calls.append(1) or f(x), accelerated(*a))
-    )
-    adapt(convnet(), stripes(100 * 32), verbose=False)
-    assert (len(calls) > 80) == (speed_up > 1) and calls
 
 
 def test_many_classes_answer_to_the_deadline_and_to_the_limit(a_second_per_batch, monkeypatch):

@@ -31,8 +31,6 @@ _LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its p
 _BFLOAT16_SPEED_UP = 1.5
 _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
-# Trying LiteRT takes about these seconds and traces, and the pass must be this many times as long.
-_LITERT_TRIAL, _LITERT_TRACES, _LITERT_STAKE = 5, 6, 8
 _WITH_SUMS = 1.5  # times the rest of a pass, for adding its features up
 _LEAST_FOR_ROUNDS = 20  # examples
 _HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
@@ -88,16 +86,10 @@ class Decisions:
         return "bfloat16" if self.choices.made.get("one pass in bfloat16") else "float32"
 
     @recorded("{} in LiteRT")
-    def in_litert(self, name: str, examples: int, reader: Reader, depths: int) -> bool:
-        """Without a timing in the profile, only a pass that is long enough to repay a trial gets one."""
-        anatomy, seconds = self._problem.anatomy, examples * self._state.pace
-        if self.precision() != "float32" or not self._problem.profiler.may_use_litert(anatomy):
-            return False
-        if self._profile and self._profile.litert:
-            return self._profile.litert.pays_for(seconds)
-        trial = _LITERT_TRIAL + _LITERT_TRACES * anatomy.trace_seconds
-        affordable = self._session.seconds_left() > seconds + 2 * trial
-        return seconds > _LITERT_STAKE * trial and affordable and reader.is_faster_in_litert(depths)
+    def in_litert(self, name: str, examples: int) -> bool:
+        timed = self._profile and self._profile.litert
+        pays = timed and self.precision() == "float32" and timed.pays_for(examples * self._state.pace)
+        return bool(pays and self._problem.profiler.may_use_litert(self._problem.anatomy))
 
     def note_pace(self, reader: Reader) -> None:
         """After a batch through the whole model. The first few show whether the budget can work."""

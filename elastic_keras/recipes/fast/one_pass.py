@@ -85,7 +85,7 @@ class OnePass:
             with self._solving():
                 enough = len(pilot.rows) >= 0.9 * max(_PILOT, _PER_CLASS * self._outputs)
                 depths, alone = self.decide.depths(name, pilot, enough, self._reader)
-            if self.decide.in_litert(name, count - pilot_rows, self._reader, depths):
+            if self.decide.in_litert(name, count - pilot_rows):
                 self._reader.use_litert(depths)
 
             sample = self._read("features", count if count <= MOST_ROWS else tuned_rows, depths, known=pilot)
