@@ -1,5 +1,7 @@
 import re
+import shutil
 from functools import partial
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -293,3 +295,12 @@ def test_backup_and_restore_carries_on_as_an_unbroken_fit_does(unwatched, optimi
         fitted(twin(start), optimizer=other, fit={"callbacks": keras.callbacks.BackupAndRestore("backup")})
     for ours, expected in zip(fit(twin(start)), unbroken, strict=True):
         np.testing.assert_allclose(ours, expected, atol=1e-6)
+
+
+def test_a_version_1_backup_carries_on(unwatched):
+    """It is from after two epochs of four steps."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "backup_v1", "backup")
+    elastic = fitted(convnet(), epochs=3, fit={"callbacks": keras.callbacks.BackupAndRestore("backup")})
+    assert int(elastic.optimizer.iterations) == 12 and [s["reason"] for s in elastic.selections] == [
+        "restored"
+    ]
