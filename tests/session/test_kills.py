@@ -18,6 +18,7 @@ SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
 
 
 def killable_run(folder, flags):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be running under nohup
     os.chdir(folder)
     train(*flags)
 

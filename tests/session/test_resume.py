@@ -102,9 +102,10 @@ def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, caps
 
 
 def test_a_dropped_connection_writes_a_checkpoint_unless_under_nohup(small):
-    assert stop_at(2, [*small, "--out", "dropped"], signal.SIGHUP) and list(Path("dropped").glob("*/*.zip"))
-    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
+        assert stop_at(2, [*small, "--out", "dropped"], signal.SIGHUP) and list(Path().glob("*/*/*.zip"))
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
         assert not stop_at(2, small, signal.SIGHUP)
     finally:
         signal.signal(signal.SIGHUP, before)
