@@ -1,6 +1,7 @@
 """Build a classifier from a record: preprocessing, a pretrained backbone, and a new head."""
 
 import os
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from elastic_keras.errors import ElasticError, brief
 
 _DROPOUT = 0.2
 _HUB_FILE = "model.safetensors"
+_NOT_COUNTED = re.compile(
+    r"^(fc|classifier)\.|position_embeddings"
+)  # a head, and what follows the input size
 
 
 def build_classifier(record: Record, weights: str | None, input_size: int, classes: int) -> keras.Model:
@@ -62,7 +66,7 @@ def _load_checkpoint(record: Record, backbone: keras.Model, file: Path) -> None:
         for layer, arrays in import_module(record.architecture).convert(backbone, checkpoint):
             layer.set_weights(arrays)
         # A deeper model of the same family holds every key of the shallower one, in the same shapes.
-        offered = sum(a.size for key, a in checkpoint.items() if not key.startswith(("fc.", "classifier.")))
+        offered = sum(a.size for key, a in checkpoint.items() if not _NOT_COUNTED.search(key))
         if offered > 1.02 * backbone.count_params():
             raise ValueError("it belongs to a larger model")
         if not all(np.isfinite(array).all() for array in checkpoint.values()):

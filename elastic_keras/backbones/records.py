@@ -40,7 +40,7 @@ _IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _CAFFE = (103.939, 116.779, 123.68), (1.0, 1.0, 1.0)
 _SYMMETRIC = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
 _RESNET: dict[str, Any] = {"architecture": "elastic_keras.backbones.resnet", "suits_bfloat16": True}
-_VIT = "elastic_keras.backbones.vit"
+_VIT, _DINOV2 = "elastic_keras.backbones.vit", "elastic_keras.backbones.dinov2"
 
 # The first record of a model is the default of `train`.
 RECORDS = [
@@ -50,6 +50,7 @@ RECORDS = [
     Record("vgg16", "keras", "VGG16", *_CAFFE, 1e-4, 3e-5, bgr=True),
     Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, 1e-4, 1e-4),
     Record("vit", "hub", "google/vit-base-patch16-224", *_SYMMETRIC, 1e-4, 5e-5, architecture=_VIT),
+    Record("dinov2_small", "hub", "facebook/dinov2-small", *_IMAGENET, 1e-5, 2e-5, architecture=_DINOV2),
 ]
 # For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.
 UNKNOWN_WEIGHTS = Record("file", "file", "", (0, 0, 0), (1, 1, 1), sgd_rate=1e-4, adam_rate=2e-4)

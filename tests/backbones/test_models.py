@@ -85,3 +85,11 @@ def test_no_early_kernel_of_a_hub_resnet_has_a_gradient_that_swamps_the_heads(hu
     found = gradients(lambda: LOSS(np.arange(len(files)), model(x, training=False)), model.trainable_weights)
     norms = [np.linalg.norm(g) for g in found if len(g.shape) > 1]
     assert max(norms[:-1]) < 0.6 * norms[-1]
+
+
+@pytest.mark.parametrize("size", [224, 98])
+def test_dinov2s_features_equal_its_own_implementations(size, hub):
+    hub("dinov2_small")
+    model = build("dinov2_small", "hub", size)
+    found = keras.Model(model.input, model.get_layer("layernorm").output)(pattern(size))
+    np.testing.assert_allclose(found[0, ::4], REFERENCE["dinov2_small"][str(size)], atol=2e-3)
