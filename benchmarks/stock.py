@@ -15,7 +15,10 @@ from elastic_keras.backbones.build import build_classifier
 from elastic_keras.backbones.records import find_record
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Examples
+from elastic_keras.data.readers.columns import Columns
 from elastic_keras.device.boards import peak_rss_mb
+from elastic_keras.tasks.choice import TASKS
+from elastic_keras.tasks.task import Task
 
 
 def freeze_statistics(model: keras.Model) -> None:
@@ -48,7 +51,11 @@ def fine_tune(
     freeze_statistics(model)
     schedule = keras.optimizers.schedules.CosineDecay(rate, epochs * math.ceil(len(y) / batch_size))
     optimizer = keras.optimizers.SGD(schedule, 0.9) if sgd else keras.optimizers.Adam(schedule)
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(True))
+    losses = {
+        "i": keras.losses.SparseCategoricalCrossentropy(True),
+        "u": keras.losses.BinaryCrossentropy(True),
+    }
+    model.compile(optimizer, losses.get(y.dtype.kind, "mean_squared_error"))
     model.fit(batches.prefetch(1), epochs=epochs, shuffle=False, verbose=2, callbacks=list(callbacks))
 
 
@@ -72,14 +79,11 @@ def probe(model: keras.Model, train: Examples, batch_size: int) -> None:
     model.get_layer("head").set_weights([fitted.coef_.T * signs, fitted.intercept_ * signs])
 
 
-def score(model: keras.Model, test: Examples, batch_size: int) -> dict[str, float]:
+def score(model: keras.Model, test: Examples, task: Task, batch_size: int) -> dict[str, float]:
     hidden, labels = features(model, test, batch_size)
     logits = np.array(model.get_layer("head")(hidden))
-    return {
-        "test_accuracy": float(np.mean(logits.argmax(axis=1) == labels)),
-        "test_loss": float(np.mean(keras.losses.sparse_categorical_crossentropy(labels, logits, True))),
-        "test_examples": len(labels),
-    }
+    found = {**task.summary(logits, labels), "loss": task.loss(logits, labels), "examples": len(labels)}
+    return {f"test_{name}": value for name, value in found.items()}
 
 
 def main() -> None:
@@ -91,9 +95,10 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--learning_rate", type=float, default=5e-4)
     parser.add_argument("--optimizer", choices=["adam", "sgd"], default="adam")
+    parser.add_argument("--task", choices=list(TASKS))
     given = parser.parse_args()
 
-    data = sources.load(given.dataset, None, given.input_size)
+    data = sources.load(given.dataset, None, given.input_size, columns=Columns(task=given.task))
     assert data.test is not None
     keras.utils.set_random_seed(given.seed)
     model = build_classifier(find_record(given.model, None), None, given.input_size, len(data.class_names))
@@ -123,7 +128,9 @@ def main() -> None:
     result: dict[str, Any] = {"train_seconds": time.perf_counter() - start, "peak_rss_mb": peak_rss_mb()}
     if ends[1:]:
         result["step_seconds"] = float(np.median(np.diff(ends)))
-    Path(given.out).write_text(json.dumps({**result, **score(model, data.test, given.batch_size)}))
+    Path(given.out).write_text(
+        json.dumps({**result, **score(model, data.test, TASKS[data.task], given.batch_size)})
+    )
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -19,7 +19,23 @@ from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
 
 MAX_SKIPPED_SHARE = 0.1
+_MOST_RANGES, _LEAST_IN_A_RANGE = 5, 20
 Loader = Callable[[], np.ndarray]
+
+
+def strata_of(labels: np.ndarray) -> np.ndarray:
+    """What splits and orders keep in proportion: an example's class, its rarest label, or its range of values."""
+    if labels.ndim == 1 or not labels.size:
+        return labels if labels.ndim == 1 else np.zeros(len(labels), np.int64)
+    if labels.dtype.kind == "f":
+        ranges = min(len(labels) // _LEAST_IN_A_RANGE, _MOST_RANGES)
+        return np.searchsorted(
+            np.unique(np.quantile(labels[:, 0], np.linspace(0, 1, ranges + 1)[1:-1])), labels[:, 0]
+        )
+    counts = labels.sum(axis=0)
+    rarest_first = np.argsort(counts, kind="stable")
+    ticks = labels[:, rarest_first] * (counts[rarest_first] >= _LEAST_IN_A_RANGE // 2)
+    return np.where(ticks.any(axis=1), 1 + rarest_first[ticks.argmax(axis=1)], 0)
 
 
 class ReadingSeconds(NamedTuple):
@@ -78,6 +94,8 @@ class Ledger:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
+    """`labels` are class numbers, rows of 0 and 1 in bytes for several labels, or rows of floats."""
+
     names: Sequence[str]
     loaders: Sequence[Loader]
     labels: np.ndarray
@@ -100,6 +118,10 @@ class Examples:
     def subset(self, indices: np.ndarray) -> "Examples":
         names, loaders = [self.names[i] for i in indices], [self.loaders[i] for i in indices]
         return Examples(names, loaders, self.labels[indices], self.ledger)
+
+    @cached_property
+    def strata(self) -> np.ndarray:
+        return strata_of(self.labels)
 
     @property
     def digests(self) -> list[str]:
@@ -172,6 +194,13 @@ class Dataset:
     validation: Examples | None
     test: Examples | None
     has_made_test_split: bool = False
+    task: str = "multiclass"
+
+    def counts(self, part: Examples) -> np.ndarray:
+        """How many of these examples each class or label has. All have a regression's target."""
+        if self.task == "multiclass":
+            return np.bincount(part.labels, minlength=len(self.class_names))
+        return part.labels.sum(axis=0, dtype=int) if self.task == "multilabel" else np.array([len(part)])
 
     @property
     def splits(self) -> dict[str, Examples]:

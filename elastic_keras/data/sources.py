@@ -22,6 +22,7 @@ from elastic_keras.data.readers.sheet import read_sheet
 from elastic_keras.data.readers.table import read_tables
 from elastic_keras.data.splits import TEST_SHARE, hold_out, split_by_content, thin
 from elastic_keras.data.spool import Spool
+from elastic_keras.data.targets import as_task
 from elastic_keras.errors import ElasticError, warn
 
 # Runs with different seeds must be tested on the same images, and never train on each other's test images.
@@ -34,12 +35,14 @@ class Earlier:
     """What earlier work on the data binds a run to.
 
     Version 0.1.0 split `by_position` in the list of files. `trained_on` has the digests of what a parent run
-    has learnt from. Given `ranges` for deep images are not measured again.
+    has learnt from. Given `ranges` for deep images are not measured again. Where a model `has_classes`
+    already, the data need not have enough for training.
     """
 
     by_position: bool = False
     trained_on: frozenset[str] = frozenset()
     ranges: Ranges | None = None
+    has_classes: bool = False
 
 
 def load(
@@ -67,7 +70,8 @@ def load(
         data = surveyed(data, None)
     elif not (data.test or by_position):
         data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
-    check_classes(data, name)
+    if not earlier.has_classes:
+        check_classes(data, name)
     by_content, clock = not (data.test or by_position), clock or Clock()
     if by_content:
         with clock.during("reading"):
@@ -82,18 +86,23 @@ def load(
     return _without_trained_test_images(data, earlier.trained_on)
 
 
-def open_source(name: str, data_dir: str | None, size: int, ranges: Ranges | None = None) -> Dataset:
+def open_source(
+    name: str, data_dir: str | None, size: int, ranges: Ranges | None = None, columns: Columns | None = None
+) -> Dataset:
     """The splits as the source has them."""
-    return survey.surveyed(_open(name, data_dir, size, Columns()), ranges)
+    return survey.surveyed(_open(name, data_dir, size, columns or Columns()), ranges)
 
 
 def check_classes(data: Dataset, name: str) -> None:
-    if (trained := len(np.unique(data.train.labels))) < 2:
-        understood = " ".join(data.train.ledger.notes)
-        raise ElasticError(
-            f"'{name}' has training images of {trained} class. Add a second class. {understood}".strip()
-        )
-    survey.warn_of_classes(data)
+    understood, labels = " ".join(data.train.ledger.notes), data.train.labels
+    if (trained := len(np.unique(labels, axis=0)) if labels.size else 0) < 2:
+        if data.task == "multiclass":
+            problem = f"has training images of {trained} class. Add a second class."
+        else:
+            problem = "has no training images that differ in their labels. Add some."
+        raise ElasticError(f"'{name}' {problem} {understood}".strip())
+    if data.task != "regression":
+        survey.warn_of_classes(data)
 
 
 def _split_by_position(data: Dataset) -> Dataset:
@@ -104,7 +113,8 @@ def _split_by_position(data: Dataset) -> Dataset:
 def _split_by_content(data: Dataset, trained_on: frozenset[str]) -> Dataset:
     ledger = data.train.ledger
     train, test = split_by_content(data.train, trained_on)
-    survey.warn_of_untested(train, test, data.class_names)
+    if data.task == "multiclass":
+        survey.warn_of_untested(train, test, data.class_names)
     ledger.notes.append(
         "The test images were set aside by their content, with near-duplicates kept together."
     )
@@ -119,6 +129,13 @@ def _without_trained_test_images(data: Dataset, trained_on: frozenset[str]) -> D
 
 
 def _open(name: str, folder: str | None, size: int, columns: Columns) -> Dataset:
+    found = _find(name, folder, size, columns)
+    if isinstance(found, Dataset):
+        return as_task(found, columns.task or "multiclass")
+    return as_task(_from_listing(found, size), found.task or columns.task or "multiclass", found.title)
+
+
+def _find(name: str, folder: str | None, size: int, columns: Columns) -> Listing | Dataset:
     data_dir = Path(folder).expanduser() if folder else None
     if not name.strip():
         raise ElasticError(
@@ -128,20 +145,20 @@ def _open(name: str, folder: str | None, size: int, columns: Columns) -> Dataset
         raise ElasticError(f"--data_dir {data_dir} is not a folder. Point it at the extracted data.")
     archive = ARCHIVES.get(name)
     if data_dir and archive and (root := archive.find(data_dir)):
-        return _from_listing(archive.listing(root), size)
+        return archive.listing(root)
     if name == "digits":  # a folder of that name is reached as ./digits
         return catalogue.digits(size)
     for path in ([data_dir / name] if data_dir else []) + [Path(name).expanduser()]:
         if path.is_file():
-            return _from_listing(_read_file(path, data_dir, columns), size)
+            return _read_file(path, data_dir, columns)
         if path.is_dir() and not catalogue.is_stored_in(path):
-            return _from_listing(_read_folder(path, columns), size)
+            return _read_folder(path, columns)
     if not re.fullmatch(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?", name):
         raise ElasticError(
             f"Unknown data set: there is no folder '{name}', and no such file. Check the path."
         )
     if data_dir and not catalogue.is_stored_in(data_dir) and (data_dir / "train").is_dir():
-        return _from_listing(read_folder(data_dir, columns), size)
+        return read_folder(data_dir, columns)
     return catalogue.load(name, data_dir, size)
 
 
@@ -153,7 +170,7 @@ def _read_file(file: Path, images: Path | None, columns: Columns) -> Listing:
     if is_image(file):
         raise ElasticError(f"{file} is a single image. Give the folder that holds the classes' folders.")
     sheet = read_sheet(file, [folder for folder in (images, file.parent) if folder], columns.path)
-    return Listing.of(*read_tables([sheet], columns))
+    return read_tables([sheet], columns)
 
 
 def _read_folder(folder: Path, columns: Columns) -> Listing:

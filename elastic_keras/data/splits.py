@@ -57,7 +57,7 @@ def stated_groups(examples: Examples) -> np.ndarray | None:
     if not examples.ledger.groups:
         return None
     groups = _numbered(len(examples), _pairs(map(examples.ledger.groups.get, examples.names)))
-    if (too_large := _dominant(groups, examples.labels)).any():
+    if (too_large := _dominant(groups, examples.strata)).any():
         names = sorted(
             {examples.ledger.groups[examples.names[index]] for index in np.flatnonzero(too_large).tolist()}
         )
@@ -76,7 +76,7 @@ def related(examples: Examples) -> np.ndarray:
     )
     certain = [_pairs(keys) for keys in (map(ledger.groups.get, names), map(ledger.digests.get, names))]
     likely = np.concatenate([_pairs(originals), near_duplicates(examples)])
-    inseparable = _dominant(_numbered(count, likely), examples.labels)
+    inseparable = _dominant(_numbered(count, likely), examples.strata)
     if inseparable.any():
         example = names[int(inseparable.argmax())]
         warn(
@@ -130,7 +130,7 @@ def hold_out(
 ) -> tuple[Examples, Examples]:
     """(kept, held out), taking `share` of each class. A class of under four examples is kept whole."""
     groups = np.arange(len(examples)) if groups is None else groups
-    return _parted(examples, _held_by_seed(examples.labels, share, seed, groups))
+    return _parted(examples, _held_by_seed(examples.strata, share, seed, groups))
 
 
 def split_by_content(examples: Examples, trained_on: frozenset[str]) -> tuple[Examples, Examples]:
@@ -152,11 +152,11 @@ def split_by_content(examples: Examples, trained_on: frozenset[str]) -> tuple[Ex
         sum(lot < TEST_SHARE for lot, _ in lots),
         [TEST_SHARE - _TEST_SLACK, TEST_SHARE + _TEST_SLACK],
     )
-    return _parted(examples, _held(examples.labels, [members for _, members in lots], drawn, shares))
+    return _parted(examples, _held(examples.strata, [members for _, members in lots], drawn, shares))
 
 
 def thin(examples: Examples, per_class: int, seed: int) -> Examples:
-    kept = [members[:per_class] for members in _shuffled_classes(examples.labels, seed)]
+    kept = [members[:per_class] for members in _shuffled_classes(examples.strata, seed)]
     return examples.subset(np.sort(np.concatenate(kept))) if kept else examples
 
 
@@ -170,7 +170,7 @@ def judging_order(examples: Examples, seed: int, first_share: float, rare_first:
 
     Its `first_share` is made of whole stated groups. With `rare_first`, half of each rare class comes early.
     """
-    labels, when = examples.labels, _places_in_class(examples.labels, seed)
+    labels, when = examples.strata, _places_in_class(examples.strata, seed)
     if rare_first:
         sizes = np.bincount(labels)[labels]
         when *= np.where(when < 0.5, np.minimum(sizes * len(np.unique(labels)) / len(labels), 1), 1)

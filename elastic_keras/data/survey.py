@@ -16,6 +16,7 @@ from elastic_keras.data.decode import ImageFile, UnreadableImageError, opened
 from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.data.likeness import near_duplicates
 from elastic_keras.data.splits import SMALLEST_SPLITTABLE
+from elastic_keras.data.targets import texts_of
 from elastic_keras.errors import some, warn
 
 _MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
@@ -75,12 +76,12 @@ def _measure_range(kind: str, data: Dataset) -> None:
 
 def warn_of_classes(data: Dataset) -> None:
     names = np.array(data.class_names, dtype=object)
-    counts = {split: np.bincount(part.labels, minlength=len(names)) for split, part in data.splits.items()}
+    counts = {split: data.counts(part) for split, part in data.splits.items()}
     train = counts.pop("train")
     if absent := list(names[train == 0]):
         warn(f"{len(absent)} class(es) have no training images and cannot be learnt: {some(absent)}.")
     for split, count in counts.items():
-        if np.count_nonzero(count) == 1:
+        if np.count_nonzero(count) == 1 and data.task == "multiclass":
             warn(
                 f"All the {split} images are of class {names[count.argmax()]}. "
                 "If that is a placeholder, remove them."
@@ -90,11 +91,14 @@ def warn_of_classes(data: Dataset) -> None:
     if tiny := list(names[(train > 0) & (train < _TINY_CLASS)]):
         warn(f"{len(tiny)} class(es) are tiny, with fewer than {_TINY_CLASS} training images: {some(tiny)}.")
     most, fewest = train.argmax(), np.where(train, train, train.max()).argmin()
-    if train[most] >= _HEAVY_IMBALANCE * train[fewest]:
+    if train[most] >= _HEAVY_IMBALANCE * train[fewest] and data.task == "multiclass":
         warn(
             f"The classes are heavily imbalanced: {names[most]} has {train[most]} training images and "
             f"{names[fewest]} has {train[fewest]}. Judge the model by its balanced accuracy."
         )
+    numeric = all(name.replace(".", "", 1).lstrip("-").isdigit() for name in names)
+    if numeric and data.task == "multiclass" and (len(tiny) > len(names) / 2 or "." in "".join(names)):
+        warn("Each different number counts as a class. To learn the number itself, add --task regression.")
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
         warn(f"These classes differ only in letter case, and count as different: {some(alike, 4)}.")
@@ -109,11 +113,15 @@ def warn_of_untested(train: Examples, test: Examples, class_names: list[str]) ->
         )
 
 
+def _texts(data: Dataset, part: Examples) -> list[str]:
+    return texts_of(part.labels, data.task, data.class_names)
+
+
 def warn_of_duplicates(data: Dataset) -> None:
-    copies: dict[str, list[tuple[str, str, int]]] = defaultdict(list)
+    copies: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
     splits_of_groups = defaultdict(set)
     for split, part in data.splits.items():
-        for name, digest, label in zip(part.names, part.digests, part.labels, strict=True):
+        for name, digest, label in zip(part.names, part.digests, _texts(data, part), strict=True):
             copies[digest].append((name, split, label))
             splits_of_groups[part.ledger.groups.get(name)].add(split)
     for field, where, harm in (
@@ -138,7 +146,7 @@ def warn_of_near_duplicates(data: Dataset) -> None:
         with both.ledger.lenient():
             digests, pairs = both.digests, np.sort(near_duplicates(both, _SURE), axis=1).tolist()
         identical = set(digests[:count])  # those have had their warning
-        across = ((a, b) for a, b in pairs if a < count <= b and both.labels[a] == both.labels[b])
+        across = ((a, b) for a, b in pairs if a < count <= b and np.array_equal(*both.labels[[a, b]]))
         found = {b: a for a, b in across if digests[b] not in identical}
         if len(found) > _HARMLESS_SHARE * len(part):
             example = " and ".join(both.names[index] for index in min(found.items()))
@@ -153,8 +161,8 @@ def outline(data: Dataset) -> dict[str, dict[str, list]]:
     found: dict[str, dict[str, list]] = {}
     for split, part in data.splits.items():
         members = defaultdict(list)
-        for name, label in zip(part.names, part.labels, strict=True):
-            members[data.class_names[label]].append(part.ledger.marks.get(name, name))
+        for name, label in zip(part.names, _texts(data, part), strict=True):
+            members[label].append(part.ledger.marks.get(name, name))
         found[split] = {
             name: [len(marks), hashlib.sha256(ascii(marks).encode()).hexdigest()[:12]]
             for name, marks in members.items()

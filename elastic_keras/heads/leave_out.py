@@ -4,19 +4,18 @@
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import minimize, minimize_scalar
 
+from elastic_keras.tasks.calibration import RIDGE_SCALES
 from elastic_keras.tasks.task import Task
 
 LARGEST_GROUP = 8
 # Closeness is the partial correlation: the likeness of two examples that no third one explains.
 COPY = 0.12
-_SCALES = 1.0, 60.0
 _STANDARD_ERRORS = 1.0
-_OFFSET_PENALTY = 0.003
 
 
 def near(examples: int) -> float:
@@ -83,43 +82,15 @@ class Calibrated:
     """Left-out scores, as logits after a `scale` and each output's `offset`; and their mean `loss`."""
 
     logits: np.ndarray
-    scale: float
-    offset: np.ndarray
+    scale: Any
+    offset: Any
     loss: float
 
     @classmethod
     def of(cls, scores: np.ndarray, labels: np.ndarray, task: Task) -> "Calibrated":
-        """Labels are smoothed by one example's worth, so that a few flawless ones do not imply certainty."""
-        scores, smoothing = scores.astype(np.float32), 1 / (len(labels) + 1)
-        best = minimize_scalar(
-            lambda power: task.loss(float(np.exp(power)) * scores, labels, smoothing),
-            bounds=np.log(_SCALES),
-            options={"xatol": 0.02},
-        )
-        scale = float(np.exp(best.x))
-        if not task.is_balanced:
-            return cls(scale * scores, scale, np.zeros(scores.shape[1]), float(best.fun))
-        scale, offset = _with_offsets(scores, labels, task, scale)
+        scale, offset = task.calibration(scores := scores.astype(np.float32), labels, RIDGE_SCALES)
         logits = (scale * scores + offset).astype(np.float32)
-        return cls(logits, scale, offset, task.loss(logits, labels, smoothing))
-
-
-def _with_offsets(
-    scores: np.ndarray, labels: np.ndarray, task: Task, scale: float
-) -> tuple[float, np.ndarray]:
-    """A ridge scores a rare class too low on new examples, however much it weighs the few that it has."""
-
-    def objective(found: np.ndarray) -> tuple[float, np.ndarray]:
-        scale, offset = np.exp(found[0]), found[1:]
-        loss, errors = task.summed_loss_and_gradient(scale * scores + offset, labels)
-        gradient = np.r_[scale * (errors * scores).sum(), errors.sum(axis=0)] / len(labels)
-        pull = _OFFSET_PENALTY * np.r_[0, offset]
-        return loss / len(labels) + pull @ found / 2, gradient + pull
-
-    bounds = [np.log(_SCALES), *[(None, None)] * scores.shape[1]]
-    start = np.r_[np.log(scale), np.zeros(scores.shape[1])]
-    found = minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30, "ftol": 1e-5}).x
-    return float(np.exp(found[0])), found[1:]
+        return cls(logits, scale, offset, task.loss(logits, labels, 1 / (len(labels) + 1)))
 
 
 def clearly_better(new: np.ndarray, old: np.ndarray, labels: np.ndarray, task: Task) -> bool:

@@ -29,6 +29,11 @@ class Linear:
     def __call__(self, features: np.ndarray) -> np.ndarray:
         return features @ self.kernel + self.bias
 
+    def then(self, scale: Any, offset: Any) -> "Linear":
+        """The head whose outputs are this one's, times `scale` and plus `offset`."""
+        kernel, bias = self.kernel * np.asarray(scale, np.float32), self.bias * scale + offset
+        return Linear(kernel, bias.astype(np.float32), self.penalty)
+
 
 def softened(head: Linear, task: Task, x: np.ndarray, y: np.ndarray, smoothing: float) -> Linear:
     """The head scaled to suit smoothed labels. Its predictions are the same.

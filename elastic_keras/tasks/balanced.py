@@ -1,8 +1,11 @@
 """One class per example, where every class counts the same however few examples it has."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import log_softmax
 
+from elastic_keras.tasks.calibration import Bounds, with_offsets
 from elastic_keras.tasks.multiclass import MULTICLASS, Multiclass
 from elastic_keras.tasks.scores import interval_of_mean
 
@@ -36,6 +39,13 @@ class Balanced(Multiclass):
         gradient = super().summed_loss_and_gradient(logits, labels)[1]
         loss = float(self.losses(logits, labels).sum(dtype=np.float64))
         return loss, self.weights(labels)[:, None] * gradient
+
+    def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
+        """A ridge scores a rare class too low on new examples, however much it weighs the few that it has."""
+        start = np.array([super().calibration(scores, labels, bounds)[0]]), np.zeros(scores.shape[1])
+        return with_offsets(
+            scores, lambda logits: self.summed_loss_and_gradient(logits, labels), *start, bounds
+        )
 
 
 def _recalls(logits: np.ndarray, labels: np.ndarray) -> list[tuple[float, int]]:

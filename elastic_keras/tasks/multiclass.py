@@ -1,18 +1,22 @@
 """One class per example: softmax and cross-entropy. Labels are class numbers."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks.scores import wilson
-from elastic_keras.tasks.task import Score, Task
-
-_TEMPERATURES = np.geomspace(0.2, 5, 21)
+from elastic_keras.tasks.calibration import Bounds, calibration_error, reliability
+from elastic_keras.tasks.scores import scores_from, wilson
+from elastic_keras.tasks.task import Task, Thresholds
 
 
 class Multiclass(Task):
+    name, score_name = "multiclass", "accuracy"
+
     def labels(self, given: np.ndarray, name: str) -> np.ndarray:
         if given.dtype.kind in "biuf":
             if given.ndim == 2 and given.shape[1] > 1 and np.allclose(given.sum(axis=1), 1, atol=1e-3):
@@ -21,7 +25,7 @@ class Multiclass(Task):
                 return given.ravel().astype(np.int64)
         raise ElasticError(
             f"The labels of {name} must be class numbers from 0, or one-hot. "
-            "Number any named classes. For other targets, use ElasticModel."
+            "Number any named classes. For other targets, state task='multilabel' or 'regression'."
         )
 
     def check_outputs(self, labels: np.ndarray, outputs: int) -> None:
@@ -64,9 +68,43 @@ class Multiclass(Task):
         gradient[rows, labels] -= 1
         return (np.log(sums) - logits[rows, labels]).sum(dtype=np.float64), gradient
 
-    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
-        calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
-        return Score(self.accuracy(logits, labels), self.loss(logits, labels), calibrated)
+    def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
+        """Labels are smoothed by one example's worth, so that a few flawless ones do not imply certainty."""
+        best = minimize_scalar(
+            lambda power: self.loss(float(np.exp(power)) * scores, labels, 1 / (len(labels) + 1)),
+            bounds=np.log(bounds),
+            options={"xatol": 0.02},
+        )
+        return float(np.exp(best.x)), 0.0
+
+    def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+        return logits.argmax(axis=1)
+
+    def summary(
+        self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None
+    ) -> dict[str, Any]:
+        return {
+            "accuracy": float((self.answers(logits) == labels).mean()),
+            "balanced_accuracy": float(np.mean([r for r in self.by_output(logits, labels) if r is not None])),
+            "calibration_error": calibration_error(self._reliability(logits, labels)),
+        }
+
+    def _reliability(self, logits: np.ndarray, labels: np.ndarray) -> list[list[float]]:
+        return reliability(self.probabilities(logits).max(axis=1), self.answers(logits) == labels)
+
+    def details(
+        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds = None
+    ) -> dict[str, Any]:
+        pairs = Counter(zip(labels.tolist(), self.answers(logits).tolist(), strict=True))
+        confusion = [[*pair, count] for pair, count in sorted(pairs.items())]
+        bands = self._reliability(logits, labels)
+        return {"confusion": confusion, **scores_from(confusion, names), "reliability": bands}
+
+    def by_output(self, logits: np.ndarray, labels: np.ndarray) -> list[float | None]:
+        counts, right = (
+            np.bincount(labels, w, logits.shape[1]) for w in (None, self.answers(logits) == labels)
+        )
+        return [float(found / count) if count else None for found, count in zip(right, counts, strict=True)]
 
     def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
         """Keras can smooth only one-hot targets."""

@@ -6,6 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 _Z = 1.96
+METRICS = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "mean_average_precision": "Mean average precision",
+    "macro_f1": "Macro F1",
+    "mean_absolute_error": "Mean absolute error",
+    "root_mean_square_error": "Root mean square error",
+    "r_squared": "R²",
+    "calibration_error": "Calibration error",
+}
+"""Those of all the tasks, with their titles."""
 
 
 def wilson(share: float, count: int) -> list[float]:
@@ -65,3 +76,21 @@ def with_interval(result: dict[str, Any], field: str) -> str:
     """One of a result's accuracies, as text."""
     interval = result[f"{field}_interval"]
     return f"{result[field]:.1%}" + (" (95% interval {:.1%} to {:.1%})".format(*interval) if interval else "")
+
+
+def metrics_as_text(result: dict[str, Any]) -> dict[str, str]:
+    """The titles and the values of the metrics that a result has."""
+    found = {name: value for name in METRICS if (value := result.get(f"test_{name}")) is not None}
+    texts = {
+        METRICS[name]: with_interval(result, f"test_{name}") if name.endswith("accuracy") else f"{value:.3g}"
+        for name, value in found.items()
+    }
+    if result["task"] == "multilabel" and "Accuracy" in texts:
+        texts["Every label right"] = texts.pop("Accuracy")
+    return texts
+
+
+def main_metric(scores: dict[str, Any]) -> str:
+    """As text, for a task other than one class per image."""
+    name = "mean_absolute_error" if "mean_absolute_error" in scores else "mean_average_precision"
+    return f"{METRICS[name].lower()} {scores[name] or 0:.3g}"

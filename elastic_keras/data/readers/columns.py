@@ -1,7 +1,8 @@
 """Which columns of a table hold the labels, the splits and the groups."""
 
+import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from elastic_keras.data.readers.names import is_missing, split_named, truth, words
@@ -17,16 +18,21 @@ _SPLIT_TITLES = {"split", "set", "subset"}
 _GROUP_TITLES = {"group", "group id", "groups"}
 _MOST_ROWS_ALL_DIFFERENT = 20
 _MOSTLY = 0.85
+_STARTS_AS_NUMBER = re.compile(r"\W{0,2}\d")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The user's choice for each role: a title, a number from 1, or 'none'. None leaves it to us."""
+    """The user's choice for each role: a title, a number from 1, or 'none'. None leaves it to us.
+
+    `label` may name several columns, with commas between. `task` says what kind of label to look for.
+    """
 
     path: str | None = None
     label: str | None = None
     split: str | None = None
     group: str | None = None
+    task: str | None = field(default=None, compare=False)
 
 
 class Roles:
@@ -47,6 +53,9 @@ class Roles:
             return None
         if (column := column_called(name, self.sheet.titles)) is not None:
             return [column]
+        several = [column_called(part, self.sheet.titles) for part in name.split(",")]
+        if role == "label" and None not in several:
+            return [column for column in several if column is not None]
         if not self._first and name.lower() != "none":
             raise ElasticError(
                 f"{self.sheet.file} has no column '{name}'. Give --{role}_column a number, or one of: "
@@ -96,6 +105,13 @@ class Roles:
 
     @cached_property
     def label(self) -> list[int]:
+        if self._wanted.label and len(self.titled_label) > 1:
+            if odd := [self.sheet.name(c) for c in self.titled_label if c not in self._flags]:
+                raise ElasticError(
+                    f"Several label columns must all hold yes or no, and {some(odd)} of {self.sheet.file} "
+                    "does not. Name that column alone."
+                )
+            return self.titled_label
         if self.titled_label:
             return self._only_one(self.titled_label)
         if self._wanted.label:
@@ -107,12 +123,42 @@ class Roles:
             return (
                 flags if len(flags) > 1 and theirs.intersection(self.sheet.titles[c] for c in flags) else []
             )
+        if self._wanted.task == "regression":
+            return self._numeric(free)
         ticked = [c for c in flags if any(map(truth, self._values[c]))]
+        if len(ticked) > 1 and self._wanted.task == "multilabel":
+            return flags
         if len(ticked) > 1 and (self._one_hot(flags) >= _MOSTLY or not self._varied(set(free) - set(flags))):
             return flags
         if len(self.sheet.rows) > _MOST_ROWS_ALL_DIFFERENT and not self._varied(set(free), least=1):
             raise self._unclear([])
         return self._only_one(free)
+
+    @property
+    def has_ticks(self) -> bool:
+        """Whether the titles of the label columns are the labels. One such column may also be two classes."""
+        lone = self._wanted.task == "multilabel" and any(column in self._flags for column in self.label)
+        return len(self.label) > 1 or lone
+
+    def _numeric(self, free: list[int]) -> list[int]:
+        """The one column that mostly holds numbers, and does not count the rows."""
+
+        def fits(cells: list[str]) -> bool:
+            counts_rows = len(cells) > 3 and cells in (
+                [str(n + first) for n in range(len(cells))] for first in (0, 1)
+            )
+            return (
+                sum(bool(_STARTS_AS_NUMBER.match(cell)) for cell in cells) > len(cells) / 2
+                and not counts_rows
+            )
+
+        found = [c for c in free if fits([r.cells[c] for r in self.sheet.rows if not is_missing(r.cells[c])])]
+        found = [
+            c for c in found if self._titles[c].split()[-1:] not in (["id"], ["index"], ["unnamed"])
+        ] or found
+        if len(found) != 1 and len(free) != 1:
+            raise self._unclear(found)
+        return found or free
 
     def _has_spare(self, free: list[int]) -> bool:
         """Whether one of these columns can take another role, and the labels are still provided for."""
@@ -145,7 +191,7 @@ class Roles:
         return ElasticError(
             f"Cannot tell which column of {self.sheet.file} holds the labels; candidates: "
             f"{some(list(map(self.sheet.name, columns)), 8) or 'none'}. "
-            "Name it with --label_column, or title it 'label'."
+            "Name it with --label_column, or title it 'label'. For a number, add --task regression too."
         )
 
     def describe(self) -> str:

@@ -25,7 +25,10 @@ def read_folder(root: Path, columns: Columns) -> Listing:
     top = unwrapped(root)
     places = find_classes(top)
     classes = {label for label, split in places.values() if split in ("", "train")}
-    folders_suffice = len(classes) > 1 and not columns.label
+    has_classes = len(classes) > 1 and (
+        columns.task != "regression" or all(c[-1:].isdigit() for c in classes)
+    )
+    folders_suffice = has_classes and not columns.label
     sheets, problems = [], []
     for table in _tables(root, top, places if folders_suffice else {}):
         try:
@@ -37,12 +40,9 @@ def read_folder(root: Path, columns: Columns) -> Listing:
                 raise
             warn(f"Passed over a table. {error}")
 
-    if sheets and (not folders_suffice or any(_cuts_across(sheet, places) for sheet in sheets)):
-        entries, notes = read_tables(sheets, columns, root)
-        listed = {entry.path for entry in entries}
-        return Listing.of(
-            entries + [Entry(path, "") for path in images_under(top) if path not in listed], notes
-        )
+    other_task = columns.task in ("multilabel", "regression")
+    if sheets and (other_task or not folders_suffice or any(_cuts_across(sheet, places) for sheet in sheets)):
+        return read_tables(sheets, columns, root, images_under(top))
     if not sheets and columns != Columns():
         raise next(iter(problems), ElasticError(f"{root} has no table. Leave out the flags for columns."))
     if not classes or (problems and not folders_suffice):
@@ -50,7 +50,7 @@ def read_folder(root: Path, columns: Columns) -> Listing:
     entries, notes = read_classes(top, places)
     for sheet in sheets:
         entries = _with_splits_and_groups(entries, Roles(sheet, replace(columns, label="none")), notes)
-    return Listing.of(entries, notes)
+    return Listing.of(entries, notes, columns.task)
 
 
 def _tables(root: Path, top: Path, not_inside: Places) -> list[Path]:
@@ -61,7 +61,8 @@ def _tables(root: Path, top: Path, not_inside: Places) -> list[Path]:
         for _, path in files_under([root], depth)
         if path.suffix.lower() in _TABLE_SUFFIXES and not not_inside.keys() & path.parents
         if "submission" not in path.stem.lower()
-        if path.name != "splits.csv" or not any(map(Path.exists, map(path.with_name, _RUN_FILES)))
+        if path.name not in ("splits.csv", "doubts.csv")
+        or not any(map(Path.exists, map(path.with_name, _RUN_FILES)))
     ]
     if len(found) > _MOST_TABLES:
         warn(f"{root} holds {len(found)} tables, and only the nearest {_MOST_TABLES} were read.")

@@ -22,21 +22,30 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """Every entry has a label. `notes` are sentences that tell the user how the data was understood."""
+    """Every entry has a label. `notes` are sentences that tell the user how the data was understood.
+
+    For a `task` other than multiclass, `class_names` are the distinct texts that labels have. `title` is that of
+    their column.
+    """
 
     class_names: list[str]
     entries: list[Entry]
     notes: list[str]
+    task: str | None = None
+    title: str = ""
 
     @classmethod
-    def of(cls, entries: list[Entry], notes: list[str]) -> "Listing":
+    def of(
+        cls, entries: list[Entry], notes: list[str], task: str | None = None, title: str = ""
+    ) -> "Listing":
         """Sorted and without repeats, so that the order of a table's rows changes nothing."""
         entries = [entry if entry.split else entry._replace(split="train") for entry in entries]
-        names = _classes(entries)
+        as_written = task in ("multilabel", "regression")
+        names = {(e.split, e.label): e.label for e in entries} if as_written else _classes(entries)
         labelled = {e._replace(label=names[e.split, e.label]) for e in entries if names[e.split, e.label]}
         if bare := {entry.path for entry in entries} - {entry.path for entry in labelled}:
             warn(f"Left out {len(bare)} image(s) without a label: {some(sorted(map(str, bare)))}.")
-        return cls(sorted({entry.label for entry in labelled}), sorted(labelled), notes)
+        return cls(sorted({entry.label for entry in labelled}), sorted(labelled), notes, task, title)
 
 
 def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, ...]]) -> list[Entry]:

@@ -1,25 +1,28 @@
 """Labels in tables, as spreadsheets, Kaggle, Roboflow and Hugging Face write them."""
 
 import re
+from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
 
 from elastic_keras.data.readers.columns import Columns, Roles
-from elastic_keras.data.readers.listing import Entry, split_by_place
+from elastic_keras.data.readers.listing import Entry, Listing, split_by_place
 from elastic_keras.data.readers.locate import parts_of
 from elastic_keras.data.readers.names import is_missing, labels_in, split_in, split_named, tidy, truth
 from elastic_keras.data.readers.sheet import Row, Sheet
+from elastic_keras.data.readers.tags import are_joined_by, are_lists, as_list
 from elastic_keras.errors import ElasticError, some, warn
 
+_FEWEST_MULTIPLE = 3
 _NO_CLASS = {"unlabeled", "unlabelled"}  # Roboflow gives such images a column
 # No label in a Western language looks like this.
 _GARBLED = re.compile(r"[^\0-\x7f]{3}|^[^\0-\x7f]{2}$|^[‘’“”•–—]|[\x80-\x9f¡-¨ª-¬¯±³´¶-¹»-¿÷ƒ‚„†‡ˆ‰‹›˜]")  # noqa: RUF001
 
 
 def read_tables(
-    sheets: list[Sheet], columns: Columns, root: Path | None = None
-) -> tuple[list[Entry], list[str]]:
-    """The entries, and notes for the user. Of tables found under a `root`, names and places give splits."""
+    sheets: list[Sheet], columns: Columns, root: Path | None = None, images: Iterable[Path] = ()
+) -> Listing:
+    """Of tables found under a `root`, names and places give splits. Other `images` there have no label."""
 
     def split_of(sheet: Sheet) -> str:
         names = [*sheet.file.relative_to(root).parts[:-1], sheet.file.stem] if root else []
@@ -31,14 +34,33 @@ def read_tables(
     first, *others = sorted(sheets, key=rank)
     main = Roles(first, columns)
     tables = [main, *(Roles(sheet, columns, main) for sheet in others)]
-    entries = entries_of(main, split_of(first))
+    task = columns.task or _task_of(main)
+    entries = entries_of(main, split_of(first), task)
     for roles in tables[1:]:
-        entries = _merged(entries, entries_of(roles, split_of(roles.sheet)), roles.sheet.file)
+        entries = _merged(entries, entries_of(roles, split_of(roles.sheet), task), roles.sheet.file)
     if columns.split is None:
         entries = split_by_place(entries, partial(_folders_around, first.locator.roots))
     if not main.split and all(entry.split not in ("train", "") for entry in entries):  # a lone test.csv
         entries = [entry._replace(split="") for entry in entries]
-    return entries, [roles.describe() for roles in tables]
+    listed, title = {entry.path for entry in entries}, "".join(first.titles[c] for c in main.label[:1])
+    entries += [Entry(path, "") for path in images if path not in listed]
+    return Listing.of(entries, [roles.describe() for roles in tables], task, title)
+
+
+def _task_of(roles: Roles) -> str:
+    """Several labels per image, where a slip of the finger cannot explain them."""
+    rows = roles.sheet.rows
+    if roles.has_ticks:
+        several = sum(sum(bool(truth(row.cells[column])) for column in roles.label) > 1 for row in rows)
+        return "multilabel" if several >= max(_FEWEST_MULTIPLE, len(rows) / 100) else "multiclass"
+    cells = set(labels_in(row.cells[column] for column in roles.label for row in rows).values()) - {""}
+    if any(not cell.replace(",", "").isdigit() for cell in cells) and are_lists(cells):  # 1,5 is a number
+        return "multilabel"
+    if are_joined_by(" ", cells):
+        warn(
+            f"Each label in {roles.sheet.file} is one class. If its words are labels, add --task multilabel."
+        )
+    return "multiclass"
 
 
 def _merged(earlier: list[Entry], later: list[Entry], file: Path) -> list[Entry]:
@@ -62,11 +84,13 @@ def _folders_around(roots: list[Path], entry: Entry) -> tuple[str, ...]:
     return parts[:-1] if parts and parts[-1].casefold() == entry.label.casefold() else parts
 
 
-def entries_of(roles: Roles, usual_split: str = "") -> list[Entry]:
+def entries_of(roles: Roles, usual_split: str = "", task: str = "multiclass") -> list[Entry]:
     sheet = roles.sheet
     if strays := [f"line {line} ({' '.join(cells).strip()[:40]})" for line, cells in sheet.strays]:
         warn(f"Ignored {len(strays)} row(s) of {sheet.file} that name no image: {some(strays)}.")
-    labels = _labels(roles)
+    labels = _lists(roles) if task == "multilabel" else _labels(roles)
+    if task == "regression" and len(roles.label) > 1:
+        raise ElasticError(f"Regression learns one column of {sheet.file}. Name it with --label_column.")
     _check_spelling(sheet, set(labels))
     groups = labels_in(row.cells[column] for column in roles.group for row in sheet.rows)
     entries = []
@@ -74,6 +98,13 @@ def entries_of(roles: Roles, usual_split: str = "") -> list[Entry]:
         split = _split(roles, row) or usual_split
         group = "".join(groups[row.cells[column]] for column in roles.group)
         entries.append(Entry(_file(sheet, row, label, split or "train"), label, split, group))
+    if task == "multilabel":  # a split whose cells are all empty has yet to be labelled
+        labelled = {
+            entry.split
+            for entry, row in zip(entries, sheet.rows, strict=True)
+            if any(row.cells[c] for c in roles.label)
+        }
+        entries = [entry if entry.split in labelled else entry._replace(label="") for entry in entries]
     marked = sum(entry.split == "validation" for entry in entries)
     if roles.split and len(entries) > marked > len(entries) / 2:
         warn(
@@ -96,13 +127,28 @@ def _labels(roles: Roles) -> list[str]:
     for line, cells in sheet.rows:
         if len(ticked := [sheet.titles[column] for column in classes if truth(cells[column])]) > 1:
             raise ElasticError(
-                f"Line {line} of {sheet.file} gives an image several classes: {some(ticked)}. An image can "
-                "have only one. Correct the line, or learn one column with --label_column."
+                f"Line {line} of {sheet.file} gives an image several classes: {some(ticked)}. Correct the "
+                "line, or add --task multilabel if an image can have several."
             )
         labels.append("".join(ticked))
     if classes and (unticked := labels.count("")):
-        warn(f"{unticked} row(s) of {sheet.file} tick no class. If they are a class, give them a column too.")
+        warn(
+            f"{unticked} row(s) of {sheet.file} tick no class. If they are a class, give them a column too, "
+            "or add --task multilabel."
+        )
     return labels
+
+
+def _lists(roles: Roles) -> list[str]:
+    """An empty cell says that a label is absent. One such as NA says nothing, so its row is left out."""
+    sheet = roles.sheet
+    if not roles.has_ticks:
+        cells = ["".join(row.cells[column] for column in roles.label) for row in sheet.rows]
+        meaning = labels_in(cells)
+        return [meaning[cell] if tidy(cell) not in ("", "-") else as_list([]) for cell in cells]
+    columns = [column for column in roles.label if sheet.titles[column].lower() not in _NO_CLASS]
+    ticks = ({sheet.titles[column]: truth(row.cells[column]) for column in columns} for row in sheet.rows)
+    return ["" if None in row.values() else as_list(filter(row.__getitem__, row)) for row in ticks]
 
 
 def _check_spelling(sheet: Sheet, labels: set[str]) -> None:

@@ -1,0 +1,61 @@
+"""Numeric targets as people type them: with a decimal comma, marks between thousands, or a unit."""
+
+import re
+import unicodedata
+from collections.abc import Collection
+
+from elastic_keras.errors import ElasticError
+
+_NUMBER = re.compile(r"([$€£¥]?) ?([+-]?[.,]?\d[\d.,' ]*?(?:[eE][+-]?\d+)?\.?) ?([^\d\s.,+-][^\d]*)?")
+_GROUPED = {
+    ".": re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?"),
+    ",": re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?"),
+}
+_LARGEST = 1e30
+
+
+def numbers_in(cells: Collection[str]) -> dict[str, float]:
+    """The value of each of a column's distinct cells."""
+    parts = {}
+    for cell in sorted(cells):
+        if not (found := _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))):
+            raise _no_number(cell)
+        parts[cell] = re.sub("[' ]", "", found[2]), (found[1] + (found[3] or "")).casefold()
+    if len(units := {unit: cell for cell, (_, unit) in parts.items() if unit}) > 1:
+        one, other, *_ = units.values()
+        raise ElasticError(f"The labels '{one}' and '{other}' have different units. Give them all in one.")
+    readings = [{cell: _value(text, point) for cell, (text, _) in parts.items()} for point in ".,"]
+    whole = [{c: value for c, value in reading.items() if value is not None} for reading in readings]
+    if len(whole[0]) == len(whole[1]) == len(parts) and (commas := [c for c in parts if "," in parts[c][0]]):
+        raise ElasticError(
+            f"The comma in the label '{commas[0]}' could mark decimals or thousands. Write decimals with a "
+            "point, and thousands without a mark."
+        )
+    best, other = sorted(whole, key=len, reverse=True)
+    # A column typed by several people has both 2.5 and 2,5.
+    values = {**other, **best} if len(best) == len(parts) or not _disagree(best, other) else best
+    if odd := [cell for cell in parts if cell not in values]:
+        raise _no_number(odd[0])
+    return values
+
+
+def _disagree(one: dict[str, float], other: dict[str, float]) -> bool:
+    return any(one[cell] != other[cell] for cell in one.keys() & other.keys())
+
+
+def _value(text: str, point: str) -> float | None:
+    thousands = "," if point == "." else "."
+    if thousands in text and not _GROUPED[point].fullmatch(text):
+        return None
+    try:
+        value = float(text.replace(thousands, "").replace(point, "."))
+    except ValueError:
+        return None
+    return value if abs(value) <= _LARGEST else None
+
+
+def _no_number(cell: str) -> ElasticError:
+    return ElasticError(
+        f"Regression needs numbers, and the label '{cell:.60}' is not one like the others. Correct it, or "
+        "name the column of numbers with --label_column."
+    )
