@@ -23,7 +23,7 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import START_UP, Clock
 from elastic_keras.common.files import scratch_in
 from elastic_keras.common.units import check_positive, parse_duration, parse_size
-from elastic_keras.data.arrays import as_splits
+from elastic_keras.data.arrays import as_splits, labelled
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.survey import warn_of_near_duplicates
 from elastic_keras.device.memory import Limit
@@ -33,21 +33,29 @@ from elastic_keras.features.cache import Storage
 from elastic_keras.graph.head import not_a_classifier
 from elastic_keras.graph.surgery import copied, with_new_head
 from elastic_keras.recipes import assembly
+from elastic_keras.recipes.in_place.suiting import suited_to
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options, Variant
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import Result
 from elastic_keras.session.session import Session
+from elastic_keras.tasks.choice import TASKS, suggested_by
 from elastic_keras.tasks.multiclass import MULTICLASS
 
 _MOST_UNSEEN_CLASSES = 1000
 
 
 @dataclass(kw_only=True)
-class Adapted(Result):
-    """What `adapt` did, and the `model` that it made, which gives one logit for each of `class_names`."""
+class Finetuned(Result):
+    """What `finetune` did. `class_names` name the classes, the labels or the targets, in the model's order."""
+
+    class_names: list[str]
+
+
+@dataclass(kw_only=True)
+class Adapted(Finetuned):
+    """What `adapt` did, and the `model` that it made, which gives one output for each of `class_names`."""
 
     model: keras.Model
-    class_names: list[str]
 
 
 def adapt(
@@ -57,8 +65,9 @@ def adapt(
     *,
     budget: str | float | timedelta | None = None,
     rho: float | None = None,
-    task: str = "multiclass",
+    task: str | None = None,
     balance: str = "auto",
+    augment: str = "auto",
     input_size: int | None = None,
     seed: int = 0,
     profile_dir: str | Path | None = None,
@@ -77,9 +86,11 @@ def adapt(
         budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
         rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
             ends after one pass.
-        task: The kind of label. It must be "multiclass": one class for each example.
+        task: "multiclass", "multilabel" or "regression". By default the labels decide, and whole numbers
+            are classes.
         balance: Whether every class counts the same, however rare: "on", "off", or "auto" for when one has
             five times the examples of another.
+        augment: As for `finetune`.
         input_size: The side in pixels that image files are resized to. By default the backbone's, or 224.
         seed: Seeds the order of examples, the views and the rounds.
         profile_dir: As for `ElasticModel`.
@@ -91,10 +102,8 @@ def adapt(
     Returns:
         A record with the `model`, its `class_names`, `estimated_accuracy`, `train_seconds` and more.
     """
-    if task != "multiclass":
-        raise ElasticError(f"task must be 'multiclass'; got {task!r}. For other targets, use ElasticModel.")
     options = _options(budget, rho, seed, profile_dir, device_name, cache_dir, memory_limit)
-    options = replace(options, balance=balance)
+    options = replace(options, balance=balance, augment=augment, task=task)
     if isinstance(backbone, keras.Model):
         record, declared = UNKNOWN_WEIGHTS, _declared_input(backbone)
     elif isinstance(backbone, str) and backbone in model_names():
@@ -104,8 +113,11 @@ def adapt(
             f"backbone must be a Keras 3 model or one of {', '.join(model_names())}; got {backbone!r:.60}."
         )
 
-    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> Problem:
-        classes, side = len(_class_names(data)), example.shape[0] if example.shape.rank else 0
+    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> tuple[Problem, list[str]]:
+        name = task or (data.task if data.class_names else suggested_by(data.train.labels))
+        data = labelled(data, TASKS[name])
+        names = _output_names(data)
+        classes, side = len(names), example.shape[0] if example.shape.rank else 0
         if input_size not in (None, side):
             raise ElasticError(
                 f"input_size is for files; these arrays have shape {example.shape}. Leave out input_size."
@@ -121,13 +133,11 @@ def adapt(
             raise ElasticError(
                 f"{backbone} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
             )
-        splits, kind = (data.train, data.validation), assembly.task_for(data.train, options, session)
-        return assembly.prepare(model, example, splits, kind, options, session, record=record)
+        splits, kind = (data.train, data.validation), assembly.task_for(name, data.train, options, session)
+        return assembly.prepare(model, example, splits, kind, options, session, record=record), names
 
-    model, result, data = _train(
-        train, validation, _sized(declared, input_size, train), options, verbose, prepare
-    )
-    return Adapted(**vars(result), model=model, class_names=_class_names(data))
+    model, result = _train(train, validation, _sized(declared, input_size, train), options, verbose, prepare)
+    return Adapted(**vars(result), model=model)
 
 
 def finetune(
@@ -140,20 +150,23 @@ def finetune(
     epochs: int | None = None,
     batch_size: int | None = None,
     learning_rate: float | None = None,
+    task: str | None = None,
+    augment: str = "auto",
     seed: int = 0,
     profile_dir: str | Path | None = None,
     device_name: str | None = None,
     cache_dir: str | Path | None = None,
     memory_limit: str | float | None = None,
     verbose: bool = True,
-) -> Result:
-    """Fine-tune a classifier in place, within a time budget, and leave it at its best on validation data.
+) -> Finetuned:
+    """Fine-tune a model in place, within a time budget, and leave it at its best on validation data.
 
     Args:
-        model: A model with one input that ends in a Dense layer with one output per class.
+        model: A model with one input that ends in a Dense layer, with no activation, a softmax or a sigmoid.
         train: `(inputs, labels)` arrays, a finite `tf.data.Dataset` of such pairs (batched or not), a
             folder with one subfolder of images per class, or a CSV file of paths and labels. Labels are
-            class numbers or one-hot. The data is read once, so random augmentation in it is drawn once.
+            class numbers, one-hot, rows of 0 and 1, or numeric targets. The data is read once, so random
+            augmentation in it is drawn once.
             Image files reach the model as RGB in 0..255, and their classes are numbered in sorted order.
         validation: The same. By default about a tenth of `train` is held out.
         budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
@@ -162,6 +175,9 @@ def finetune(
         epochs: The most epochs to train for behind the cache. By default they are planned.
         batch_size: By default from 4 to 32, by the size of the input.
         learning_rate: Adam's peak rate.
+        task: "multiclass", "multilabel" or "regression". By default the model's outputs and the labels decide.
+        augment: "none" to train only on the images as they are, "mirror" to mirror and shift them, or "auto"
+            to mirror them only if the data shows that this keeps their labels.
         seed: Seeds the validation split, the views and the order of examples.
         profile_dir: As for `ElasticModel`.
         device_name: As for `ElasticModel`.
@@ -180,11 +196,15 @@ def finetune(
         num_epochs=epochs,
         batch_size=batch_size,
         learning_rate=learning_rate,
+        task=task,
+        augment=augment,
     )
 
-    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> Problem:
+    def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> tuple[Problem, list[str]]:
         splits, in_place = (data.train, data.validation), Variant(taps=False)
-        return assembly.prepare(model, example, splits, MULTICLASS, options, session, variant=in_place)
+        problem = assembly.prepare(model, example, splits, MULTICLASS, options, session, variant=in_place)
+        data, kind = suited_to(problem.anatomy, data, task)
+        return replace(problem, train=data.train, validation=data.validation, task=kind), data.class_names
 
     return _train(train, validation, _declared_input(model), options, verbose, prepare)[1]
 
@@ -215,32 +235,35 @@ def _train(
     declared: tf.TensorSpec | None,
     options: Options,
     verbose: bool,
-    prepare: Callable[[Dataset, tf.TensorSpec, Session], Problem],
-) -> tuple[keras.Model, Result, Dataset]:
+    prepare: Callable[[Dataset, tf.TensorSpec, Session], tuple[Problem, list[str]]],
+) -> tuple[keras.Model, Finetuned]:
     with console.verbosity(verbose), Monitor() as monitor, scratch_in(options.cache_dir):
         session = Session(Clock("reading", monitor.enter))
         session.limit = Limit(options.memory_limit)
         storage = Storage(options.cache_dir, session.limit)
-        data = as_splits(train, validation, declared, storage.allocate, MULTICLASS)
+        data = as_splits(train, validation, declared, storage.allocate, options.task)
         [sample] = next(data.train.batches(range(len(data.train)), 1))[1]
         _ = data.train.reading_seconds  # timed now, on the clock
 
         session.clock.enter(START_UP)
         numeric = "float32" if sample.ndim == 3 or sample.dtype.kind == "f" else sample.dtype
         example = tf.TensorSpec(sample.shape, declared.dtype if declared else numeric)
-        model, result = assembly.train(problem := prepare(data, example, session))
-    result.telemetry = monitor.summary()
+        problem, names = prepare(data, example, session)
+        model, state = assembly.train(problem)
+    state.result.telemetry = monitor.summary()
     if problem.anatomy.takes_images:
-        warn_of_near_duplicates(data)
+        warn_of_near_duplicates(replace(data, train=problem.train, validation=problem.validation))
     monitor.warn_of_trouble()
     data.train.ledger.warn_of_skipped()
-    return model, result, data
+    return model, Finetuned(**vars(state.result), class_names=names)
 
 
-def _class_names(data: Dataset) -> list[str]:
+def _output_names(data: Dataset) -> list[str]:
     labels = data.train.labels
-    if len(np.unique(labels)) < 2:
-        raise ElasticError("train has examples of only one class. Add a second class.")
+    if len(np.unique(labels, axis=0)) < 2:
+        raise ElasticError("train has examples of only one class or value. Add some that differ.")
+    if labels.ndim > 1:
+        return data.class_names or [str(column) for column in range(labels.shape[1])]
     if not data.class_names and labels.max() >= max(len(labels), _MOST_UNSEEN_CLASSES):
         raise ElasticError(
             f"The labels of {len(labels)} examples go up to {labels.max()}. Number the classes from 0."

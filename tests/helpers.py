@@ -1,6 +1,7 @@
 """Small models, made-up profiles and image folders that several test files use."""
 
 import hashlib
+import json
 from pathlib import Path
 
 import keras
@@ -164,6 +165,22 @@ def write_stripes(folder, count=120, size=8, seed=0):
     return folder
 
 
+def write_spots(folder, task, count=200, seed=0):
+    """A table, its images, and their targets: which colours are raised, or by how much red is."""
+    rng = np.random.default_rng(seed)
+    amounts = rng.uniform(-1, 1, (count, 3))
+    x = (rng.normal(128, 12, (count, 8, 8, 3)) + 40 * amounts[:, None, None]).clip(0, 255).astype("uint8")
+    titles, truth = (
+        ("b,g,r", 1 * (amounts[:, ::-1] > 0)) if task == "multilabel" else ("mass", 700 + 90 * amounts[:, :1])
+    )
+    folder.mkdir()
+    for number, pixels in enumerate(x):
+        Image.fromarray(pixels).save(folder / f"{number}.png")
+    rows = [f"{number}.png,{','.join(map(str, row))}" for number, row in enumerate(truth)]
+    (folder / "labels.csv").write_text("\n".join([f"path,{titles}", *rows]))
+    return folder / "labels.csv", x.astype("float32"), truth
+
+
 def write_model(path, classes=3, size=8):
     """A small classifier of pixels in 0..255, with dropout, as a user would bring one."""
     scaling = layers.Rescaling(1 / 40, -3.2)
@@ -175,6 +192,12 @@ def write_model(path, classes=3, size=8):
 
 def train(*flags):
     cli.main(["train", "--profile_dir", "profiles", *map(str, flags)])
+
+
+def run_json(capsys, *words):
+    capsys.readouterr()
+    cli.main([*map(str, words), "--format", "json"])
+    return json.loads(capsys.readouterr().out)
 
 
 def weights_of(run):

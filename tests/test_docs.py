@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from elastic_keras.cli import bench, deploy, flags
+from elastic_keras.cli import bench, deploy, evaluate, flags, update
 
 ROOT = Path(__file__).parents[1]
 
@@ -17,6 +17,8 @@ ROOT = Path(__file__).parents[1]
         ("predict", deploy.add_predicting),
         ("export", deploy.add_exporting),
         ("report", deploy.add_reporting),
+        ("update", update.add_flags),
+        ("evaluate", evaluate.add_flags),
         ("bench", bench.add_flags),
     ],
 )

@@ -93,7 +93,9 @@ class OwnModel:
             raise ElasticError(f"{self.path} takes images of {own} pixels. Leave out --input_size.")
         return own or asked or DEFAULT_INPUT_SIZE
 
-    def classifier(self, size: int, class_names: list[str]) -> tuple[keras.Model, bool]:
+    def classifier(
+        self, size: int, class_names: list[str], may_keep_head: bool = True
+    ) -> tuple[keras.Model, bool]:
         """Square RGB in, logits out; and whether the model's own head serves all of these classes."""
         x = pixels = keras.Input((size, size, 3), name="pixels")
         _, height, width, channels = self.model.inputs[0].shape
@@ -102,7 +104,7 @@ class OwnModel:
         if (height or size, width or size) != (size, size):
             x = layers.Resizing(height or size, width or size, name="fit-input")(x)
         model, old = with_new_head(self.model, pixels, x, len(class_names), str(self.path))
-        kept = self._carry_over(old, model.layers[-1], class_names)
+        kept = may_keep_head and self._carry_over(old, model.layers[-1], class_names)
         console.say(f"Model: {self.path}, with {'its own' if kept else 'a new'} head.")
         if len(model.trainable_weights) == 2 < len(model.weights):
             console.say(
@@ -115,7 +117,7 @@ class OwnModel:
         if old is None:
             return False
         old_kernel = np.reshape(old.kernel, old.kernel.shape[-2:])
-        known = self.class_names or class_names
+        known = class_names if self.class_names is None else self.class_names
         if len(known) != old_kernel.shape[1]:
             return False
         kernel, bias = head.get_weights()

@@ -17,6 +17,7 @@ class Record:
     paper recipe's default; `adam_rate` is the fast recipe's, for a batch of 32. For hub weights,
     `architecture` names the module that has the functions `features` and `convert`. With `suits_bfloat16`,
     the features of ordinary images are known to stay close in that precision, which saves checking them.
+    `effort` is about the time of an image of 224 pixels, as that of so many billion operations.
     """
 
     model: str
@@ -29,6 +30,7 @@ class Record:
     bgr: bool = False
     architecture: str = ""
     suits_bfloat16: bool = False
+    effort: float = 10.0
 
     @property
     def plain_adam_rate(self) -> float:
@@ -44,16 +46,26 @@ _VIT, _DINOV2 = "elastic_keras.backbones.vit", "elastic_keras.backbones.dinov2"
 
 # The first record of a model is the default of `train`.
 RECORDS = [
-    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, 1e-3, 1.5e-3, **_RESNET),
-    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, 1e-3, 1e-3, **_RESNET),
+    Record("resnet18", "hub", "timm/resnet18.a1_in1k", *_IMAGENET, 1e-3, 1.5e-3, **_RESNET, effort=3.6),
+    Record("resnet50", "hub", "timm/resnet50.a1_in1k", *_IMAGENET, 1e-3, 1e-3, **_RESNET, effort=8.2),
     Record("resnet50", "keras", "ResNet50", *_CAFFE, 1e-4, 1e-4, bgr=True),
     Record("vgg16", "keras", "VGG16", *_CAFFE, 1e-4, 3e-5, bgr=True),
     Record("mobilenetv2", "keras", "MobileNetV2", *_SYMMETRIC, 1e-4, 1e-4),
     Record("vit", "hub", "google/vit-base-patch16-224", *_SYMMETRIC, 1e-4, 5e-5, architecture=_VIT),
-    Record("dinov2_small", "hub", "facebook/dinov2-small", *_IMAGENET, 1e-5, 2e-5, architecture=_DINOV2),
+    Record(
+        "dinov2_small",
+        "hub",
+        "facebook/dinov2-small",
+        *_IMAGENET,
+        1e-5,
+        2e-5,
+        architecture=_DINOV2,
+        effort=17,
+    ),
 ]
 # For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.
 UNKNOWN_WEIGHTS = Record("file", "file", "", (0, 0, 0), (1, 1, 1), sgd_rate=1e-4, adam_rate=2e-4)
+RACED = ("resnet50", "dinov2_small", "resnet18")  # by --model auto, from the likeliest to do well
 SOURCES = ("hub", "keras")
 MIN_INPUT_SIZE, DEFAULT_INPUT_SIZE = 32, 224
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import bench, commands, deploy, doctor, flags, fleet
+from elastic_keras.cli import bench, commands, deploy, doctor, evaluate, flags, fleet, update
 from elastic_keras.cli.guard import guarded
 
 
@@ -15,7 +15,19 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name, summary, add_flags, command in (
         ("train", "Fine-tune a pretrained model on a set of images.", flags.add_training, commands.train),
         ("profile", "Measure a model's training step on this device.", flags.add_profiling, commands.profile),
-        ("predict", "Classify images with a finished run's model.", deploy.add_predicting, deploy.predict),
+        (
+            "update",
+            "Add photos or classes to a run, without its old photos.",
+            update.add_flags,
+            update.command,
+        ),
+        ("evaluate", "Score a run or an export on labelled images.", evaluate.add_flags, evaluate.command),
+        (
+            "predict",
+            "Give the answers of a run or an export for images.",
+            deploy.add_predicting,
+            deploy.predict,
+        ),
         (
             "export",
             "Convert a run's model for deployment, and check it.",

@@ -9,9 +9,16 @@ from elastic_keras.common.units import check_positive, format_duration
 from elastic_keras.errors import ElasticError
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs import identity
-from elastic_keras.runs.results import REPORT, RESULT, SPLITS, FinishedRun, read_result
+from elastic_keras.runs.results import DOUBTS, HEAD, REPORT, RESULT, SPLITS, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
-from elastic_keras.tasks.scores import no_better_than_largest_class, with_interval
+from elastic_keras.tasks.scores import (
+    main_metric,
+    metrics_as_text,
+    no_better_than_largest_class,
+    with_interval,
+)
+
+WRITTEN = (HEAD, RESULT, SPLITS, DOUBTS, REPORT)
 
 
 def train(flags: dict[str, Any]) -> None:
@@ -34,7 +41,7 @@ def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY
                 )
             console.say(f"{outputs.folder} has already finished.")
             if (outputs.folder / REPORT).exists():
-                return _summarise(result, [outputs.folder])
+                return summarise(result, [outputs.folder])
         else:
             runtime.start_quietly()
             from elastic_keras.runs.run import run
@@ -43,14 +50,20 @@ def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY
         from elastic_keras.reports.run_page import write_run_page
 
         write_run_page([FinishedRun.open(outputs.folder)], outputs.folder / REPORT)
-    written = [outputs.folder / name for name in (RESULT, SPLITS, REPORT)]
-    _summarise(result, [*outputs.models, *filter(Path.exists, written)])
+    written = [outputs.folder / name for name in WRITTEN]
+    summarise(result, [*outputs.models, *filter(Path.exists, written)])
 
 
-def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
+def summarise(result: dict[str, Any], saved: list[Path]) -> None:
     took = format_duration(result["train_seconds"])
-    if result["test_accuracy"] is None:
+    if not result["test_examples"]:
         print("Test accuracy  not measured: no readable test images")
+    elif result["task"] != "multiclass":
+        scores = "; ".join(
+            f"{title[0].lower()}{title[1:]} {value}".replace("r²", "R²")
+            for title, value in metrics_as_text(result).items()
+        )
+        print(f"Test           {scores}; on {result['test_examples']} images")
     else:
         print(f"Test accuracy  {with_interval(result, 'test_accuracy')} on {result['test_examples']} images")
     if verdict := no_better_than_largest_class(result):
@@ -61,9 +74,15 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
         weakest = f"; the weakest class is {console.printable(worst['name'])}, with {found} found"
         balanced = with_interval(result, "test_balanced_accuracy")
         print(f"Balanced       {balanced}{weakest if worst['recall'] < 1 else ''}")
-    if result["estimated_accuracy"] is not None:
+    if result["task"] != "multiclass" and result["estimated_scores"]:
+        print(
+            f"Estimated      {main_metric(result['estimated_scores'])}, by cross-validation on the training images"
+        )
+    elif result["estimated_accuracy"] is not None:
         estimate = with_interval(result, "estimated_accuracy") + ", balanced" * result["chosen"]["balanced"]
         print(f"Estimated      {estimate}, by cross-validation on the training images")
+    if result["candidates"]:
+        print("Chose          {model} at {input_size} px".format(**result["settings"]))
     estimated = ", which was estimated" * result["yardstick_estimated"]
     print(f"Training time  {took}, {result['rho_achieved']:.3f} of full training's{estimated}")
     print(f"Trained        the head and {result['backbone_tensors_trained']} other tensors")
@@ -77,6 +96,8 @@ def _summarise(result: dict[str, Any], saved: list[Path]) -> None:
 
 def profile(flags: dict[str, Any]) -> None:
     settings = Settings.from_flags(flags)
+    if settings.auto_model:
+        raise ElasticError("--model auto is for train, which has the data to choose by. Name a model.")
     check_positive("samples", flags["samples"], whole=True, most=100_000)
     runtime.start_quietly()
     from elastic_keras.planning.planner import Costs

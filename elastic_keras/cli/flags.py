@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from elastic_keras.backbones.records import model_names
-from elastic_keras.common.units import parse_duration, parse_energy, parse_size
+from elastic_keras.common.units import parse_duration, parse_energy, parse_latency, parse_size
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES
-from elastic_keras.recipes.options import BALANCES, OPTIMIZERS, PAPER_RHO
+from elastic_keras.recipes.options import AUGMENTS, BALANCES, OPTIMIZERS, PAPER_RHO, TASK_NAMES
 
 
 class Parser(argparse.ArgumentParser):
@@ -59,14 +59,21 @@ def add_device(parser: argparse.ArgumentParser) -> Callable[..., Any]:
     return add
 
 
-def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
+def _size_or_auto(word: str) -> int | str:
+    try:
+        return word if word == "auto" else int(word)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a number of pixels or auto; got '{word}'") from None
+
+
+def _add_model(parser: argparse.ArgumentParser, original: bool, trains: bool = False) -> None:
     add = parser.add_argument_group("model").add_argument
     add(
         "--model",
         "--model_name",
         default="resnet50",
         metavar="NAME",
-        help=f"{', '.join(model_names())}, a .keras file, or an earlier run's folder (default: resnet50)",
+        help=f"{', '.join(model_names() + ['auto'] * trains)}, a .keras file, or an earlier run's folder (default: resnet50)",
     )
     first = "keras" if original else "hub"
     add(
@@ -76,10 +83,17 @@ def _add_model(parser: argparse.ArgumentParser, original: bool) -> None:
     )
     add(
         "--input_size",
-        type=int,
+        type=_size_or_auto if trains else int,
         metavar="N",
-        help="the side of the images in pixels (default: 224, or a model file's own)",
+        help=f"the side of the images in pixels{', or auto' * trains} (default: 224, or a model file's own)",
     )
+    if trains:
+        add(
+            "--max_latency",
+            type=_parsed_by(parse_latency),
+            metavar="TIME",
+            help="the most that one image may take in LiteRT on this device, such as 20ms",
+        )
     add(
         "--batch_size",
         type=int,
@@ -122,7 +136,8 @@ def add_profiling(parser: argparse.ArgumentParser, original: bool = False) -> No
     )
 
 
-def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
+def add_data(parser: argparse.ArgumentParser, original: bool = False) -> Callable[..., Any]:
+    """Returns the group's add_argument."""
     add = parser.add_argument_group("data").add_argument
     add(
         "--dataset",
@@ -137,12 +152,24 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
         metavar="DIR",
         help="a tensorflow-datasets directory, an extracted archive, or a CSV's images",
     )
-    add("--max_per_class", type=int, metavar="N", help="thin every split, for a quick run")
     for role in ("path", "label", "split", "group"):
         or_none = ", or none" * (role in ("split", "group"))
         add(
             f"--{role}_column", metavar="TITLE", help=f"a table's column of {role}s: title or number{or_none}"
         )
+    return add
+
+
+def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
+    add = add_data(parser, original)
+    add("--max_per_class", type=int, metavar="N", help="thin every split, for a quick run")
+    add("--task", choices=TASK_NAMES, help="default: read from the data; numbers are classes")
+    add(
+        "--augment",
+        choices=AUGMENTS,
+        default="auto",
+        help="altered views of the images (default: auto, those that keep the labels)",
+    )
     add(
         "--balance",
         choices=BALANCES,
@@ -169,7 +196,7 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
         help=f"a ceiling as a share of full training's (default: fast makes one pass, paper {PAPER_RHO})",
     )
 
-    _add_model(parser, original)
+    _add_model(parser, original, trains=True)
 
     add = parser.add_argument_group("training").add_argument
     add(

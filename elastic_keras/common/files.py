@@ -1,10 +1,12 @@
 """Files that are written atomically, and versioned JSON documents."""
 
+import csv
+import io
 import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -100,6 +102,12 @@ def remove_partial_files(folder: Path) -> None:
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding=encoding, errors="backslashreplace")
+
+
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    write_text(path, text.getvalue(), "utf-8-sig")  # without the mark, Excel garbles it
 
 
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:

@@ -36,6 +36,11 @@ def parse_duration(value: str | float | timedelta, name: str = "budget") -> floa
     return seconds
 
 
+def parse_latency(text: str, name: str = "max_latency") -> float:
+    """Seconds in `20ms` or `0.5s`."""
+    return _quantity(text, {"ms": 1e-3, "s": 1}, f"{name} must be a positive time such as 20ms or 0.5s")
+
+
 def parse_energy(text: str, name: str = "energy_budget") -> float:
     """Watt-hours in `5Wh`, `500mWh`, `0.1kWh`, `900J` or `18kJ`."""
     return _quantity(text, _WATT_HOURS, f"{name} must be a positive energy such as 5Wh, 500mWh or 18kJ")

@@ -29,11 +29,11 @@ def view(images: np.ndarray, number: int, draws: np.ndarray) -> np.ndarray:
     )
 
 
-def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor, turn: float = _MAX_TURN) -> tf.Tensor:
     """The paper's augmentation. It is kept out of the model, where it would get in the way of export."""
     count, height, width = images.shape[:3]
     draws = tf.random.stateless_uniform([2, count], seed, -1, 1)
-    mirror, angle = tf.where(draws[0] < 0, -1.0, 1.0), draws[1] * 2 * math.pi * _MAX_TURN
+    mirror, angle = tf.where(draws[0] < 0, -1.0, 1.0), draws[1] * 2 * math.pi * turn
     a, b, c, d = mirror * tf.cos(angle), -tf.sin(angle), mirror * tf.sin(angle), tf.cos(angle)
     x, y, zero = (width - 1) / 2, (height - 1) / 2, tf.zeros_like(angle)
     turned = tf.raw_ops.ImageProjectiveTransformV3(

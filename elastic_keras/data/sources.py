@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile, is_image
 from elastic_keras.data.deep import Ranges
-from elastic_keras.data.examples import Dataset, Examples, Ledger
+from elastic_keras.data.examples import Dataset, Examples, Ledger, Loader
 from elastic_keras.data.readers import catalogue, packed
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.folders import read_folder
@@ -93,6 +94,26 @@ def open_source(
     return survey.surveyed(_open(name, data_dir, size, columns or Columns()), ranges)
 
 
+def open_to_score(
+    name: str, data_dir: str | None, size: int, ranges: Ranges | None, columns: Columns
+) -> tuple[str, Dataset]:
+    """Words for the split that is furthest from training, and a data set that has it for its only one."""
+    data = _open(name, data_dir, size, columns)
+    split, part = [("train", data.train), *data.splits.items()][-1]
+    words = "all of them, since the data has no test split" if split == "train" else f"the {split} split"
+    return words, survey.surveyed(replace(data, train=part, validation=None, test=None), ranges)
+
+
+def at_size(data: Dataset, side: int) -> Dataset:
+    def resized(loader: Any) -> Loader:
+        if isinstance(loader, ImageFile):
+            return ImageFile(loader.path, side, loader.spool, loader.ranges)
+        return partial(loader.func, *loader.args[:-1], side)  # the catalogue's take the size last
+
+    data.train.ledger.reading_seconds = None
+    return data.map(lambda part: replace(part, loaders=list(map(resized, part.loaders))))
+
+
 def check_classes(data: Dataset, name: str) -> None:
     understood, labels = " ".join(data.train.ledger.notes), data.train.labels
     if (trained := len(np.unique(labels, axis=0)) if labels.size else 0) < 2:
@@ -132,7 +153,7 @@ def _open(name: str, folder: str | None, size: int, columns: Columns) -> Dataset
     found = _find(name, folder, size, columns)
     if isinstance(found, Dataset):
         return as_task(found, columns.task or "multiclass")
-    return as_task(_from_listing(found, size), found.task or columns.task or "multiclass", found.title)
+    return from_listing(replace(found, task=found.task or columns.task), size)
 
 
 def _find(name: str, folder: str | None, size: int, columns: Columns) -> Listing | Dataset:
@@ -180,7 +201,7 @@ def _read_folder(folder: Path, columns: Columns) -> Listing:
     return read_folder(folder, columns)
 
 
-def _from_listing(listing: Listing, size: int) -> Dataset:
+def from_listing(listing: Listing, size: int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
     groups = {str(entry.path): entry.group for entry in listing.entries if entry.group}
     spool, ledger = Spool(), Ledger(notes=list(listing.notes), groups=groups)
@@ -191,6 +212,7 @@ def _from_listing(listing: Listing, size: int) -> Dataset:
         labels = np.array([label_of[entry.label] for entry in entries], np.int64)
         return Examples([str(entry.path) for entry in entries], loaders, labels, ledger)
 
-    return Dataset(
+    data = Dataset(
         listing.class_names, examples("train"), examples("validation") or None, examples("test") or None
     )
+    return as_task(data, listing.task or "multiclass", listing.title)

@@ -1,6 +1,8 @@
 """`ElasticModel`: Keras's `fit`, with a step that trains only what the time budget allows."""
 
+import inspect
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,14 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common.files import replacing
-from elastic_keras.common.units import check_positive, check_rho
+from elastic_keras.common.units import check_positive, check_rho, parse_duration
 from elastic_keras.device.memory import Limit
 from elastic_keras.engine import backup, slots
 from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy, depth_within, make_policy
 from elastic_keras.engine.schedule import SelectionSchedule
+from elastic_keras.engine.timer import FitTimer
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.trace import specs_of
@@ -37,6 +40,7 @@ class _State:
     stop_on_nan: bool = True
     backup_folders: tuple[Path, ...] = ()
     restored: dict[str, Any] | None = None
+    timer: FitTimer | None = None
 
 
 class ElasticModel(keras.Model):
@@ -50,6 +54,7 @@ class ElasticModel(keras.Model):
     Args:
         model: Any Keras model.
         rho: The ceiling on a step's time, as a share of a stock full step's. At 1, everything is trained.
+        budget: A ceiling on each `fit`, less any profiling: seconds, or a duration such as "90s" or "10m".
         interval: Epochs between selections; it may be a fraction.
         interval_steps: Steps between selections. It overrides `interval`.
         scheme: One of the schemes in docs/train.md. The baselines ignore `rho`.
@@ -63,6 +68,7 @@ class ElasticModel(keras.Model):
         model: keras.Model,
         rho: float = 0.5,
         *,
+        budget: str | float | timedelta | None = None,
         interval: float = 4,
         interval_steps: int | None = None,
         scheme: str = DEFAULT_SCHEME,
@@ -87,6 +93,7 @@ class ElasticModel(keras.Model):
         self.model = model
         self.rho = check_rho(rho)
         self._scheme, self._seed = scheme, seed
+        self._budget = None if budget is None else parse_duration(budget)
         self._profile_dir, self._device_name = profile_dir, device_name
         self._state = _State(SelectionSchedule(interval, interval_steps), Journal())
         if hasattr(model, "output_names"):  # `compile` matches losses and metrics to outputs by these
@@ -116,19 +123,28 @@ class ElasticModel(keras.Model):
         **kwargs: Any,
     ) -> keras.callbacks.History:
         state = self._state
+        state.timer = state.timer or (FitTimer(self._budget) if self._budget else None)
+        ours = [state.schedule, *filter(None, [state.timer])]
         if isinstance(callbacks, keras.callbacks.CallbackList):
             listed = callbacks.callbacks
-            state.schedule.set_params(callbacks.params)
-            if state.schedule not in listed:
-                callbacks.append(state.schedule)
+            for callback in ours:
+                callback.set_params(callbacks.params)
+                callback.set_model(self)
+                if callback not in listed:
+                    callbacks.append(callback)
         else:
-            callbacks = listed = [*keras.tree.flatten(callbacks or []), state.schedule]
+            callbacks = listed = [*keras.tree.flatten(callbacks or []), *ours]
         state.stop_on_nan = not any(
             isinstance(callback, keras.callbacks.TerminateOnNaN) for callback in listed
         )
         backups = [callback for callback in listed if isinstance(callback, keras.callbacks.BackupAndRestore)]
         state.starting, state.backup_folders = True, tuple(Path(callback.backup_dir) for callback in backups)
         check_rho(self.rho)
+        if state.timer:
+            given = inspect.signature(super().fit).bind(
+                x, y, batch_size, epochs, verbose, None, *args, **kwargs
+            )
+            state.timer.start(given.arguments)
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:
@@ -151,7 +167,13 @@ class ElasticModel(keras.Model):
                 self._start(data, getattr(iterator, "element_spec", None))
             assert state.loop is not None
             state.journal.epoch = state.schedule.epoch
-            logs = state.loop.step(data, state.schedule.tick(), state.journal)
+            reselect = state.schedule.tick()
+            if state.timer:
+                logs = state.timer.step(partial(state.loop.step, data, journal=state.journal), reselect)
+                if self.stop_training:
+                    break
+            else:
+                logs = state.loop.step(data, reselect, state.journal)
         return logs
 
     def _start(self, data: Any, element_spec: Any) -> None:
@@ -165,9 +187,9 @@ class ElasticModel(keras.Model):
             policy = state.policy
             if policy is None:
                 anatomy = dissect(self.model, specs_of(x))
-                profile = partial(
-                    Profiler(self._profile_dir, self._device_name, bool(self.jit_compile)).obtain, anatomy
-                )
+                profiler = Profiler(self._profile_dir, self._device_name, bool(self.jit_compile))
+                profile = partial(profiler.obtain, anatomy)
+                profile = partial(state.timer.off_the_clock, profile) if state.timer else profile
                 policy = make_policy(
                     find_scheme(self._scheme),
                     anatomy,

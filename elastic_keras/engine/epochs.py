@@ -74,8 +74,10 @@ class Epochs:
         """`on_epoch` gets each epoch's row of history. Without `rates`, the optimizer sets its own rate."""
         session.clock.enter("training")
         trainer, policy = ElasticModel(self.model), self.policy
-        loss, metric = keras.losses.get(self.objective[0]), keras.metrics.get(self.objective[1])
-        trainer.compile(self.optimizer, loss, metrics=[metric], jit_compile=self.xla)
+        metrics = [keras.metrics.get(metric) for metric in self.objective[1:] if metric]
+        trainer.compile(
+            self.optimizer, keras.losses.get(self.objective[0]), metrics=metrics or None, jit_compile=self.xla
+        )
         if (earlier := session.choices.selections) is not None:
             policy = repeating(policy, [made for made in earlier if made.get("round") == self.round])
         targets = tf.type_spec_from_value(batches.targets(np.zeros(batches.inputs.shape[0], int)))
@@ -89,7 +91,8 @@ class Epochs:
             bar.set_postfix(epoch=journal.epoch + 1, loss=f"{loss:.3f}", refresh=False)
             row = {"epoch": (journal.steps - 1) // batches.per_epoch + 1, "seconds": session.clock()}
             rate = float(self.optimizer.learning_rate)
-            on_epoch({**row, "train_loss": loss, "train_accuracy": accuracy, "learning_rate": rate})
+            scores = {"train_loss": loss, **({"train_accuracy": accuracy} if metrics else {})}
+            on_epoch({**row, **scores, "learning_rate": rate})
 
         stream = batches.starting_at(journal.steps)
         counters: list[keras.Metric] = []
@@ -103,7 +106,7 @@ class Epochs:
                 data = tf.cast(x, batches.inputs.dtype), tf.constant(batches.targets(indices))
                 journal.epoch = step // batches.per_epoch
                 found = progress.loop.step(data, step % self.interval == 0, journal)
-                logs += 1, float(found["loss"]), float(found["accuracy"])
+                logs += 1, float(found["loss"]), float(found.get("accuracy", 0))
                 counters = counters or trainer.metrics  # which walks every layer
                 for counter in counters:
                     counter.reset_state()

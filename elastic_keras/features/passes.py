@@ -24,6 +24,8 @@ from elastic_keras.kernels import litert
 from elastic_keras.kernels.litert import Forward
 from elastic_keras.planning.profiles import Forms
 
+_THUMBNAIL = 12, 12
+
 InLiteRT = Callable[[keras.Model, int], bool]
 """Whether to run a model in LiteRT, for so many examples."""
 
@@ -104,6 +106,16 @@ class Passes:
         pooled = tables["earlier"].values if earlier else None
         return Features(tables["final"].values, pooled, tables["output"].values, seen)
 
+    def mirrored(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The readable ones of these examples, with the head's inputs and a thumbnail of each mirror image."""
+        function, found = self._tapped(None, None, lambda *_: False), []
+        for indices, x in self.examples.batches(order, self.anatomy.batch_size):
+            x = x[:, :, ::-1]
+            small = tf.image.resize(x, _THUMBNAIL, "area").numpy()
+            found.append((indices, run_padded(function, x, self.anatomy.inputs)["final"], small))
+        indices, features, thumbnails = map(np.concatenate, zip(*found, strict=True))
+        return indices, features, thumbnails
+
     def _cut_of(self, cache: Cache) -> Cut:
         assert cache.cut is not None
         return self.sections.cuts[cache.cut]
@@ -143,10 +155,11 @@ class Passes:
         seed: int,
         out_of_time: Callable[[], bool],
         in_litert: InLiteRT,
+        step: int = 1,
     ) -> int:
         """Fill one view for each entry of `wanted`, which lists the examples that it needs.
 
-        Returns the number of whole views. One that time runs out on is dropped.
+        Their numbers are `step` apart. Returns the number of whole views. One that time runs out on is dropped.
         """
         missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
         if not (count := sum(map(len, missing))):
@@ -163,7 +176,7 @@ class Passes:
                     if out_of_time():
                         cache.keep_views(number)
                         return number
-                    x = view(x, number, draws[indices])
+                    x = view(x, step * number, draws[indices])
                     values = run_padded(function, x, self.anatomy.inputs)["y"] if function else x
                     cache.view(number).write(indices, values)
                     bar.update(len(indices))

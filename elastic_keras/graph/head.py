@@ -1,10 +1,16 @@
 """A classifier's last layer: finding it, and reading and setting its weights."""
 
+from collections.abc import Callable
+from typing import Any
+
 import keras
 import numpy as np
+import tensorflow as tf
+from scipy.special import expit, softmax
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.graph.modes import replaced
 from elastic_keras.heads.logistic import Linear
 
 
@@ -12,16 +18,35 @@ def head_layer(anatomy: Anatomy) -> keras.Layer:
     """The one layer that maps features to class scores: a Dense, or a 1x1 convolution."""
     owners = list({id(o): o for o, head in zip(anatomy.owners, anatomy.head, strict=True) if head}.values())
     if len(owners) == 1 and isinstance(layer := owners[0], keras.layers.Dense | keras.layers.Conv2D):
-        plain = layer.activation in (keras.activations.linear, keras.activations.softmax)
-        if plain and layer.kernel.shape[-1] > 1 and np.prod(layer.kernel.shape[:-2]) == 1:
+        if (
+            layer.activation.__name__ in ("linear", "softmax", "sigmoid")
+            and np.prod(layer.kernel.shape[:-2]) == 1
+        ):
             return layer
     raise not_a_classifier()
+
+
+def final_activation(anatomy: Anatomy) -> str | None:
+    """What the model makes of its head's outputs: 'linear', 'sigmoid' or 'softmax'. None for anything else."""
+    layer, inputs = head_layer(anatomy), anatomy.inputs
+    given = np.linspace(-3, 2, layer.kernel.shape[-1], dtype=np.float32)
+
+    def fixed(_: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda x, **_: layer.activation(tf.zeros_like(call(x)) + given)
+
+    with replaced("call", [layer], fixed):
+        outputs = keras.tree.flatten(
+            anatomy.model(tf.zeros([1, *inputs.shape[1:]], inputs.dtype), training=False)
+        )
+    found = np.ravel(outputs[0])
+    known = {"linear": given, "sigmoid": expit(given), "softmax": softmax(given)}
+    return next((k for k, y in known.items() if found.shape == y.shape and np.allclose(found, y, 0.02)), None)
 
 
 def not_a_classifier() -> ElasticError:
     return ElasticError(
         "The model must have one input and one output. For finetune, it must also end in a trainable Dense "
-        "layer with one output per class (logits or softmax). For any other model, use ElasticModel."
+        "layer with no activation, a softmax or a sigmoid. For any other model, use ElasticModel."
     )
 
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 from keras import layers
 
 from elastic_keras.graph.replay import Call, bottlenecks, leading_to, make_names_unique, replay
+from elastic_keras.heads.scaling import Widths
 
 # By the rank of a tap. The average says how much of a feature there is, and the maximum catches a small spot.
 POOLS = {
@@ -30,24 +31,18 @@ class Taps:
     `widths` has each depth's pooled vectors: a tap's average and its maximum, or a flat tap as it is.
     """
 
-    def __init__(self, model: keras.Model, example: tf.TensorSpec) -> None:
+    def __init__(self, model: keras.Model, example: tf.TensorSpec, own: Widths | None = None) -> None:
+        """A model that has a one-pass head already keeps its `own` taps, which have those widths."""
         self._name, self.input = (
             model.name,
             keras.Input(example.shape, dtype=example.dtype.name, name="pixels"),
         )
         calls: list[Call] = []
         replay(calls, model, self.input)
-        self._calls = leading_to(calls, last := _deepest_feature(calls))
+        found = _own_taps(calls, sum(map(len, own))) if own else [_deepest_feature(calls)]
+        self._calls = leading_to(calls, found[-1])
         make_names_unique(self._calls, {self.input.name})
-        blocks: dict[int, keras.KerasTensor] = {}
-        kernels = 0
-        for call, tensor in zip(self._calls, bottlenecks(self._calls, [last]), strict=True):
-            kernels += any(len(weight.shape) > 1 for weight in getattr(call.operation, "weights", []))
-            if tensor is not None and kernels and len(tensor.shape) in (2, *POOLS):
-                blocks[kernels] = tensor
-        found = list({**blocks, kernels: last}.values())
-        found = found[:: -math.ceil(len(found) / _MOST_TAPS)][::-1]
-        self.depths = _depths(found)
+        self.depths = _depths(found if own else _blocks(self._calls, found[-1]))
         self.widths = [
             [tap.shape[-1] for tap in depth for _ in POOLS.get(len(tap.shape), [tap])]
             for depth in self.depths
@@ -60,6 +55,22 @@ class Taps:
             leading_to(self._calls, depth[-1])[-1].operation.name if self._calls else "input"
             for depth in self.depths
         ]
+
+    @property
+    def work(self) -> list[int]:
+        """About how many products each depth takes for one example."""
+        return [
+            sum(
+                math.prod(weight.shape) * math.prod(side or 1 for side in call.outputs[0].shape[1:-1])
+                for call in self.stretch(depth)[1]
+                for weight in getattr(call.operation, "weights", [])
+                if len(weight.shape) > 1 and not isinstance(call.operation, layers.Embedding)
+            )
+            for depth in range(len(self.depths))
+        ]
+
+    def keep_first(self, depths: int) -> None:
+        del self.depths[depths:], self.widths[depths:]
 
     def stretch(self, depth: int) -> tuple[keras.KerasTensor, list[Call]]:
         """The tensor that a depth starts from, and the calls that take it to the depth's last tap."""
@@ -89,6 +100,30 @@ class Taps:
 
     def _unused(self, name: str) -> str:
         return self._unused(f"{name}_") if any(call.operation.name == name for call in self._calls) else name
+
+
+def _blocks(calls: list[Call], last: keras.KerasTensor) -> list[keras.KerasTensor]:
+    blocks: dict[int, keras.KerasTensor] = {}
+    kernels = 0
+    for call, tensor in zip(calls, bottlenecks(calls, [last]), strict=True):
+        kernels += any(len(weight.shape) > 1 for weight in getattr(call.operation, "weights", []))
+        if tensor is not None and kernels and len(tensor.shape) in (2, *POOLS):
+            blocks[kernels] = tensor
+    found = list({**blocks, kernels: last}.values())
+    return found[:: -math.ceil(len(found) / _MOST_TAPS)][::-1]
+
+
+def _own_taps(calls: list[Call], vectors: int) -> list[keras.KerasTensor]:
+    """What `Taps.features` was given, for a head that takes so many pooled vectors."""
+    made_by = {id(tensor): call for call in calls for tensor in call.outputs}
+    found: list[keras.KerasTensor] = []
+    for part in made_by[id(calls[-1].inputs[0])].inputs if vectors > 1 else calls[-1].inputs:
+        call, before = made_by.get(id(part)), made_by.get(id(found[-1])) if found else None
+        if call and before and isinstance(call.operation, _MAX_POOLS) and call.inputs[0] is before.inputs[0]:
+            found[-1] = call.inputs[0]
+        else:
+            found.append(part)
+    return found
 
 
 def _deepest_feature(calls: list[Call]) -> keras.KerasTensor:

@@ -9,8 +9,8 @@ import keras
 import tensorflow as tf
 
 from elastic_keras.common.files import chosen_scratch, scratch_folder
-from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, brief
+from elastic_keras.interpreter import interpreter_class, runner
 from elastic_keras.runtime import silenced
 
 Forward = Callable[[tf.Tensor], Any]
@@ -45,24 +45,6 @@ def convert(saved: Path, **settings: Any) -> bytes:
         raise
     except Exception as error:  # the converter's errors have no public base class
         raise NotConvertibleError(brief(error)) from error
-
-
-def interpreter_class() -> Any:
-    """None if neither the `litert` extra nor TensorFlow has one."""
-    try:
-        from ai_edge_litert.interpreter import Interpreter
-    except ImportError:
-        return getattr(tf.lite, "Interpreter", None)
-    return Interpreter
-
-
-def runner(content: bytes) -> Callable[[Any], dict[str, Any]]:
-    """From a batch to the outputs by name."""
-    with silenced():
-        interpreter = interpreter_class()(model_content=content, num_threads=usable_cores())
-        interpreter.allocate_tensors()
-    serve = interpreter.get_signature_runner("serve")
-    return lambda x: serve(pixels=x)
 
 
 def conversion_bytes(model: keras.Model) -> int:

@@ -15,6 +15,11 @@ def stock_step_seconds(forward_seconds: float, weights: int) -> float:
     return _STEP_PASSES * forward_seconds + _STEP_MOVES * weights * _seconds_per_value()
 
 
+def forward_seconds(billions: float) -> float:
+    """A model's pass of so many billion operations."""
+    return 1e9 * billions * _seconds_per_operation()
+
+
 def solve_seconds(rows: int, width: int, outputs: int) -> float:
     """Cross-validating and solving the one-pass head once, from that many rows of features."""
     products = 2 * rows * (rows * (width + 2 * rows) + outputs * (rows + width))

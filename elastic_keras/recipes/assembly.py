@@ -14,11 +14,13 @@ from elastic_keras.common.clock import PROFILING, TESTING
 from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Examples
 from elastic_keras.device import memory
-from elastic_keras.errors import warn
+from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.anatomy import Anatomy, dissect
+from elastic_keras.graph.head import head_layer, install, installed
 from elastic_keras.graph.modes import random_state
 from elastic_keras.graph.taps import Taps
+from elastic_keras.heads.logistic import Linear
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.profiling.profiler import Profiler, default_xla
 from elastic_keras.profiling.steps import inference
@@ -31,8 +33,7 @@ from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Variant
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.state import Result, State, TappedHead
 from elastic_keras.session.session import Session, Variables
-from elastic_keras.tasks.balanced import classification
-from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.tasks.choice import TASKS, for_training
 from elastic_keras.tasks.scores import wilson
 from elastic_keras.tasks.task import Task
 
@@ -54,10 +55,12 @@ def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tup
     return anatomy, Profiler(*place, xla, options.kernels, options.memory_limit, litert)
 
 
-def task_for(train: Examples, options: Options, session: Session) -> Task:
+def task_for(name: str, train: Examples, options: Options, session: Session) -> Task:
     """The paper recipe is never balanced, and nor are the plans and checkpoints of version 0.1.0."""
     may_balance = options.recipe == "fast" and not session.choices.follow_first_release
-    task = classification(train.labels, options.balance if may_balance else "off")
+    if options.balance == "on" and name != "multiclass":
+        raise ElasticError(f"Balancing is for one class per image, and this task is {name}. Leave it out.")
+    task = for_training(name, train.labels, options.balance if may_balance else "off")
     if task.is_balanced:
         console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
     return task
@@ -90,7 +93,7 @@ def prepare(
     return Problem(anatomy, *data, task, options, session, record, head_examples, variant, profiler, profile)
 
 
-def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[keras.Model, Result]:
+def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[keras.Model, State]:
     """Train from wherever the session's checkpoint left off.
 
     The problem's model is changed. The model returned is that one, or else shares its layers.
@@ -119,6 +122,8 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
         result.rho_achieved = result.train_seconds / yardstick
         head = set(np.flatnonzero(anatomy.head).tolist())
         result.backbone_tensors_trained = len(result.trained_positions() - head)
+        if problem.task.name == "regression":
+            install(installed(layer := head_layer(anatomy)).then(*problem.task.units), layer)
         state.keep(anatomy.tensors, result.trained_positions() | head)
         state.finished = True
         # One last checkpoint, so that a power cut while saving or testing costs no training.
@@ -126,15 +131,27 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
         session.save(TESTING)
     session.clock.enter(TESTING)
     result.profile_seconds = session.clock.phases().get(PROFILING, 0.0)
-    model = _model(anatomy, state.tapped)
+    model = _model(anatomy, state.tapped, problem.task)
+    is_plain = problem.task.score_name == "accuracy" and not problem.task.is_balanced
     if result.rungs and problem.validation:  # the ladder has no use for it, so this is a test
         _validate(model, problem, problem.validation, result)
-    elif (
-        result.validation_examples and result.validation_accuracy is not None and not problem.task.is_balanced
-    ):
+    elif result.validation_examples and result.validation_accuracy is not None and is_plain:
         result.validation_accuracy_interval = wilson(result.validation_accuracy, result.validation_examples)
-    result.pixel_ranges, result.chosen["balanced"] = problem.train.ledger.ranges, problem.task.is_balanced
-    return model, result
+    conclude(result, problem.task, problem.train)
+    return model, state
+
+
+def conclude(result: Result, task: Task, train: Examples) -> None:
+    """Until now a task's own score has stood in for the accuracy. The result's main fields are true ones."""
+    result.task, result.pixel_ranges, result.chosen["balanced"] = (
+        task.name,
+        train.ledger.ranges,
+        task.is_balanced,
+    )
+    if task.score_name != "accuracy":
+        result.estimated_accuracy = result.estimated_scores.get("accuracy")
+        result.validation_accuracy = (result.validation_scores or result.estimated_scores).get("accuracy")
+        result.head_validation_accuracy = result.validation_accuracy_interval = None
 
 
 def _validate(model: keras.Model, problem: Problem, examples: Examples, result: Result) -> None:
@@ -142,13 +159,18 @@ def _validate(model: keras.Model, problem: Problem, examples: Examples, result: 
     with examples.ledger.lenient():
         indices, logits = classify(examples, "Validating")
     if len(indices):
-        accuracy = MULTICLASS.accuracy(logits, examples.labels[indices])
-        result.validation_examples, result.validation_accuracy = len(indices), accuracy
-        result.validation_accuracy_interval = wilson(accuracy, len(indices))
+        scores = TASKS[problem.task.name].summary(logits, examples.labels[indices], result.thresholds)
+        result.validation_examples, result.validation_scores = len(indices), scores
+        if "accuracy" in scores:
+            result.validation_accuracy = scores["accuracy"]
+            result.validation_accuracy_interval = wilson(scores["accuracy"], len(indices))
 
 
-def _model(anatomy: Anatomy, head: TappedHead | None) -> keras.Model:
-    if head is None:
+def _model(anatomy: Anatomy, tapped: TappedHead | None, task: Task) -> keras.Model:
+    if tapped is None:
         return anatomy.model
-    depths = np.flatnonzero(head.weights).tolist()
+    depths, head = (
+        np.flatnonzero(tapped.weights).tolist(),
+        Linear(tapped.kernel, tapped.bias).then(*task.units),
+    )
     return Taps(anatomy.model, anatomy.example).classifier(depths, head.kernel, head.bias)

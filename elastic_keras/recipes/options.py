@@ -16,6 +16,8 @@ FAST_RHO = 0.25
 MAX_INPUT_SIZE = 8192
 OPTIMIZERS = ("sgd", "adam")
 BALANCES = ("auto", "on", "off")
+AUGMENTS = ("auto", "none", "mirror")
+TASK_NAMES = ("multiclass", "multilabel", "regression")
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,15 @@ class Options:
     profile_dir: str | None = None
     device_name: str | None = None
     balance: str = "auto"
+    augment: str = "auto"
+    task: str | None = None
+    max_latency: float | None = None
 
     def __post_init__(self) -> None:
         find_scheme(self.train_type)
         if self.rho is not None:
             check_rho(self.rho)
-        for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval"):
+        for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval", "max_latency"):
             check_positive(name, getattr(self, name))
         for name, most in (("num_epochs", 10**9), ("batch_size", 2**16), ("interval_steps", LARGEST)):
             check_positive(name, getattr(self, name), whole=True, most=most)
@@ -55,6 +60,10 @@ class Options:
             raise ElasticError(f"optimizer must be {' or '.join(OPTIMIZERS)}; got {self.optimizer!r}.")
         if self.balance not in BALANCES:
             raise ElasticError(f"balance must be 'auto', 'on' or 'off'; got {self.balance!r}.")
+        if self.augment not in AUGMENTS:
+            raise ElasticError(f"augment must be 'auto', 'none' or 'mirror'; got {self.augment!r}.")
+        if self.task not in (None, *TASK_NAMES):
+            raise ElasticError(f"task must be 'multiclass', 'multilabel' or 'regression'; got {self.task!r}.")
         if not 0 <= self.seed < 2**31:
             raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
 

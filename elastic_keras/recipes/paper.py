@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -76,10 +77,11 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     def shuffled_from(first: int) -> Iterator[tuple[np.ndarray, Any]]:
         shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
         order = islice((i for i in shuffled if not examples.is_skipped(i)), first * batch_size, None)
-        turn = compiled(flip_and_rotate)
+        turn = compiled(flip_and_rotate if options.augment == "auto" else partial(flip_and_rotate, turn=0.0))
+        augments = problem.variant.augmentation and options.augment != "none"
         for number, (indices, x) in enumerate(examples.batches(order, batch_size), first):
             seed = tf.constant([options.seed, number], tf.int64)
-            yield indices, turn(tf.cast(x, tf.float32), seed) if problem.variant.augmentation else x
+            yield indices, turn(tf.cast(x, tf.float32), seed) if augments else x
 
     def end_epoch(row: dict[str, Any]) -> None:
         result.history.append(row)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from elastic_keras.heads.evidence import Evidence
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.heads.ridge import Solution, Tuning
 from elastic_keras.session.checkpoints import Saved
@@ -40,6 +41,10 @@ class Result:
     pixel_ranges: dict[str, list[float]] = field(default_factory=dict)
     rungs: list[dict[str, Any]] = field(default_factory=list)
     depths: list[dict[str, Any]] = field(default_factory=list)
+    task: str = "multiclass"
+    thresholds: list[float] | None = None
+    estimated_scores: dict[str, Any] = field(default_factory=dict)
+    validation_scores: dict[str, Any] = field(default_factory=dict)
 
     def expect(self, phase: str, seconds: float) -> None:
         self.planned_phases[phase] = self.planned_phases.get(phase, 0) + seconds
@@ -55,6 +60,7 @@ class TappedHead:
     """A one-pass head, fitted to the training `examples` with these indices, in this order.
 
     The first of them have `left_out` logits, and the indices of their likely `copies`, filled up with -1.
+    `evidence` has the fields of an `Evidence`.
     """
 
     kernel: np.ndarray
@@ -65,20 +71,32 @@ class TappedHead:
     examples: np.ndarray
     left_out: np.ndarray
     copies: np.ndarray
+    evidence: dict[str, Any] | None = None
 
     @classmethod
-    def of(cls, solution: Solution, tuning: Tuning, examples: np.ndarray, alone: list[Any]) -> "TappedHead":
+    def of(
+        cls,
+        solution: Solution,
+        tuning: Tuning,
+        examples: np.ndarray,
+        alone: list[Any],
+        evidence: Evidence | None,
+    ) -> "TappedHead":
         head, copies = solution.head, np.where(solution.copies < 0, -1, examples[solution.copies])
+        scored = examples, solution.left_out, copies
         return cls(
             head.kernel,
             head.bias,
             tuning.weights,
             tuning.penalty,
             alone,
-            examples,
-            solution.left_out,
-            copies,
+            *scored,
+            evidence and vars(evidence),
         )
+
+    @property
+    def judged(self) -> np.ndarray:
+        return self.examples[: len(self.left_out)]
 
 
 @dataclass
@@ -86,8 +104,9 @@ class State:
     """`weights` are the trained values that are there to stay, by their tensor's position.
 
     The ladder keeps its best head in `tapped`, and the whole model's seconds per example in `pace`.
+    `widest` has the `examples` and `left_out` logits of the best head that scored as many as the first did.
     The fields from `head` on are for training in place: the head that the first pass gave, the validation
-    score of the best model so far, and the latest probe's score for each tensor.
+    score and `validation_logits` of the best model so far, and the latest probe's score for each tensor.
     """
 
     result: Result = field(default_factory=Result)
@@ -95,9 +114,11 @@ class State:
     finished: bool = False
     tapped: TappedHead | None = None
     pace: float = 0.0
+    widest: dict[str, np.ndarray] | None = None
     head: Linear | None = None
     head_is_fitted: bool = False
     best: Score | None = None
+    validation_logits: np.ndarray | None = None
     importance: list[float] | None = None
 
     def keep(self, tensors: list[Any], positions: Iterable[int]) -> None:

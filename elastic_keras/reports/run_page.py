@@ -1,20 +1,17 @@
 """The report: one page that shows whether one or more runs are any good."""
 
-import math
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError
-from elastic_keras.reports import run_plots
+from elastic_keras.reports import run_plots, scores_page
 from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
 from elastic_keras.runs.results import FinishedRun, damaged
-from elastic_keras.tasks.scores import with_interval
+from elastic_keras.tasks.scores import main_metric, metrics_as_text, with_interval
 
-_LARGEST_TABLE = 40  # classes
 _ODD_CONTENT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError)
 
 
@@ -38,23 +35,9 @@ def write_run_page(runs: list[FinishedRun], path: Path) -> None:
 
 
 def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
-    class_names, telemetry = result["class_names"], result["telemetry"]
-    counts = np.zeros((len(class_names),) * 2 if result["confusion"] else (0, 0), int)
-    for label, predicted, count in result["confusion"]:
-        counts[label, predicted] = count
-    classes = [
-        {
-            **result["test_classes"][i],
-            "number": i + 1,
-            "right": int(row[i]),
-            "total": int(row.sum()),
-            "row": row.tolist(),
-        }
-        for i, row in enumerate(counts)
-    ]
+    telemetry = result["telemetry"]
     return {
-        "name": name,
-        "result": result,
+        **scores_page.column(name, result),
         "facts": _facts(result),
         "device": _device_facts(telemetry),
         "phases": drawn(run_plots.phases, result) if result["phases"] else None,
@@ -62,9 +45,6 @@ def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
         "traces": drawn(run_plots.traces, telemetry)
         if telemetry and run_plots.traces_in(telemetry)
         else None,
-        "heatmap": drawn(run_plots.confusion, counts) if len(counts) > _LARGEST_TABLE else None,
-        "classes": classes,
-        "worst_first": sorted(classes, key=lambda c: c["right"] / c["total"] if c["total"] else math.inf),
     }
 
 
@@ -83,20 +63,29 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
         return NOT_MEASURED if result[field] is None else with_interval(result, field) + sequel
 
     balanced = ", balanced" * bool(result["chosen"].get("balanced"))
+    if result["task"] == "multiclass":
+        scores = {
+            "Test accuracy": accuracy("test_accuracy"),
+            "Balanced test accuracy": accuracy("test_balanced_accuracy"),
+            "Calibration error": shown(result["test_calibration_error"], "{:.3f}"),
+            "Estimated accuracy": accuracy("estimated_accuracy", f"{balanced}, by cross-validation"),
+            "Validation accuracy": accuracy("validation_accuracy")
+            if result["validation_examples"]
+            else NOT_MEASURED,
+        }
+    else:
+        scores = {f"Test: {title}": value for title, value in metrics_as_text(result).items()}
+        for title, field in (("Cross-validated", "estimated_scores"), ("Validation", "validation_scores")):
+            scores[title] = main_metric(result[field]) if result[field] else NOT_MEASURED
     return {
-        "Test accuracy": accuracy("test_accuracy"),
-        "Balanced test accuracy": accuracy("test_balanced_accuracy"),
-        "Estimated accuracy": accuracy("estimated_accuracy", f"{balanced}, by cross-validation"),
-        "Validation accuracy": accuracy("validation_accuracy")
-        if result["validation_examples"]
-        else NOT_MEASURED,
+        **scores,
         "Training time": f"{took}, {result['rho_achieved']:.3f} of full training's"
         + ", which was estimated" * result["yardstick_estimated"],
         "Ceiling": ", ".join(filter(None, ceilings)) or "none",
         "Trained": f"the head and {result['backbone_tensors_trained']} other tensors",
         "Stopped because": result["stop_reason"],
         "Model": "{model} at {input_size} px, {recipe} recipe, {train_type}".format(**settings),
-        "Data": f"{settings['dataset']}, {len(result['class_names'])} classes",
+        "Data": f"{settings['dataset']}, {scores_page.outputs(result)}",
         "Images": f"{result['train_examples']} training, {result['validation_examples']} validation, "
         f"{tested} test, {len(result['skipped_files'])} skipped",
         "Peak memory": f"{result['peak_rss_mb']:.0f} MB",

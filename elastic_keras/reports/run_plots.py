@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from elastic_keras.reports.figures import COLOURS, new_figure, time_unit
 from elastic_keras.reports.pages import short
+from elastic_keras.tasks.choice import TASKS
 
 Result = dict[str, Any]
 _RUN_COLOURS = [COLOURS[i] for i in (0, 3, 4, 2, 5, 1, 6)]
@@ -40,8 +41,9 @@ def accuracy_against_time(names: list[str], results: list[Result]) -> Figure:
             if len(rows) > (kind == "train"):
                 prefix = f"{number}. {short(name, 24)}: " * (len(results) > 1)
                 axes.plot(x, y, color=colour, label=prefix + kind, clip_on=False, **looks)  # type: ignore[arg-type]
+    title = " or ".join(dict.fromkeys(TASKS[result["task"]].score_name for result in results))
     longest = max(result["train_seconds"] for result in results) / unit
-    axes.set(xlabel=label, ylabel="Accuracy (%)", xlim=(0, 1.05 * longest))
+    axes.set(xlabel=label, ylabel=f"{title[0].upper()}{title[1:]} (%)", xlim=(0, 1.05 * longest))
     axes.set_ylim(top=min(axes.get_ylim()[1], 100))
     if axes.lines:
         figure.legend(loc="outside right upper", frameon=False)
@@ -84,17 +86,6 @@ def selected_tensors(result: Result) -> Figure:
     axes.grid(False)
     handles = [Patch(color=colour, label=name) for name, colour in colours.items()][: 2 + (cells.max() == 2)]
     figure.legend(handles=handles, loc="outside upper right", ncols=3, frameon=False)
-    return figure
-
-
-def confusion(counts: np.ndarray) -> Figure:
-    """For more classes than a table can hold."""
-    figure, [axes] = new_figure(size=(6, 5))
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-    edges = (0.5, len(counts) + 0.5, len(counts) + 0.5, 0.5)
-    figure.colorbar(axes.imshow(shares, cmap="Blues", extent=edges), label="Share of the true class")
-    axes.set(xlabel="Predicted class", ylabel="True class")
-    axes.grid(False)
     return figure
 
 

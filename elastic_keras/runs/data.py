@@ -1,20 +1,22 @@
 """A run's data: read as earlier work binds it, described to the user, and recorded for later runs."""
 
 import csv
-import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from elastic_keras.common import console
-from elastic_keras.common.files import write_text
-from elastic_keras.data import sources
-from elastic_keras.data.examples import Dataset
+from elastic_keras.common.files import write_table
+from elastic_keras.data import sources, survey
+from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.readers.columns import Columns
-from elastic_keras.data.readers.names import as_cell
+from elastic_keras.data.readers.listing import Entry, Listing
+from elastic_keras.data.readers.names import as_cell, labels_in
 from elastic_keras.data.sources import Earlier
-from elastic_keras.errors import some, warn
+from elastic_keras.data.targets import renumbered, texts_of
+from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.runs.results import SPLITS, FinishedRun
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.session import Session
@@ -22,11 +24,18 @@ from elastic_keras.session.session import Session
 _CLASSES_SHOWN = 12
 
 
+def columns_of(settings: Settings) -> Columns:
+    roles = settings.path_column, settings.label_column, settings.split_column, settings.group_column
+    return Columns(*roles, settings.task)
+
+
 def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Dataset:
     """`parent` is the run that this one carries on from."""
-    columns = Columns(
-        settings.path_column, settings.label_column, settings.split_column, settings.group_column
-    )
+    columns = columns_of(settings)
+    if session.choices.follow_first_release:
+        columns = replace(columns, task="multiclass")
+    elif parent and parent.result["task"] != "multiclass":
+        columns = replace(columns, task=settings.task or parent.result["task"])
 
     def read(earlier: Earlier) -> Dataset:
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
@@ -38,33 +47,72 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
         data = read(Earlier(by_position=True))
         _warn_if_changed(data, parent)
     else:
-        data = read(Earlier(trained_on=_trained_on(parent)))
+        data = read(Earlier(trained_on=parent.trained_on if parent else frozenset()))
 
     if parent:
         _warn_if_resaved(data, parent)
         _warn_if_rescaled(data, parent)
+        _warn_if_forgotten(data, parent)
 
     classes = len(data.class_names)
     if settings.num_classes not in (None, classes):
         warn(f"--num_classes is {settings.num_classes}, but the data has {classes} classes. Using {classes}.")
-    _describe(data)
+    describe(data)
     with session.clock.during("reading"):
         _ = data.train.reading_seconds  # timed now, on the clock
     return data
 
 
-def load_again(run: FinishedRun, max_per_class: int | None = None) -> Dataset:
-    """A finished run's images, in its own splits and at its own scale."""
-    result, table = run.result, run.folder / SPLITS
-    name, folder = (
-        (str(table), None) if table.exists() else map(result["source"].get, ("dataset", "data_dir"))
+def load_again(run: FinishedRun) -> Dataset:
+    """A finished run's images, in its own splits, at its own scale and with its own numbers for the classes."""
+    result, settings = run.result, run.result["settings"]
+    if (run.folder / SPLITS).exists():
+        if not len((data := listed_again(run, ("train", "test"))).train):
+            raise ElasticError(f"The training images that {run.folder / SPLITS} lists are gone.")
+        return data
+    earlier = Earlier(result["trained_on"] is None, ranges=result["pixel_ranges"], has_classes=True)
+    flags = (
+        *map(result["source"].get, ("dataset", "data_dir")),
+        settings["input_size"],
+        settings.get("max_per_class"),
     )
-    earlier = Earlier(by_position=result["trained_on"] is None, ranges=result["pixel_ranges"])
-    return sources.load(name, folder, result["settings"]["input_size"], max_per_class, earlier=earlier)
+    return numbered_for(sources.load(*flags, Columns(task=result["task"]), earlier), result["class_names"])
 
 
-def _trained_on(run: FinishedRun | None) -> frozenset[str]:
-    return frozenset((run.result["trained_on"] or "").split() if run else ())
+def listed_again(run: FinishedRun, splits: tuple[str, ...]) -> Dataset:
+    """Those images of these splits that are still where the run's table says."""
+    rows = [row for row in _rows(run) if row[2] in splits and Path(row[0]).is_file()]
+    labels = labels_in(row[1] for row in rows)
+    entries = [Entry(Path(path), labels[label], split) for path, label, split, *_ in rows if labels[label]]
+    listing = Listing(sorted({entry.label for entry in entries}), entries, [], run.result["task"])
+    data = sources.from_listing(listing, run.result["settings"]["input_size"])
+    data.train.ledger.is_strict = False
+    return numbered_for(survey.surveyed(data, run.result["pixel_ranges"]), run.result["class_names"])
+
+
+def numbered_for(data: Dataset, names: list[str]) -> Dataset:
+    """Images of other classes than these are left out."""
+
+    def numbered(part: Examples) -> Examples:
+        part = replace(part, labels=renumbered(part.labels, data.task, data.class_names, names))
+        return part.subset(np.flatnonzero(part.labels >= 0)) if data.task == "multiclass" else part
+
+    return replace(data.map(numbered), class_names=names)
+
+
+def _rows(run: FinishedRun) -> list[list[str]]:
+    table = run.folder / SPLITS
+    lines = table.read_text("utf-8-sig", "replace").splitlines(keepends=True) if table.exists() else []
+    return [row for row in csv.reader(lines) if len(row) > 2]
+
+
+def _warn_if_forgotten(data: Dataset, parent: FinishedRun) -> None:
+    lost = sorted(set(parent.result["class_names"]) - set(data.class_names))
+    if lost and data.task == parent.result["task"] != "regression":
+        warn(
+            f"The new model will not know {some(lost)}, since the data has no photos of them. To keep them, "
+            "add their photos, or use the command update."
+        )
 
 
 def _warn_if_changed(data: Dataset, parent: FinishedRun) -> None:
@@ -79,11 +127,10 @@ def _warn_if_changed(data: Dataset, parent: FinishedRun) -> None:
 
 def _warn_if_resaved(data: Dataset, parent: FinishedRun) -> None:
     """A photo that was edited has another digest, but often the same name."""
-    if not data.test or not (table := parent.folder / SPLITS).exists():
+    if not data.test:
         return
-    rows = csv.reader(table.read_text("utf-8-sig", "replace").splitlines(keepends=True))
-    trained = {(Path(row[0]).stem, row[1]) for row in rows if row[2:3] == ["train"]}
-    labels = (as_cell(data.class_names[label]) for label in data.test.labels)
+    trained = {(Path(row[0]).stem, row[1]) for row in _rows(parent) if row[2] == "train"}
+    labels = map(as_cell, texts_of(data.test.labels, data.task, data.class_names))
     pairs = zip(data.test.names, labels, strict=True)
     if again := [name for name, label in pairs if (Path(name).stem, label) in trained]:
         warn(
@@ -102,17 +149,25 @@ def _warn_if_rescaled(data: Dataset, parent: FinishedRun) -> None:
             )
 
 
-def _describe(data: Dataset) -> None:
+def describe(data: Dataset) -> None:
     names, ledger = data.class_names, data.train.ledger
     sizes = [f"{len(part)} {split.replace('train', 'training')}" for split, part in data.splits.items()]
-    counts = np.array([np.bincount(part.labels, minlength=len(names)) for part in data.splits.values()]).T
+    counts = np.array([data.counts(part) for part in data.splits.values()]).T
     shown = np.sort(np.argsort(counts[:, 0], kind="stable")[:_CLASSES_SHOWN])
     lines = console.table([["", *data.splits], *([names[label], *counts[label]] for label in shown)])
     if len(names) > len(shown):
         lines.append(f"The other {len(names) - len(shown)} classes have as many training images, or more.")
+    kind = (
+        f"{len(names)} classes"
+        if data.task == "multiclass"
+        else f"{len(names)} labels, any number to an image"
+    )
+    if data.task == "regression":
+        values = data.train.labels
+        kind, lines = f"a number, {names[0]}, from {values.min():g} to {values.max():g}", []
     if ledger.skipped:
         lines.append(f"Left out {len(ledger.skipped)} unreadable file(s).")
-    console.say(f"Data: {len(names)} classes, with {' and '.join(sizes)} images.")
+    console.say(console.printable(f"Data: {kind}, with {' and '.join(sizes)} images."))
     for line in [*lines, *ledger.notes]:
         console.say(f"  {console.printable(line)}")
 
@@ -121,15 +176,17 @@ def record(data: Dataset, parent: FinishedRun | None, folder: Path) -> dict[str,
     """Write splits.csv, if the images are files, and return the result's fields about the data."""
     ledger = data.train.ledger
     if ledger.digests:
-        text, has_groups = io.StringIO(), bool(ledger.groups)
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["path", "label", "split", *["group"] * has_groups])
+        has_groups = bool(ledger.groups)
+        rows: list[list[object]] = [["path", "label", "split", *["group"] * has_groups]]
         for split, part in data.map(lambda part: part.without_unreadable()).splits.items():
-            for name, label in zip(part.names, part.labels, strict=True):
+            for name, label in zip(
+                part.names, texts_of(part.labels, data.task, data.class_names), strict=True
+            ):
                 group = [as_cell(ledger.groups.get(name, ""))] * has_groups
-                writer.writerow([Path(name).absolute(), as_cell(data.class_names[label]), split, *group])
-        write_text(folder / SPLITS, text.getvalue(), "utf-8-sig")  # without the mark, Excel garbles it
-    learnt = _trained_on(parent).union(data.train.digests, data.validation.digests if data.validation else ())
+                rows.append([Path(name).absolute(), as_cell(label), split, *group])
+        write_table(folder / SPLITS, rows)
+    learnt = {*data.train.digests, *(data.validation.digests if data.validation else ())}
+    learnt |= parent.trained_on if parent else set()
     return {
         "class_names": data.class_names,
         "skipped_files": sorted(ledger.skipped),

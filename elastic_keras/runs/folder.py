@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from elastic_keras.common.files import check_writable, nearest_existing, remove_partial_files
 from elastic_keras.errors import ElasticError
 from elastic_keras.runs import identity
-from elastic_keras.runs.results import CHECKPOINTS, MODEL, RESULT, SPLITS
+from elastic_keras.runs.results import CHECKPOINTS, DOUBTS, HEAD, MODEL, RESULT, SPLITS
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.checkpoints import Checkpoints
 
@@ -99,7 +99,12 @@ def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
     features remain only if there is something to resume.
     """
     folder = outputs.folder
-    files = [folder / RESULT, *outputs.models, *filter(None, [outputs.text]), folder / SPLITS]
+    files = [
+        folder / RESULT,
+        *outputs.models,
+        *filter(None, [outputs.text]),
+        *(folder / name for name in (SPLITS, HEAD, DOUBTS)),
+    ]
     for path in files:
         check_writable(path.parent)
     made = [path for path in [folder, *folder.parents] if not path.exists()]

@@ -1,5 +1,6 @@
 """What must be the same for a run to carry on from a checkpoint."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,9 @@ _PATHS = ("dataset", "model", "weights")
 def setting_differences(then: dict[str, Any], settings: Settings) -> list[str]:
     """Files may have moved, so only their names count here. Their content is compared later."""
 
-    then = {"balance": Settings.balance, **then}  # version 0.1.0 had no such flag
+    then = {**asdict(Settings()), **then}  # an earlier release lacked some flags
+    chosen = {"model"} if settings.auto_model else set()
+    chosen |= {"input_size"} if settings.auto_size else set()
 
     def comparable(name: str, value: Any) -> Any:
         return Path(value).absolute().name if name in _PATHS and value else value
@@ -29,7 +32,7 @@ def setting_differences(then: dict[str, Any], settings: Settings) -> list[str]:
     return [
         f"--{name} was {shown(then.get(name))}, is now {shown(now)}"
         for name, now in settings.recorded().items()
-        if name not in _FREE and (name, now) != ("input_size", None)
+        if name not in _FREE | chosen and (name, now) != ("input_size", None)
         if comparable(name, then.get(name)) != comparable(name, now)
     ]
 

@@ -6,11 +6,17 @@ from typing import Any
 
 from elastic_keras.common.files import read_document, write_document
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks.scores import scores_from
+from elastic_keras.tasks.scores import METRICS, scores_from
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"
-SPLITS = "splits.csv"
+SPLITS, DOUBTS, HEAD = "splits.csv", "doubts.csv", "head.npz"
+UNTESTED: dict[str, Any] = {
+    **{f"test_{name}": None for name in (*METRICS, "loss")},
+    "test_examples": 0,
+    **scores_from([], []),
+    **{name: [] for name in ("confusion", "reliability", "test_labels", "test_points", "mistakes")},
+}
 _FIX = "Restore it from a copy, or remove its folder and run it again."
 _REQUIRED = {
     "settings": dict,
@@ -38,8 +44,6 @@ def read_result(folder: Path) -> dict[str, Any]:
         "planned_phases": {},
         "telemetry": None,
         "plan": None,
-        "confusion": [],
-        "mistakes": [],
     }
     since_version_4: dict[str, Any] = {
         **dict.fromkeys(
@@ -47,11 +51,22 @@ def read_result(folder: Path) -> dict[str, Any]:
         ),
         **{"rungs": [], "depths": [], "warnings": [], "pixel_ranges": {}, "trained_on": None},
     }
+    since_version_5: dict[str, Any] = {
+        **{"task": "multiclass", "thresholds": None, "estimated_scores": {}, "validation_scores": {}},
+        **{"doubted": [], "candidates": [], "latency_seconds": None, "update": None},
+    }
     try:
         scores = scores_from(content.get("confusion", []), content["class_names"])
     except (ArithmeticError, TypeError, ValueError) as error:
         raise damaged(folder, "its confusion is not a list of counts") from error
-    return {**since_version_2, "yardstick_estimated": False, **since_version_4, **scores, **content}
+    added = {
+        **UNTESTED,
+        **since_version_2,
+        "yardstick_estimated": False,
+        **since_version_4,
+        **since_version_5,
+    }
+    return {**added, **scores, **content}
 
 
 def damaged(folder: Path, cause: str) -> ElasticError:
@@ -77,6 +92,10 @@ class FinishedRun:
             )
             raise ElasticError(f"{path} is not a finished run: there is no {folder / RESULT}. {fix}")
         return cls(folder, read_result(folder))
+
+    @property
+    def trained_on(self) -> frozenset[str]:
+        return frozenset((self.result["trained_on"] or "").split())
 
     @property
     def model_file(self) -> Path:

@@ -62,8 +62,8 @@ class Resumption:
             known = {name for part in data.splits.values() for name in part.names}
             data.train.ledger.skipped.update({k: v for k, v in self._then["skipped"].items() if k in known})
 
-    def check_model(self, anatomy: Anatomy, data: Dataset) -> None:
-        settings = self._settings
+    def check_model(self, anatomy: Anatomy, data: Dataset, settings: Settings) -> None:
+        """By now the `settings` have any model and size that were left to a race."""
         self._now["weights"] = checksum(np.array([checksum(w.numpy()) for w in anatomy.model.weights]))
         if self._then and self._then["weights"] != self._now["weights"]:
             identity.refuse(
@@ -92,7 +92,8 @@ def _choices(settings: Settings) -> Choices:
     earlier = FinishedRun.open(settings.plan).result
     if not isinstance(earlier["plan"], dict):
         raise ElasticError(
-            f"{settings.plan} is from a release that did not record plans. Run it again first."
+            f"{settings.plan} has no plan: it is an update, or from a release that did not record plans. "
+            "Give a run that train has made."
         )
     return Choices(earlier["plan"], earlier["selections"])
 

@@ -2,17 +2,15 @@
 
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import keras
+import numpy as np
 
-import elastic_keras
 from elastic_keras.common.clock import START_UP, Clock
-from elastic_keras.common.files import replacing, scratch_in, write_text
-from elastic_keras.data import survey
+from elastic_keras.common.files import scratch_in, write_text
+from elastic_keras.data import sources, survey
 from elastic_keras.data.decode import RESIZE_METHOD
-from elastic_keras.device import boards, memory
+from elastic_keras.device import memory
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import ElasticError, recording_warnings
 from elastic_keras.features.classifier import Classifier
@@ -20,15 +18,16 @@ from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
 from elastic_keras.runs import data as run_data
+from elastic_keras.runs import saving, scoring
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.model import build, open_own_model, parent_run
+from elastic_keras.runs.kept import Kept
+from elastic_keras.runs.model import build, choose, open_own_model, parent_run
 from elastic_keras.runs.results import write_result
 from elastic_keras.runs.resuming import Resumption, stopping_on_signals
 from elastic_keras.runs.settings import Settings
 from elastic_keras.runs.testing import Tester, warn_if_trivial
 from elastic_keras.session.session import USABLE
-from elastic_keras.tasks.multiclass import MULTICLASS
-from elastic_keras.tasks.scores import scores_from
+from elastic_keras.tasks.balanced import class_weights
 
 
 def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE) -> dict[str, Any]:
@@ -65,13 +64,16 @@ def _run(
     parent = parent_run(settings)
     data = run_data.load(settings, parent, session)
     resumption.check_data(data)
-    model, example, head_examples = build(settings, own, data.class_names, settings.weights)
+    task, side = assembly.task_for(data.task, data.train, settings, session), settings.side
+    settings, candidates = choose(settings, data, task, session)
+    data = data if settings.side == side else sources.at_size(data, settings.side)
+    model, example, head_examples = build(settings, own, data.class_names, settings.weights, data.task)
     options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
     problem = assembly.prepare(
         model,
         example,
         splits,
-        assembly.task_for(data.train, options, session),
+        task,
         options,
         session,
         record=settings.record,
@@ -79,58 +81,44 @@ def _run(
         variant=variant,
     )
     anatomy = problem.anatomy
-    resumption.check_model(anatomy, data)
+    resumption.check_model(anatomy, data, settings)
     memory.release()  # the checkpoint that the weights were read from
     outputs.check_room(4 * model.count_params())
 
     forms = forms_of(problem.profile()) if settings.recipe == "paper" else None
     classify = Classifier(model, anatomy.inputs, forms, problem.profiler.xla)
-    tester = Tester(classify, MULTICLASS, data.test, settings.test_every, outputs)
+    tester = Tester(classify, task, data.test, settings.test_every, outputs)
     with stopping_on_signals(session):
-        model, result = assembly.train(problem, tester.end_epoch)
+        model, state = assembly.train(problem, tester.end_epoch)
+    result, counts = state.result, data.counts(data.train.without_unreadable())
     if model is not anatomy.model:
         tester.classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
     memory.release()
-    for path in outputs.models:
-        _save(model, path)
+    weights, head = class_weights(counts) if task.is_balanced else np.ones(len(counts)), state.tapped
+    saving.save(
+        model, Kept.of(head, data.train, task, counts, weights) if head and head.evidence else None, outputs
+    )
     if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
         result.history.append({"seconds": result.train_seconds})
-    tested = tester.finish(result.history)
-
-    scores = scores_from(tested["confusion"], data.class_names)
-    warn_if_trivial({**tested, **scores})
+    tested, doubted = tester.finish(result.history, data.class_names, result.thresholds), []
+    if state.widest:
+        examples, left_out = data.train.subset(state.widest["examples"]), state.widest["left_out"]
+        doubted = scoring.doubts(data, task, result.thresholds, examples, left_out, outputs.folder)
+    warn_if_trivial(tested)
     survey.warn_of_near_duplicates(data)
     data.train.ledger.warn_of_skipped()
     mistakes = tested.pop("mistakes")
     return {
         **tested,
-        **scores,
-        "peak_rss_mb": round(boards.peak_rss_mb(), 1),
-        "version": elastic_keras.__version__,
+        **saving.facts(settings, data, parent, outputs.folder),
         "settings": {**settings.recorded(), "num_classes": len(data.class_names), "resize": RESIZE_METHOD},
-        "source": _source(settings),
         "conditions": asdict(problem.profiler.conditions(anatomy, settings.yardstick_batch_size)),
-        **run_data.record(data, parent, outputs.folder),
         "tensor_names": [tensor.path for tensor in anatomy.tensors],
         **asdict(result),
+        "candidates": candidates,
+        "latency_seconds": session.choices.made.get("latency", [None])[-1],
+        "update": None,
         "plan": session.choices.made,
         "mistakes": mistakes,
+        "doubted": doubted,
     }
-
-
-def _source(settings: Settings) -> dict[str, str | None]:
-    """The data's flags, in a form that works from any folder."""
-    flags = {"dataset": settings.dataset, "data_dir": settings.data_dir}
-    paths = {name: Path(value).expanduser() for name, value in flags.items() if value and value != "digits"}
-    return {**flags, **{name: str(path.resolve()) for name, path in paths.items() if path.exists()}}
-
-
-def _save(model: keras.Model, path: Path) -> None:
-    try:
-        with replacing(path) as partial_file:
-            model.save(partial_file)
-    except OSError as error:
-        raise ElasticError(
-            f"Could not save {path}: {error.strerror or error}. The training is not lost: free some space or "
-            "make the folder writable, and run again with --resume."
-        ) from error

@@ -19,7 +19,10 @@ from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """The fields are the flags. `original` selects the habits of main.py over those of `train`."""
+    """The fields are the flags. `original` selects the habits of main.py over those of `train`.
+
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race then sets.
+    """
 
     dataset: str = ""
     data_dir: str | None = None
@@ -42,6 +45,8 @@ class Settings(Options):
     plan: str | None = None
     watts: float | None = None
     original: bool = False
+    auto_model: bool = False
+    auto_size: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -64,6 +69,19 @@ class Settings(Options):
                 raise ElasticError(
                     f"--{name} needs the fast recipe and an elastic --train_type. Use those, or --rho."
                 )
+        for flag, given in (
+            ("--model auto", self.auto_model),
+            ("--input_size auto", self.auto_size),
+            ("--max_latency", self.max_latency),
+        ):
+            if given and self.recipe != "fast":
+                raise ElasticError(f"{flag} needs the fast recipe and an elastic --train_type. Use those.")
+        if self.auto_size and self.record is UNKNOWN_WEIGHTS:
+            raise ElasticError(
+                "--input_size auto needs one of the named models. Give a number, or leave it out."
+            )
+        if self.auto_model and self.weights not in (None, "hub", "none"):
+            raise ElasticError("--model auto chooses among the hub's weights. Leave out --weights.")
         if self.balance == "on" and self.recipe != "fast":
             raise ElasticError("--balance on needs the fast recipe and an elastic --train_type. Use those.")
         if self.run_name and (self.run_name in (".", "..") or set(self.run_name) & set("/\\")):
@@ -73,6 +91,10 @@ class Settings(Options):
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "Settings":
+        if flags.get("model") == "auto":
+            flags = {**flags, "model": cls.model, "auto_model": True}
+        if flags.get("input_size") == "auto":
+            flags = {**flags, "input_size": None, "auto_size": True}
         return cls(**{field.name: flags[field.name] for field in fields(cls) if field.name in flags})
 
     @property

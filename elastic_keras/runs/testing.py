@@ -1,20 +1,19 @@
-"""Test scores for the rows of history, TensorBoard's copy of those rows, and the final model's mistakes."""
+"""Test scores for the rows of history and for the final model, and TensorBoard's copy of those rows."""
 
-import base64
-import io
-from collections import Counter
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from PIL import Image
 
 from elastic_keras.data.examples import MAX_SKIPPED_SHARE, Examples
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
+from elastic_keras.runs import scoring
 from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.results import UNTESTED
+from elastic_keras.tasks.choice import TASKS
 from elastic_keras.tasks.scores import no_better_than_largest_class
-from elastic_keras.tasks.task import Task
+from elastic_keras.tasks.task import Task, Thresholds
 
 _TAGS = {
     "train_accuracy": "train/accuracy",
@@ -23,18 +22,18 @@ _TAGS = {
     "test_accuracy": "test/accuracy",
     "test_loss": "test/classification_loss",
 }
-_MISTAKES, _THUMBNAIL = 24, 112
 
 History = list[dict[str, Any]]
 
 
 class Tester:
-    """Tests every `every` epochs, or only at the end for 0."""
+    """Tests every `every` epochs, or only at the end for 0. `task` is the one that the model trains for."""
 
     def __init__(
         self, classify: Classifier, task: Task, test: Examples | None, every: int, outputs: Outputs
     ) -> None:
-        self.classify, self._task, self._test, self._every = classify, task, test, every
+        self.classify, self._task, self._test, self._every = classify, TASKS[task.name], test, every
+        self._units = task.units
         self._logs, self._suffix = outputs.tensorboard, f".{outputs.tag}.v2"
         self._latest: tuple[dict[str, Any], np.ndarray, np.ndarray] | None = None
         self._writer: Any = None
@@ -45,25 +44,16 @@ class Tester:
             self._add_test(history[-1])
         self._write(history)
 
-    def finish(self, history: History) -> dict[str, Any]:
+    def finish(self, history: History, class_names: list[str], thresholds: Thresholds) -> dict[str, Any]:
         """Test the final model, whose row is the last. Returns the result's fields about the test."""
-        last = history[-1]
+        last, self._units = history[-1], (1.0, 0.0)
         if not self._latest or self._latest[0] is not last:
             self._add_test(last)
         self._write(history)
-        found = {"test_accuracy": last.get("test_accuracy"), "test_loss": last.get("test_loss")}
         if not self._test or not self._latest:
-            return {**found, "test_examples": 0, "confusion": [], "mistakes": []}
+            return dict(UNTESTED)
         _, indices, logits = self._latest
-        pairs = Counter(zip(self._test.labels[indices].tolist(), logits.argmax(axis=1).tolist(), strict=True))
-        return {
-            **found,
-            "test_examples": len(indices),
-            "confusion": [[*pair, count] for pair, count in sorted(pairs.items())],
-            "mistakes": _worst_mistakes(
-                self._test.subset(indices), self._task.probabilities(logits.astype(float))
-            ),
-        }
+        return scoring.scores(self._task, class_names, thresholds, self._test.subset(indices), logits)
 
     def _add_test(self, row: dict[str, Any]) -> None:
         if self._test:
@@ -73,6 +63,7 @@ class Tester:
                 warn(f"{lost} of the {len(self._test)} test images are unreadable, and were not scored.")
             if not len(indices):
                 return
+            logits = logits * self._units[0] + self._units[1]
             score = self._task.score(logits, self._test.labels[indices])
             row.update(test_accuracy=score.accuracy, test_loss=score.loss)
             self._latest = row, indices, logits
@@ -95,27 +86,3 @@ class Tester:
 def warn_if_trivial(result: dict[str, Any]) -> None:
     if verdict := no_better_than_largest_class(result):
         warn(f"The test accuracy is {verdict}.")
-
-
-def _worst_mistakes(examples: Examples, probabilities: np.ndarray) -> list[dict[str, Any]]:
-    """Those that gave the true class the least probability."""
-    predicted = probabilities.argmax(axis=1)
-    wrong = np.flatnonzero(predicted != examples.labels)
-    worst = wrong[np.argsort(probabilities[wrong, examples.labels[wrong]])[:_MISTAKES]]
-    return [
-        {
-            "file": examples.names[index],
-            "label": int(examples.labels[index]),
-            "predicted": int(predicted[index]),
-            "probability": float(probabilities[index].max()),
-            "thumbnail": _thumbnail(pixels),
-        }
-        for [index], [pixels] in examples.batches(worst, 1)
-    ]
-
-
-def _thumbnail(pixels: np.ndarray) -> str:
-    image, buffer = Image.fromarray(pixels), io.BytesIO()
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
-    image.save(buffer, "JPEG", quality=80)
-    return base64.b64encode(buffer.getvalue()).decode()

@@ -17,7 +17,7 @@ from elastic_keras.common.files import NewerFormatError, parse_document, replaci
 from elastic_keras.errors import ElasticError, brief, warn
 from elastic_keras.session.migration import from_version_1
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _STATE = "state.json"
 _DAMAGE = OSError, EOFError, LookupError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 

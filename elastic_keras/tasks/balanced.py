@@ -18,8 +18,7 @@ class Balanced(Multiclass):
     is_balanced = True
 
     def weights(self, labels: np.ndarray) -> np.ndarray:
-        counts = np.bincount(labels)
-        return (len(labels) / np.count_nonzero(counts) / counts[labels]).astype(np.float32)
+        return class_weights(np.bincount(labels))[labels].astype(np.float32)
 
     def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
         return float(np.mean([recall for recall, _ in _recalls(logits, labels)]))
@@ -56,8 +55,12 @@ def _recalls(logits: np.ndarray, labels: np.ndarray) -> list[tuple[float, int]]:
 BALANCED = Balanced()
 
 
-def classification(labels: np.ndarray, balance: str) -> Multiclass:
-    """The task for these training labels, where `balance` is 'auto', 'on' or 'off'."""
-    counts = np.unique(labels, return_counts=True)[1]
-    is_unequal = counts.max() >= VERY_UNEQUAL * counts.min()
+def class_weights(counts: np.ndarray) -> np.ndarray:
+    """What one example of each class counts for, if all the classes are to count the same."""
+    return counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+
+def for_counts(counts: np.ndarray, balance: str) -> Multiclass:
+    """The task for classes with so many training examples, where `balance` is 'auto', 'on' or 'off'."""
+    is_unequal = counts.max() >= VERY_UNEQUAL * counts[counts > 0].min()
     return BALANCED if balance == "on" or (balance == "auto" and is_unequal) else MULTICLASS

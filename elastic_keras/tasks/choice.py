@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from elastic_keras.tasks.balanced import classification
+from elastic_keras.tasks.balanced import for_counts
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.multilabel import MULTILABEL
 from elastic_keras.tasks.regression import REGRESSION, Regression
@@ -14,7 +14,7 @@ TASKS: dict[str, Task] = {task.name: task for task in (MULTICLASS, MULTILABEL, R
 
 def for_training(name: str, labels: np.ndarray, balance: str) -> Task:
     if name == "multiclass":
-        return classification(labels, balance)
+        return for_counts(np.unique(labels, return_counts=True)[1], balance)
     return Regression.of(labels) if name == "regression" else TASKS[name]
 
 

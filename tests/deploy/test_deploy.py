@@ -77,8 +77,7 @@ def test_exports_agree_with_stock_keras(files, capsys, monkeypatch):
     loaded = tf.saved_model.load("saved")
     np.testing.assert_allclose(loaded.serve(x), expected, atol=1e-3)
 
-    runner = export._litert_runner
-    monkeypatch.setattr(export, "_litert_runner", lambda content: lambda x: runner(content)(x / 255))
+    monkeypatch.setattr(export, "_endpoint", lambda model, *_: lambda x: model(x / 255))
     flags = ["export", "<run>", "--out", "wrong/model.tflite", "--images", "moved"]
     assert "does not match" in fails(capsys, cli.main, *flags) and not os.listdir("wrong")
 

@@ -120,7 +120,7 @@ def test_a_mirrored_view_that_changes_the_class_is_not_kept():
 
 def test_past_a_few_thousand_it_keeps_sums_and_is_as_good(monkeypatch):
     backbone, data, test = convnet(), stripes(900), stripes(900, seed=1)
-    monkeypatch.setattr(one_pass, "_TUNED", 512)
+    monkeypatch.setattr(one_pass, "TUNED", 512)
     rows = adapt(backbone, data, verbose=False)
     monkeypatch.setattr(one_pass, "MOST_ROWS", 600)
     sums = adapt(backbone, data, verbose=False)
@@ -224,7 +224,7 @@ def test_an_earlier_runs_head_stays_only_against_far_fewer_images(small):
     [
         ({"backbone": "resnet5"}, "one of resnet18"),
         ({"backbone": "resnet18"}, "32 pixels or more"),
-        ({"task": "regression"}, "must be 'multiclass'"),
+        ({"task": "ranking"}, "must be 'multiclass'"),
         ({"input_size": 64}, "Leave out input_size"),
         ({"validation": (stripes(6)[0], [7] * 6)}, "labels go up to 7"),
         ({"train": (stripes(6)[0], [0] * 6)}, "only one class"),

@@ -20,6 +20,8 @@ def numbers_in(cells: Collection[str]) -> dict[str, float]:
     for cell in sorted(cells):
         if not (found := _NUMBER.fullmatch(unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))):
             raise _no_number(cell)
+        if re.search(r"[' ](?!\d{3}(?!\d))", found[2]):
+            raise _no_number(cell)
         parts[cell] = re.sub("[' ]", "", found[2]), (found[1] + (found[3] or "")).casefold()
     if len(units := {unit: cell for cell, (_, unit) in parts.items() if unit}) > 1:
         one, other, *_ = units.values()

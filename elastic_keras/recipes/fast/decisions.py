@@ -10,10 +10,12 @@ from dataclasses import asdict
 from typing import Any
 
 from elastic_keras.common import console
+from elastic_keras.common.clock import PROFILING
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.graph.head import head_layer
+from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.leave_out import LARGEST_GROUP
 from elastic_keras.heads.logistic import bytes_to_fit
 from elastic_keras.heads.ridge import Sample, Search, bytes_needed
@@ -21,12 +23,14 @@ from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.heads.sums import ANCHORS, HASHED_WIDTH, MOST_ROWS
 from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import estimates
+from elastic_keras.profiling.latency import deepest_within
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import State
 from elastic_keras.session.choices import recorded
 from elastic_keras.session.session import USABLE
 
+ONE_PASS_ONLY = "one pass is done; state a budget to go further"
 _LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its products
 _BFLOAT16_SPEED_UP = 1.5
 _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
@@ -71,6 +75,26 @@ class Decisions:
         return epochs * math.ceil(self._count / size) * estimates.stock_step_seconds(forward, weights)
 
     # A pass and its head
+
+    def depths_in_time(self, taps: Taps) -> int:
+        """How many of them a limit on the exported model's latency allows."""
+        if not (limit := self._options.max_latency):
+            return len(taps.depths)
+        depths, seconds = self._latency(taps)
+        if seconds > limit and not self.choices.fixed:
+            raise ElasticError(
+                f"Even the first stretch of this model takes {1000 * seconds:.3g}ms in LiteRT on this device. "
+                "Raise --max_latency, or use a smaller --input_size or --model."
+            )
+        return depths
+
+    @recorded("latency")
+    def _latency(self, taps: Taps) -> tuple[int, float]:
+        console.say("Measuring the model's latency in LiteRT.")
+        with self._session.clock.during(PROFILING):
+            depths, seconds = deepest_within(self._options.max_latency or math.inf, taps, self._outputs)
+        console.say(f"With {depths} of its {len(taps.depths)} depths, it takes {1000 * seconds:.3g}ms.")
+        return depths, seconds
 
     @recorded("{} in bfloat16")
     def in_bfloat16(self, name: str, reader: Reader) -> bool:
@@ -199,7 +223,7 @@ class Decisions:
             return "rho is below this device's floor"
         if self._result.estimated_accuracy == 1:
             return "cross-validation found no mistakes"
-        return None if self._goes_on else "one pass is done; state a budget to go further"
+        return None if self._goes_on else ONE_PASS_ONLY
 
     def time_for_view(self, view: int, rows: int, widths: Widths) -> bool:
         return self._starts_view(view, rows, widths) and f"view {view} ends" not in self.choices.made

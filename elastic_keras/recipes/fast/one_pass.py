@@ -6,7 +6,9 @@ depths are needed. About a thousand then choose the depths' weights and the pena
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,6 +22,7 @@ from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads import ridge
+from elastic_keras.heads.evidence import Evidence
 from elastic_keras.heads.logistic import one_thread
 from elastic_keras.heads.ridge import Sample, Search, Solution, Tuning
 from elastic_keras.heads.scaling import width_of
@@ -29,7 +32,7 @@ from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import TappedHead
 
 # How many examples choose the depths (the pilot), and how many tune the head. Many classes raise both.
-_PILOT, _TUNED, _MOST_TUNED = 256, 1024, 2048
+_PILOT, TUNED, _MOST_TUNED = 256, 1024, 2048
 _PER_CLASS = 4  # the fewest examples of a class, on average, that say anything about a depth
 _LEAST_BATCH = 8
 HELD_OUT = 0.2  # of the examples, from the start of the order, to judge a trained backbone
@@ -59,11 +62,12 @@ class OnePass:
         session.limit.require(anatomy.footprint.forward, "One pass over the data", remedy)
 
         self.taps = Taps(anatomy.model, anatomy.example)
+        self.taps.keep_first(decide.depths_in_time(self.taps))
         roomy = not options.batch_size and session.limit.stated is None
         size = decide.choices.decide("pass batch", lambda: max(anatomy.batch_size, _LEAST_BATCH * roomy))
         self.inputs = tf.TensorSpec([size, *anatomy.example.shape], anatomy.example.dtype)
         self._pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)
-        self._tuned_rows = min(max(_TUNED, 2 * self._pilot_rows), _MOST_TUNED)
+        self._tuned_rows = min(max(TUNED, 2 * self._pilot_rows), _MOST_TUNED)
         rows, widths = min(len(self.order), MOST_ROWS), self.taps.widths
         needed = ridge.bytes_needed(rows, min(rows, self._tuned_rows), widths, self._outputs)
         session.limit.require(needed, f"The head for {self._outputs} classes", "use fewer classes or images")
@@ -92,13 +96,16 @@ class OnePass:
             with self._solving():
                 search = Search(sample.first(tuned_rows))
                 tuning = Tuning(**self.decide.tuning(name, search, sample, self._reader))
-                if count <= tuned_rows:
-                    return TappedHead.of(search.solve(tuning), tuning, self.order[sample.rows], alone)
+                solution = search.solve(tuning) if count <= tuned_rows else None
                 del search
                 if count <= MOST_ROWS:
-                    return TappedHead.of(ridge.solve(sample, tuning), tuning, self.order[sample.rows], alone)
-            solution, rows = self._from_sums(sample, tuning)
-        return TappedHead.of(solution, tuning, self.order[rows], alone)
+                    solution = solution or ridge.solve(sample, tuning)
+            rows, totals = sample.rows, None
+            if solution is None:
+                solution, rows, totals = self._from_sums(sample, tuning)
+            with self._solving():
+                evidence = Evidence.of(sample, tuning, totals, self._storage.allocate)
+        return TappedHead.of(solution, tuning, self.order[rows], alone, evidence)
 
     def with_views(self, head: TappedHead, views: list[int]) -> TappedHead | None:
         """The head again, with the examples in these views too. None if the time or the room ran out."""
@@ -115,7 +122,8 @@ class OnePass:
                 return None
             with self._solving():
                 solution = ridge.solve(sample, tuning, [other.x for other in altered])
-        return TappedHead.of(solution, tuning, self.order[sample.rows], head.accuracy_alone)
+        more = TappedHead.of(solution, tuning, self.order[sample.rows], head.accuracy_alone, None)
+        return replace(more, evidence=head.evidence)
 
     def close(self, keep: tuple[str, ...] = ()) -> None:
         """Drop the features, from memory and from the checkpoints."""
@@ -172,8 +180,8 @@ class OnePass:
                 self.decide.note_pace(self._reader)
             self.problem.session.safe_point()
 
-    def _from_sums(self, sample: Sample, tuning: Tuning) -> tuple[Solution, np.ndarray]:
-        """Also the positions of the examples in the sums."""
+    def _from_sums(self, sample: Sample, tuning: Tuning) -> tuple[Solution, np.ndarray, dict[str, Any]]:
+        """Also the positions of the examples in the sums, and their totals."""
         with self._solving():
             weights = self.problem.task.weights(self.labels)
             sums = Sums(sample, tuning, weights=weights[sample.rows])
@@ -182,7 +190,8 @@ class OnePass:
         for positions, features in self._batches(self._readable()[sums.count :], len(sample.widths)):
             sums.add(features, self.labels[positions], weights[positions])
         with self._solving():
-            return sums.solve(), self._readable()[: sums.count]
+            totals = sums.totals()
+            return sums.solve(), self._readable()[: sums.count], totals
 
     def _readable(self) -> np.ndarray:
         return np.flatnonzero([not self.problem.train.is_skipped(index) for index in self.order])

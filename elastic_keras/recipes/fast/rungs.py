@@ -19,6 +19,7 @@ from elastic_keras.recipes.in_place.job import settings_of
 from elastic_keras.recipes.options import FAST_RHO
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import Result, State, TappedHead
+from elastic_keras.tasks.task import Task
 
 _SHIFTED, _MIRRORED, _BOTH, _SHIFTED_AGAIN = 2, 1, 3, 4
 _VIEW_NAMES = {
@@ -57,21 +58,24 @@ def keeps_own_head(first: OnePass, state: State) -> bool:
         indices, logits = classify(examples, "The model's own head")
         return clearly_better(logits, head.left_out[indices], examples.labels[indices], problem.task)
 
-    keeps = problem.head_examples > len(problem.train) and problem.session.choices.decide("own head", compare)
+    may_stay = problem.head_examples > len(problem.train) and not problem.options.max_latency
+    keeps = may_stay and problem.session.choices.decide("own head", compare)
     if keeps and head:  # its score is not reported, as it may have seen these images
         console.say("The model's own head does better on these images, and stays.")
-        state.tapped, result.rungs[0]["kept"] = None, False
+        state.tapped, state.widest, result.rungs[0]["kept"] = None, None, False
         result.estimated_accuracy = result.estimated_accuracy_interval = result.head_validation_accuracy = (
             None
         )
     return keeps
 
 
-def more_views(first: OnePass, state: State) -> None:
+def more_views(first: OnePass, state: State, turns: int = 3) -> None:
     """A view stays if it helps. So mirror images are not learnt from where they would change the class."""
     kept: list[int] = []
-    for turn in range(3 if first.problem.anatomy.takes_images else 0):
-        view = (_SHIFTED, _MIRRORED, _BOTH if _MIRRORED in kept else _SHIFTED_AGAIN)[turn]
+    augment = first.problem.options.augment
+    start = (_MIRRORED, _SHIFTED) if augment == "mirror" else (_SHIFTED, _MIRRORED)
+    for turn in range(turns if first.problem.anatomy.takes_images and augment != "none" else 0):
+        view = (*start, _BOTH if _MIRRORED in kept else _SHIFTED_AGAIN)[turn]
         name, rows = f"{_VIEW_NAMES[view]} images", len(first.order) * (len(kept) + 2)
         if rows > MOST_ROWS or (view == _SHIFTED_AGAIN and not kept):
             return
@@ -82,7 +86,10 @@ def more_views(first: OnePass, state: State) -> None:
             )
             if not head:
                 return
-            _record(first.problem, state, name, head, _beats_best(first.problem, state, name, head))
+            asked_for = (view, augment) == (_MIRRORED, "mirror")
+            _record(
+                first.problem, state, name, head, asked_for or _beats_best(first.problem, state, name, head)
+            )
         if _row(state.result, name)["kept"]:
             kept.append(view)
 
@@ -141,16 +148,22 @@ def describe(first: OnePass, state: State, stop_reason: str) -> None:
     if head is None:
         result.train_examples = problem.train.readable
         return
-    if np.median(np.unique(problem.train.labels, return_counts=True)[1]) < _FEW_PER_CLASS:
+    if np.median(np.unique(problem.train.strata, return_counts=True)[1]) < _FEW_PER_CLASS:
         warn("With so few images in each class, the estimated accuracy is likely to be too low.")
     result.train_examples, result.validation_accuracy = len(head.examples), result.estimated_accuracy
     result.chosen["head_penalty"] = head.penalty
+    note_estimates(result, problem.task, head, problem.train.labels[head.judged])
     weights = head.weights + [0.0] * (len(first.taps.depths) - len(head.weights))
     rows = zip(first.taps.names, first.taps.widths, head.accuracy_alone, weights, strict=True)
     result.depths = [
         {"last_layer": name, "features": sum(widths), "accuracy_alone": alone, "weight": weight}
         for name, widths, alone, weight in rows
     ]
+
+
+def note_estimates(result: Result, task: Task, head: TappedHead, labels: np.ndarray) -> None:
+    result.thresholds = task.thresholds(head.left_out, labels)
+    result.estimated_scores = task.summary(head.left_out, labels, result.thresholds)
 
 
 def _row(result: Result, name: str) -> dict[str, Any]:
@@ -160,8 +173,7 @@ def _row(result: Result, name: str) -> dict[str, Any]:
 def _beats_best(problem: Problem, state: State, name: str, head: TappedHead) -> bool:
     def test() -> bool:
         assert state.tapped
-        judged = head.examples[: len(head.left_out)], state.tapped.examples[: len(state.tapped.left_out)]
-        both, new, old = np.intersect1d(*judged, return_indices=True)
+        both, new, old = np.intersect1d(head.judged, state.tapped.judged, return_indices=True)
         return clearly_better(
             head.left_out[new], state.tapped.left_out[old], problem.train.labels[both], problem.task
         )
@@ -170,7 +182,7 @@ def _beats_best(problem: Problem, state: State, name: str, head: TappedHead) -> 
 
 
 def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: bool) -> None:
-    result, labels = state.result, problem.train.labels[head.examples[: len(head.left_out)]]
+    result, labels = state.result, problem.train.labels[head.judged]
     score, now = problem.task.score(head.left_out, labels), problem.session.clock()
     row = {
         "name": name,
@@ -181,12 +193,14 @@ def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: b
     }
     verdict = "" if not result.rungs else "; kept" if kept else "; no clear gain, so not kept"
     console.say(
-        f"{name.capitalize()}: {score.accuracy:.1%} in cross-validation on {len(labels)} images{verdict}."
+        f"{name.capitalize()}: {problem.task.shown(score.accuracy)} in cross-validation on {len(labels)} images{verdict}."
     )
     result.rungs.append(row)
     if kept:
         state.tapped, result.estimated_accuracy = head, score.accuracy
         result.estimated_accuracy_interval = problem.task.interval(head.left_out, labels)
+        if not state.widest or len(labels) >= len(state.widest["examples"]):
+            state.widest = {"examples": head.judged, "left_out": head.left_out}
         result.history.append(
             {"round": 0, "seconds": now, "validation_accuracy": score.accuracy, "validation_loss": score.loss}
         )

@@ -148,7 +148,7 @@ class Decisions:
         if cache and taps["cache"] is not None:
             cache.open(taps["cache"], "first")
             cache = cache if cache.room_for(1) else None
-        order = balanced_order(2 * job.examples.labels + job.is_validation, self._options.seed)
+        order = balanced_order(2 * job.examples.strata + job.is_validation, self._options.seed)
         limit = self.choices.made.get("images read")
         features = first_pass(
             order[:limit],
@@ -230,14 +230,26 @@ class Decisions:
             cache.name, prefix, examples * self.pricing.share_ahead(self._job.cuts[cache.cut or 0])
         )
 
+    def mirrors(self, rounds: Rounds) -> Callable[[], bool]:
+        """Asked only when a view needs it. Plans from before there was a check always mirrored."""
+
+        def check() -> bool:
+            matters = self._options.augment == "auto" and rounds.mirroring_matters()
+            if matters:
+                console.say("Mirroring changes what tells these images apart, so they are not mirrored.")
+            return not matters
+
+        return lambda: (
+            self.choices.follow_first_release or self.choices.decide("mirror", check, True) is not False
+        )
+
     @recorded("round {} views")
     def views(self, number: int, plan: RoundPlan, rounds: Rounds) -> int:
         """Fills as many of the planned views as leave time to train. 0 if there is no time for that."""
         job, closing = self._job, plan.phases["validation"]
         reserve = 3 * closing + (self._session.seconds_left() - closing) / 5
-        views = rounds.fill(
-            max(plan.views, len(job.cache.views)), self.cache_in_litert, partial(job.short_of, reserve)
-        )
+        wanted, mirrors = max(plan.views, len(job.cache.views)), self.mirrors(rounds)
+        views = rounds.fill(wanted, self.cache_in_litert, mirrors, partial(job.short_of, reserve))
         return 0 if job.short_of(closing + sum(plan.phases.values()) / 20) else views
 
     def rates(self, number: int, plan: RoundPlan, rounds: Rounds) -> DeadlineSchedule:

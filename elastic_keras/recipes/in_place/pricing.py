@@ -85,7 +85,7 @@ class Pricing:
             for index, (cut, ahead) in enumerate((cut, self.share_ahead(cut)) for cut in job.cuts)
         ]
         views, tracing = (
-            4 if self._anatomy.takes_images else 1,
+            4 if self._anatomy.takes_images and job.options.augment != "none" else 1,
             _STEP_TRACE_FACTOR * self._anatomy.trace_seconds,
         )
         work = Workload(len(split.train), len(split.validation), size, views, job.storage.capacity, tracing)

@@ -38,6 +38,8 @@ def train(problem: Problem, state: State, sets_deadline: bool = True) -> float:
         job.session.clock.enter("head fit")
         if decide.refit():
             install(head.refit(job, state.head, features), job.layer)
+        if sets_deadline and not job.session.choices.follow_first_release:
+            head.calibrate(job, state, split)
         job.describe(state, split, reason)
     return job.yardstick
 
@@ -49,7 +51,7 @@ def _one_round(decide: Decisions, rounds: Rounds) -> str | None:
         return planned
     plan = RoundPlan(**planned)
     rounds.open(plan)
-    if not rounds.fill(decide.views(number, plan, rounds), decide.cache_in_litert):
+    if not rounds.fill(decide.views(number, plan, rounds), decide.cache_in_litert, decide.mirrors(rounds)):
         return "there was no time or no room for another round"
     costs, rates = decide.pricing.behind(plan.cut), decide.rates(number, plan, rounds)
     rounds.train(plan, costs, rates, keep=lambda score: decide.kept(number, score))

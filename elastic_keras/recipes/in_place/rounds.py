@@ -23,6 +23,7 @@ from elastic_keras.graph.head import install
 from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.graph.trace import compiled
 from elastic_keras.heads.logistic import softened
+from elastic_keras.heads.symmetry import mirroring_matters
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.steps import inference
@@ -32,6 +33,7 @@ from elastic_keras.tasks.task import Score
 
 PROBE_EXAMPLES = 16
 _LABEL_SMOOTHING = 0.1
+_MIRRORED_PER_CLASS, _MIRRORED = 12, (64, 256)
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Rounds:
         self._from_logits = self._task.are_logits(features.outputs[features.seen])
         self._objective = self._task.keras_objective(_LABEL_SMOOTHING, self._from_logits)
         assert state.head
+        self._features = features
         x, y = features.final[split.train], job.examples.labels[split.train]
         fitted = job.problem.variant.fitted_head
         self._first_head = (
@@ -85,7 +88,7 @@ class Rounds:
             keras.losses.get(self._objective[0]),
         )
         size = PROBE_EXAMPLES if probes_eagerly(job) else anatomy.batch_size
-        order = train[balanced_order(job.examples.labels[train], job.options.seed + self.next_number)]
+        order = train[balanced_order(job.examples.strata[train], job.options.seed + self.next_number)]
         batches = [
             (tf.cast(x, anatomy.inputs.dtype), tf.constant(self._targets(indices)))
             for indices, x in job.examples.batches(
@@ -112,13 +115,28 @@ class Rounds:
         )
         self._job.session.clock.enter("caching")
 
-    def fill(self, views: int, in_litert: InLiteRT, out_of_time: Callable[[], bool] = lambda: False) -> int:
+    def mirroring_matters(self) -> bool:
+        job, strata = self._job, self._job.examples.strata
+        count = np.clip(_MIRRORED_PER_CLASS * len(np.unique(strata)), *_MIRRORED)
+        order = self.split.train[balanced_order(strata[self.split.train], job.options.seed)[:count]]
+        indices, features, thumbnails = job.passes.mirrored(order)
+        pairs = (self._features.final[indices], features), (thumbnails[:, :, ::-1], thumbnails)
+        return any(mirroring_matters(plain, mirrored, strata[indices]) for plain, mirrored in pairs)
+
+    def fill(
+        self,
+        views: int,
+        in_litert: InLiteRT,
+        mirrors: Callable[[], bool],
+        out_of_time: Callable[[], bool] = lambda: False,
+    ) -> int:
         """Bring the cache to that many views, or to as many as there is time for, and return their number."""
         job, split = self._job, self.split
         job.cache.keep_views(views)
         views = job.cache.room_for(views)
         wanted = [np.concatenate([split.train, split.validation])] + [split.train] * (views - 1)
-        return job.passes.fill(job.cache, wanted[:views], job.options.seed, out_of_time, in_litert)
+        step = 1 if views < 2 or mirrors() else 2  # the odd views are the mirrored ones
+        return job.passes.fill(job.cache, wanted[:views], job.options.seed, out_of_time, in_litert, step)
 
     def train(
         self, plan: RoundPlan, costs: Costs, rates: DeadlineSchedule, keep: Callable[[Score], bool]
@@ -132,7 +150,8 @@ class Rounds:
                 raise DivergedError
             if not state.weights:
                 install(self._first_head, self._job.layer)
-            kept = keep(score := self._train(plan, costs, rates))
+            score, logits = self._train(plan, costs, rates)
+            kept = keep(score)
         except DivergedError:
             choices[diverged] = True
             return self._note_divergence(plan)
@@ -140,9 +159,15 @@ class Rounds:
             if not kept:
                 restore(before)
         state.result.rounds[-1]["kept"] = kept
-        console.say(f"Round {number}: {score.accuracy:.1%} on validation; {'kept' if kept else 'undone'}.")
+        console.say(
+            f"Round {number}: {self._task.shown(score.accuracy)} on validation; {'kept' if kept else 'undone'}."
+        )
         if kept:
-            state.best, state.result.validation_accuracy = score, score.accuracy
+            state.best, state.validation_logits, state.result.validation_accuracy = (
+                score,
+                logits,
+                score.accuracy,
+            )
             state.keep(tensors, state.result.trained_positions())
 
     def _note_divergence(self, plan: RoundPlan) -> None:
@@ -167,7 +192,7 @@ class Rounds:
             "validation_accuracy": accuracy,
         }
 
-    def _train(self, plan: RoundPlan, costs: Costs, rates: DeadlineSchedule) -> Score:
+    def _train(self, plan: RoundPlan, costs: Costs, rates: DeadlineSchedule) -> tuple[Score, np.ndarray]:
         job, result, number, cut = self._job, self._state.result, self.next_number, self._job.cuts[plan.cut]
         suffix, size, seed = job.sections.suffix(cut), job.anatomy.batch_size, job.options.seed
         inputs = tf.TensorSpec(
@@ -197,7 +222,8 @@ class Rounds:
         journal = epochs.run(
             job.session, batches, rates, lambda row: result.history.append({"round": number, **row})
         )
-        score = self._validate(suffix, inputs)
+        logits = self._validation_logits(suffix, inputs)
+        score = self._task.score(logits, job.examples.labels[self.split.validation])
 
         result.rounds.append(self._row(plan, journal.steps, score.accuracy))
         now = job.session.clock()
@@ -205,9 +231,9 @@ class Rounds:
         result.selections += [{"round": number, **selection} for selection in journal.selections()]
         for phase, seconds in plan.phases.items():
             result.expect(phase, seconds)
-        return score
+        return score, logits
 
-    def _validate(self, suffix: keras.Model, inputs: tf.TensorSpec) -> Score:
+    def _validation_logits(self, suffix: keras.Model, inputs: tf.TensorSpec) -> np.ndarray:
         job, indices, size = self._job, self.split.validation, self._job.anatomy.batch_size
         job.session.clock.enter("validation")
         function = inference(suffix, job.passes.forms, job.passes.xla)
@@ -215,5 +241,4 @@ class Rounds:
         outputs = np.concatenate([run_padded(function, x, inputs) for x in batches]).astype(np.float32)
         if not np.isfinite(outputs).all():
             raise DivergedError
-        logits = outputs if self._from_logits else self._task.logits(outputs)
-        return self._task.score(logits, job.examples.labels[indices])
+        return outputs if self._from_logits else self._task.logits(outputs)

@@ -1,0 +1,58 @@
+"""How unlike the training data an input is. From a score of 1 on, it counts as unknown.
+
+Another kind of picture lies far from the training features, where the head may well be sure of itself. An
+unseen class of the same kind lies near them, but leaves the head unsure. So the score is the worse of the two.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from elastic_keras.heads.ridge import Tuning
+from elastic_keras.heads.scaling import Scaling, Widths
+
+EXAMPLES = 768
+_FITTED, _DIRECTIONS, _FEWEST = 256, 24, 8
+# The limit of distance is this many times what 98% of other training images stay within, since new
+# occasions bring more variety than one set of photos shows.
+_USUAL, _MARGIN = 0.98, 1.3
+_UNSURE, _SURE_ENOUGH = 0.025, 0.9
+
+
+@dataclass(frozen=True, eq=False)
+class Familiar:
+    """`directions` are those in which scaled training features vary most. All is in units of the limit."""
+
+    mean: np.ndarray
+    factor: np.ndarray
+    directions: np.ndarray
+    least_probability: float = 0.0
+
+    @classmethod
+    def of(
+        cls, x: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
+    ) -> "Familiar | None":
+        """From training features in a balanced order, and for classes, the left-out top probabilities."""
+        if len(x) < _FEWEST:
+            return None
+        fitted = np.arange(min(_FITTED, len(x) // 2))
+        scaling = Scaling.of(x, fitted, widths).weighted(tuning.weights)
+        z = (x[fitted] - scaling.mean) * scaling.factor
+        variances, mixes = (part[..., -_DIRECTIONS:] for part in np.linalg.eigh(z @ z.T))
+        directions = z.T @ mixes / np.sqrt(np.maximum(variances, 0) + tuning.penalty)
+        others = cls(scaling.mean, scaling.factor, directions).distance(x[len(fitted) :])
+        limit = _MARGIN * float(np.quantile(others, _USUAL, method="higher")) or 1.0
+        least = 0 if top_probabilities is None else min(np.quantile(top_probabilities, _UNSURE), _SURE_ENOUGH)
+        return cls(scaling.mean, scaling.factor / np.float32(limit**0.5), directions, float(least))
+
+    def distance(self, x: Any, ops: Any = np) -> Any:
+        """The ridge's predictive variance, from those directions alone. `ops` is NumPy or `keras.ops`."""
+        z = (x - self.mean) * self.factor
+        return ops.sum(ops.square(z), axis=1) - ops.sum(ops.square(ops.matmul(z, self.directions)), axis=1)
+
+    def score(self, x: Any, logits: Any, ops: Any = np) -> Any:
+        if not self.least_probability:
+            return self.distance(x, ops)
+        top = 1 / ops.sum(ops.exp(logits - ops.max(logits, axis=1, keepdims=True)), axis=1)
+        return ops.maximum(self.distance(x, ops), (1 - top) / (1 - self.least_probability))
