@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import contest, plot
+from benchmarks import contest, plot, service
 from benchmarks.arena import Arena, Row
 from benchmarks.targets import TARGETS
 from benchmarks.tasks import PET, RACED, Folders
@@ -19,6 +19,7 @@ RACES = {task.name: partial(contest.race, task=task) for task in RACED}
 PARTS: dict[str, Callable[[Arena], Row]] = {
     **RACES,
     **TARGETS,
+    **service.PARTS,
     "other_baselines": contest.other_baselines,
     "ablation": contest.ablation,
 }

@@ -37,6 +37,7 @@ _KEPT = (
     *("train_seconds", "test_accuracy", "test_loss", "test_examples", "peak_rss_mb", "phases", "rounds"),
     *("train_examples", "backbone_tensors_trained", "yardstick_estimated", "stop_reason", "chosen"),
     *("estimated_accuracy", "rungs", "depths", "test_balanced_accuracy"),
+    *("test_mean_average_precision", "test_mean_absolute_error", "test_calibration_error", "candidates"),
 )
 
 
@@ -80,7 +81,8 @@ class Arena:
                 program = ["benchmarks.variants", variant] if variant else ["elastic_keras", "train"]
                 watched = _watch([*program, *words], {}, on_line)
                 result = read_result(out)
-                return {**{key: result[key] for key in _KEPT}, **watched}
+                model = {key: result["settings"][key] for key in ("model", "input_size")}
+                return {**{key: result[key] for key in _KEPT}, **model, **watched}
 
         return self.once(name, measure)
 

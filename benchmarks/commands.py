@@ -1,5 +1,6 @@
 """Run the commands as a user would, each in a process of its own."""
 
+import json
 import os
 import subprocess
 import sys
@@ -16,6 +17,12 @@ from elastic_keras.runs.results import read_result
 def command(*words: Any, cores: int | None = None) -> None:
     pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
     subprocess.run([sys.executable, "-m", "elastic_keras", *map(str, words)], check=True, preexec_fn=pin)
+
+
+def printed(*words: Any) -> dict[str, Any]:
+    """What a command prints with `--format json`."""
+    command = [sys.executable, "-m", "elastic_keras", *map(str, words), "--format", "json"]
+    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def train(out: Path, *flags: Any) -> dict[str, Any]:

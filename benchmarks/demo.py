@@ -12,6 +12,7 @@ from elastic_keras.common.clock import TESTING, Clock
 from elastic_keras.common.units import format_duration
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.settings import Settings
+from elastic_keras.tasks.multiclass import MULTICLASS
 
 
 def compare(given: dict[str, Any]) -> None:
@@ -40,7 +41,7 @@ def compare(given: dict[str, Any]) -> None:
         """For the plot alone: the last epoch's model is the one reported."""
         assert data.test is not None
         with clock.during(TESTING):
-            history.append({"seconds": clock(), **stock.score(model, data.test, 32)})
+            history.append({"seconds": clock(), **stock.score(model, data.test, MULTICLASS, 32)})
 
     callback = keras.callbacks.LambdaCallback(on_epoch_end=test)
     stock.fine_tune(model, data.train, given["stock_epochs"], given["stock_rate"], callbacks=(callback,))

@@ -43,7 +43,7 @@ def named(model: str, weights: str) -> keras.Model:
 
 def transformer() -> keras.Model:
     pixels = keras.Input((160, 160, 3))
-    features = vit.features(pixels, "vit", width=384, depth=6, heads=6)
+    features = vit.transformer(pixels, vit.PATCH, width=384, depth=6, heads=6)
     return keras.Model(pixels, keras.layers.Dense(CLASSES)(features), name="transformer")
 
 

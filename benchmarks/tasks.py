@@ -51,7 +51,7 @@ class Folders:
         data = self.whole(task)
         assert data.test is not None
         parts = {"train": _thin(data.train, train), "test": _thin(data.test, test)}
-        return self._link(f"{task.name}-{train or 'all'}-{test or 'all'}", data.class_names, parts)
+        return self.link(f"{task.name}-{train or 'all'}-{test or 'all'}", data.class_names, parts)
 
     def tuning(self, task: Task) -> Path:
         """Its test split is made of other training images, so tuning never sees a test image."""
@@ -59,7 +59,7 @@ class Folders:
         train = _thin(data.train, task.tuning_train)
         others = data.train.subset(np.flatnonzero(~np.isin(data.train.names, train.names)))
         parts = {"train": train, "test": _thin(others, task.tuning_validation)}
-        return self._link(f"{task.name}-tuning", data.class_names, parts)
+        return self.link(f"{task.name}-tuning", data.class_names, parts)
 
     def repeated(self, task: Task, times: int) -> Path:
         """Each training image that many times, for timing only."""
@@ -69,13 +69,13 @@ class Folders:
             "train": data.train.subset(np.tile(range(len(data.train)), times)),
             "test": _thin(data.test, 1),
         }
-        return self._link(f"{task.name}-times-{times}", data.class_names, parts)
+        return self.link(f"{task.name}-times-{times}", data.class_names, parts)
 
     def with_copies(self, task: Task) -> Path:
         """Each training image has three altered copies, such as augmenting tools write."""
         data, rng = self.whole(task), np.random.default_rng(0)
         assert data.test is not None
-        folder = self._link(f"{task.name}-copies", data.class_names, {"train": data.train, "test": data.test})
+        folder = self.link(f"{task.name}-copies", data.class_names, {"train": data.train, "test": data.test})
         for link in sorted(path for path in folder.glob("train/*/*") if path.is_symlink()):
             image = Image.open(link).convert("RGB")
             left, top = (int(rng.uniform(0, 0.15) * side) for side in image.size)
@@ -94,7 +94,7 @@ class Folders:
         is_rare = np.isin(np.array(data.class_names)[data.train.labels], rare)
         few, others = (data.train.subset(np.flatnonzero(mask)) for mask in (is_rare, ~is_rare))
         parts = {"train": _thin(few, count) + others, "test": data.test}
-        return self._link(f"{task.name}-rare", data.class_names, parts)
+        return self.link(f"{task.name}-rare", data.class_names, parts)
 
     def patches(self, task: Task, count: int) -> Path:
         """That many images of 32 pixels, cut from the training images at random places, with no splits."""
@@ -108,7 +108,7 @@ class Folders:
                 )
         return folder
 
-    def _link(self, name: str, classes: list[str], parts: dict[str, Examples]) -> Path:
+    def link(self, name: str, classes: list[str], parts: dict[str, Examples]) -> Path:
         folder, seen = self.work / "data" / name, Counter[Path]()
         for split, examples in parts.items():
             for file, label in zip(map(Path, examples.names), examples.labels, strict=True):

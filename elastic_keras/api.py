@@ -46,7 +46,7 @@ _MOST_UNSEEN_CLASSES = 1000
 
 @dataclass(kw_only=True)
 class Finetuned(Result):
-    """What `finetune` did. `class_names` name the classes, the labels or the targets, in the model's order."""
+    """What `finetune` did. `class_names` name the classes, labels or targets, in the model's order."""
 
     class_names: list[str]
 
@@ -175,7 +175,7 @@ def finetune(
         epochs: The most epochs to train for behind the cache. By default they are planned.
         batch_size: By default from 4 to 32, by the size of the input.
         learning_rate: Adam's peak rate.
-        task: "multiclass", "multilabel" or "regression". By default the model's outputs and the labels decide.
+        task: "multiclass", "multilabel" or "regression". By default the model and the labels decide.
         augment: "none" to train only on the images as they are, "mirror" to mirror and shift them, or "auto"
             to mirror them only if the data shows that this keeps their labels.
         seed: Seeds the validation split, the views and the order of examples.

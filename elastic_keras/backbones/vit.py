@@ -10,7 +10,7 @@ from PIL import Image
 
 from elastic_keras.errors import ElasticError
 
-PATCH, _BLOCKS = 16, 12
+PATCH = 16
 _EPSILON = 1e-12
 
 
@@ -18,11 +18,11 @@ def features(x: keras.KerasTensor, model: str) -> keras.KerasTensor:
     """Normalised RGB in, the class token out."""
     if x.shape[1] % PATCH:
         raise ElasticError(f"{model} needs an --input_size that is a multiple of {PATCH}; got {x.shape[1]}.")
-    return transformer(x, PATCH, width=768, heads=12, epsilon=_EPSILON)
+    return transformer(x, PATCH, width=768, heads=12)
 
 
 def transformer(
-    x: keras.KerasTensor, patch: int, width: int, heads: int, epsilon: float
+    x: keras.KerasTensor, patch: int, width: int, heads: int, epsilon: float = _EPSILON, depth: int = 12
 ) -> keras.KerasTensor:
     x = layers.Conv2D(width, patch, patch, name="patches")(x)
     x = layers.Reshape((x.shape[1] * x.shape[2], width), name="tokens")(x)
@@ -30,7 +30,7 @@ def transformer(
     x = layers.ZeroPadding1D((1, 0), name="class_token")(x)
     positions = ops.cumsum(ops.ones_like(x[:, :, 0], dtype="int32"), axis=1) - 1
     x = layers.Add(name="embed")([x, layers.Embedding(x.shape[1], width, name="positions")(positions)])
-    for index in range(_BLOCKS):
+    for index in range(depth):
         name = f"layer.{index}"
         y = layers.LayerNormalization(epsilon=epsilon, name=f"{name}.layernorm_before")(x)
         y = layers.MultiHeadAttention(heads, width // heads, name=f"{name}.attention")(y, y)

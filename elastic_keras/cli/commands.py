@@ -76,7 +76,8 @@ def summarise(result: dict[str, Any], saved: list[Path]) -> None:
         print(f"Balanced       {balanced}{weakest if worst['recall'] < 1 else ''}")
     if result["task"] != "multiclass" and result["estimated_scores"]:
         print(
-            f"Estimated      {main_metric(result['estimated_scores'])}, by cross-validation on the training images"
+            f"Estimated      {main_metric(result['estimated_scores'])}, by cross-validation on the "
+            "training images"
         )
     elif result["estimated_accuracy"] is not None:
         estimate = with_interval(result, "estimated_accuracy") + ", balanced" * result["chosen"]["balanced"]

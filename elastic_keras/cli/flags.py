@@ -73,7 +73,8 @@ def _add_model(parser: argparse.ArgumentParser, original: bool, trains: bool = F
         "--model_name",
         default="resnet50",
         metavar="NAME",
-        help=f"{', '.join(model_names() + ['auto'] * trains)}, a .keras file, or an earlier run's folder (default: resnet50)",
+        help=f"{', '.join(model_names() + ['auto'] * trains)}, a .keras file, or an earlier run's folder "
+        "(default: resnet50)",
     )
     first = "keras" if original else "hub"
     add(

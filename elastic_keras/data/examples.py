@@ -24,7 +24,7 @@ Loader = Callable[[], np.ndarray]
 
 
 def strata_of(labels: np.ndarray) -> np.ndarray:
-    """What splits and orders keep in proportion: an example's class, its rarest label, or its range of values."""
+    """What splits and orders keep in proportion: the class, the rarest label, or the range of values."""
     if labels.ndim == 1 or not labels.size:
         return labels if labels.ndim == 1 else np.zeros(len(labels), np.int64)
     if labels.dtype.kind == "f":

@@ -44,7 +44,7 @@ _UNKNOWN_TOLERANCE = 0.2
 
 @dataclass(frozen=True)
 class Check:
-    """`drift` is the mean share of probability that moved, or a value's mean change as a share of its spread."""
+    """`drift` is the mean share of probability that moved, or of its spread that a value moved."""
 
     images: int
     agreement: float
@@ -71,7 +71,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Exported:
-    """`latency` is in seconds for one image. `scores` are the export's own, on `tested` of the run's test images."""
+    """`latency` is one image's seconds. `scores` are the export's own, on so many `tested` images."""
 
     check: Check
     size: int

@@ -124,7 +124,7 @@ class ElasticModel(keras.Model):
     ) -> keras.callbacks.History:
         state = self._state
         state.timer = state.timer or (FitTimer(self._budget) if self._budget else None)
-        ours = [state.schedule, *filter(None, [state.timer])]
+        ours: list[keras.callbacks.Callback] = [state.schedule, *filter(None, [state.timer])]
         if isinstance(callbacks, keras.callbacks.CallbackList):
             listed = callbacks.callbacks
             for callback in ours:

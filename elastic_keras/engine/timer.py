@@ -44,7 +44,7 @@ class FitTimer(keras.callbacks.Callback):
         return found
 
     def step(self, train: Callable[[bool], _Found], reselect: bool) -> _Found:
-        """Run one step, and stop the fit unless there is time for another. A selection needs time to pay off."""
+        """Stop the fit unless there is time for another step. A selection needs time to pay off."""
         reselect = reselect and self._left() > 3 * self._selecting
         before = time.perf_counter()
         logs, now = train(reselect), time.perf_counter()

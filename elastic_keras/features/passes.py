@@ -107,7 +107,7 @@ class Passes:
         return Features(tables["final"].values, pooled, tables["output"].values, seen)
 
     def mirrored(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The readable ones of these examples, with the head's inputs and a thumbnail of each mirror image."""
+        """The readable examples, with the head's inputs and a thumbnail of each mirror image."""
         function, found = self._tapped(None, None, lambda *_: False), []
         for indices, x in self.examples.batches(order, self.anatomy.batch_size):
             x = x[:, :, ::-1]
@@ -159,7 +159,7 @@ class Passes:
     ) -> int:
         """Fill one view for each entry of `wanted`, which lists the examples that it needs.
 
-        Their numbers are `step` apart. Returns the number of whole views. One that time runs out on is dropped.
+        Their numbers are `step` apart. Returns the number of whole views. One that is cut short is dropped.
         """
         missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
         if not (count := sum(map(len, missing))):

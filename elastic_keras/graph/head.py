@@ -18,16 +18,18 @@ def head_layer(anatomy: Anatomy) -> keras.Layer:
     """The one layer that maps features to class scores: a Dense, or a 1x1 convolution."""
     owners = list({id(o): o for o, head in zip(anatomy.owners, anatomy.head, strict=True) if head}.values())
     if len(owners) == 1 and isinstance(layer := owners[0], keras.layers.Dense | keras.layers.Conv2D):
-        if (
-            layer.activation.__name__ in ("linear", "softmax", "sigmoid")
-            and np.prod(layer.kernel.shape[:-2]) == 1
-        ):
+        plain = layer.activation in (
+            keras.activations.linear,
+            keras.activations.softmax,
+            keras.activations.sigmoid,
+        )
+        if plain and np.prod(layer.kernel.shape[:-2]) == 1:
             return layer
     raise not_a_classifier()
 
 
 def final_activation(anatomy: Anatomy) -> str | None:
-    """What the model makes of its head's outputs: 'linear', 'sigmoid' or 'softmax'. None for anything else."""
+    """What the model makes of its head's outputs: 'linear', 'sigmoid', 'softmax', or else None."""
     layer, inputs = head_layer(anatomy), anatomy.inputs
     given = np.linspace(-3, 2, layer.kernel.shape[-1], dtype=np.float32)
 

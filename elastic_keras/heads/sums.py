@@ -23,7 +23,7 @@ LEAST_PENALTY = 1e-5
 
 
 def hashing(scaling: Scaling, width: int) -> sparse.csr_array:
-    """From scaled features to at most `width` numbers, and one more for the constant that carries the bias."""
+    """From scaled features to at most `width` numbers, and a constant that carries the bias."""
     used, rng = np.flatnonzero(scaling.factor), np.random.default_rng(0)
     size = min(width, len(used)) + 1
     signs = rng.choice(np.array([-1, 1], np.float32), len(used))

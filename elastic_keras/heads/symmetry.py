@@ -2,7 +2,7 @@
 
 If it does, an image is as likely as its mirror image, so what mirroring changes in the features points either
 way at random. If left arrows become right ones, the changes within each of those classes agree. Pairing each
-image with its own mirror image cancels everything else, so this shows even where a head cannot tell them apart.
+image with its own mirror image cancels everything else, so this shows even where a head fails.
 """
 
 import numpy as np

@@ -1,7 +1,7 @@
 """How unlike the training data an input is. From a score of 1 on, it counts as unknown.
 
 Another kind of picture lies far from the training features, where the head may well be sure of itself. An
-unseen class of the same kind lies near them, but leaves the head unsure. So the score is the worse of the two.
+unseen class of the same kind lies near them, but leaves the head unsure. The score is the worse of the two.
 """
 
 from dataclasses import dataclass

@@ -91,7 +91,7 @@ class TappedHead:
             tuning.penalty,
             alone,
             *scored,
-            evidence and vars(evidence),
+            vars(evidence) if evidence else None,
         )
 
     @property

@@ -25,7 +25,7 @@ _LEAST_WEIGHT = 1e-6  # so that every depth of the model stays in the evidence
 
 @dataclass(frozen=True, eq=False)
 class Update:
-    """`examples` are those that `old` has rows for, and then the new ones, which `reader` reads in their order.
+    """`examples` are those that `old` has rows for, and then the new ones, which `reader` reads.
 
     The backbone was trained on the old examples after the first `judged`, so those are not scored. `weights`
     say how much each example counts in sums.

@@ -64,19 +64,16 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
 
 
 def load_again(run: FinishedRun) -> Dataset:
-    """A finished run's images, in its own splits, at its own scale and with its own numbers for the classes."""
+    """A finished run's images, in its own splits, at its own scale and with its own class numbers."""
     result, settings = run.result, run.result["settings"]
     if (run.folder / SPLITS).exists():
         if not len((data := listed_again(run, ("train", "test"))).train):
             raise ElasticError(f"The training images that {run.folder / SPLITS} lists are gone.")
         return data
     earlier = Earlier(result["trained_on"] is None, ranges=result["pixel_ranges"], has_classes=True)
-    flags = (
-        *map(result["source"].get, ("dataset", "data_dir")),
-        settings["input_size"],
-        settings.get("max_per_class"),
-    )
-    return numbered_for(sources.load(*flags, Columns(task=result["task"]), earlier), result["class_names"])
+    source, columns = result["source"], Columns(task=result["task"])
+    flags = source["dataset"], source["data_dir"], settings["input_size"], settings.get("max_per_class")
+    return numbered_for(sources.load(*flags, columns, earlier), result["class_names"])
 
 
 def listed_again(run: FinishedRun, splits: tuple[str, ...]) -> Dataset:

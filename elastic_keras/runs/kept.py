@@ -28,7 +28,7 @@ _DAMAGE = OSError, EOFError, LookupError, TypeError, ValueError, zipfile.BadZipF
 
 @dataclass(frozen=True, eq=False)
 class Kept:
-    """`labels`, `digests` and `groups` are those of the evidence's rows, of which the first `judged` were scored.
+    """`labels`, `digests` and `groups` are those of the evidence's rows. The first `judged` were scored.
 
     For each output, `counts` has its training images, `class_weights` what one of them counts for in any
     totals, and `cross_validated` its score. `units` are the task's.
@@ -70,7 +70,9 @@ class Kept:
         parts = {"": vars(self), "evidence.": vars(self.evidence), "totals.": self.evidence.totals or {}}
         parts["familiar."] = vars(self.familiar) if self.familiar else {}
         fields = {prefix + name: value for prefix, part in parts.items() for name, value in part.items()}
-        arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
+        arrays: dict[str, Any] = {
+            name: value for name, value in fields.items() if isinstance(value, np.ndarray)
+        }
         about = {name: value for name, value in fields.items() if isinstance(value, int | float | list)}
         text = json.dumps({"format_version": FORMAT_VERSION, **about})
         with replacing(folder / HEAD) as partial, partial.open("wb") as file:
@@ -100,7 +102,7 @@ def _opened(folder: Path) -> Iterator[Any]:
     path = folder / HEAD
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-            if sum(member.file_size for member in arrays.zip.infolist()) > _MOST_BYTES:
+            if sum(member.file_size for member in zipfile.ZipFile(file).infolist()) > _MOST_BYTES:
                 raise ValueError("it is larger than 2 GB")
             text = arrays["about"].tobytes()
             about = parse_document(io.BytesIO(text), len(text), FORMAT_VERSION, f"file {path}")
@@ -118,6 +120,6 @@ def _opened(folder: Path) -> Iterator[Any]:
         raise
     except _DAMAGE as error:
         raise ElasticError(
-            f"{path} is damaged: {brief(error)}. Restore it from a copy. Or remove it: the model works without "
-            "it, but can then neither be updated nor tell unknown images."
+            f"{path} is damaged: {brief(error)}. Restore it from a copy. Or remove it: the model works "
+            "without it, but can then neither be updated nor tell unknown images."
         ) from error

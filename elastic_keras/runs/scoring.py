@@ -1,4 +1,4 @@
-"""From a model's outputs on labelled images to a result's scores, its mistakes and the labels that it doubts."""
+"""From a model's outputs on labelled images to a result's scores, its mistakes and doubted labels."""
 
 import base64
 import io

@@ -21,7 +21,7 @@ from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 class Settings(Options):
     """The fields are the flags. `original` selects the habits of main.py over those of `train`.
 
-    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race then sets.
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race sets.
     """
 
     dataset: str = ""

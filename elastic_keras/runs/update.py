@@ -288,7 +288,9 @@ def _test(
         before.output_shape[-1],
         data.test or data.train.subset(np.empty(0, int)),
     )
-    both = keras.Model(before.input, keras.layers.Concatenate()([before.output, after.output]))
+    again = keras.layers.Dense(known, name=f"{after.layers[-1].name}-before", dtype="float32")
+    both = keras.Model(after.input, keras.layers.Concatenate()([again(after.layers[-1].input), after.output]))
+    again.set_weights(before.layers[-1].get_weights())
     with test.ledger.lenient():
         indices, logits = Classifier(both, inputs, None, False)(test, "Testing")
     if not len(indices):

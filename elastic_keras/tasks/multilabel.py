@@ -145,7 +145,7 @@ def _average_precision(scores: np.ndarray, truth: np.ndarray) -> float:
 
 def _label_row(name: str, scores: np.ndarray, truth: np.ndarray, answers: np.ndarray) -> dict[str, Any]:
     count, right, (_, hits, named) = int(truth.sum()), int((truth & answers).sum()), _cuts(scores, truth)
-    shown = np.unique(np.searchsorted(hits, np.linspace(1, count, _CURVE_POINTS))) if count else []
+    shown = np.unique(np.searchsorted(hits, np.linspace(1, count, _CURVE_POINTS * (count > 0))))
     return {
         "name": name,
         "examples": count,

@@ -16,7 +16,7 @@ _LARGEST = 1e30
 
 @dataclass(frozen=True, eq=False)
 class Regression(Task):
-    """Its accuracy is R². In training, a model gives each target less its `mean`, in units of its `spread`."""
+    """Its accuracy is R². In training, outputs are targets less their `mean`, in units of their `spread`."""
 
     mean: Any = 0.0
     spread: Any = 1.0

@@ -43,7 +43,7 @@ VALIDATIONS = {
 def test_the_whole_fit_ends_on_time(time, validation, budget):
     elastic = ElasticModel(convnet(), 0.8, budget=budget, interval=1)
     elastic.compile("adam", LOSS)
-    slow = keras.callbacks.LambdaCallback(on_test_batch_end=lambda *_: time.spend(0.6))
+    slow = keras.callbacks.LambdaCallback(on_test_batch_end=lambda batch, logs: time.spend(0.6))
     history = elastic.fit(*stripes(320), 8, 10**6, 0, [slow], **VALIDATIONS[validation]()).history
     assert 0.75 * budget <= time.now - 1000 <= budget
     assert validation == "none" or len(history["val_loss"]) == len(history["loss"])

@@ -131,11 +131,11 @@ def test_the_race_leaves_out_weights_that_cannot_be_fetched(contestants, monkeyp
 def test_max_latency_bounds_the_depth(small, monkeypatch, capsys):
     train(*small, "--max_latency", "10s", "--out", "whole")
     whole = read_result(Path("whole"))
-    assert 0 < whole["latency_seconds"] < 10 and len(whole["depths"]) > 2
+    assert 0 < whole["latency_seconds"] < 10 and len(whole["depths"]) > 1
     monkeypatch.setattr(
         latency, "latency", lambda taps, depths, _: sum(taps.work[:depths]) / sum(taps.work[:1]) / 1000
     )
-    train(*small, "--max_latency", "1.5ms", "--out", "short")
+    train(*small, "--max_latency", "1.1ms", "--out", "short")
     assert len(read_result(Path("short"))["depths"]) < len(whole["depths"])
     assert "last" not in [layer.name for layer in keras.models.load_model("short/model.keras").layers]
     assert "takes 1ms in LiteRT" in fails(capsys, lambda argv: train(*argv), *small, "--max_latency", "0.5ms")

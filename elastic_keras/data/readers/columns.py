@@ -138,7 +138,7 @@ class Roles:
     def has_ticks(self) -> bool:
         """Whether the titles of the label columns are the labels. One such column may also be two classes."""
         lone = self._wanted.task == "multilabel" and any(column in self._flags for column in self.label)
-        return len(self.label) > 1 or lone
+        return len(self.label) > 1 or (lone and self._titles[self.label[0]] not in _LABEL_TITLES[0])
 
     def _numeric(self, free: list[int]) -> list[int]:
         """The one column that mostly holds numbers, and does not count the rows."""

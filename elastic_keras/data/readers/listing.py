@@ -24,8 +24,8 @@ class Entry(NamedTuple):
 class Listing:
     """Every entry has a label. `notes` are sentences that tell the user how the data was understood.
 
-    For a `task` other than multiclass, `class_names` are the distinct texts that labels have. `title` is that of
-    their column.
+    For a `task` other than multiclass, `class_names` are the distinct texts that labels have. `title` is
+    that of their column.
     """
 
     class_names: list[str]

@@ -24,8 +24,8 @@ def numbers_in(cells: Collection[str]) -> dict[str, float]:
             raise _no_number(cell)
         parts[cell] = re.sub("[' ]", "", found[2]), (found[1] + (found[3] or "")).casefold()
     if len(units := {unit: cell for cell, (_, unit) in parts.items() if unit}) > 1:
-        one, other, *_ = units.values()
-        raise ElasticError(f"The labels '{one}' and '{other}' have different units. Give them all in one.")
+        first, second, *_ = units.values()
+        raise ElasticError(f"The labels '{first}' and '{second}' have different units. Give them all in one.")
     readings = [{cell: _value(text, point) for cell, (text, _) in parts.items()} for point in ".,"]
     whole = [{c: value for c, value in reading.items() if value is not None} for reading in readings]
     if len(whole[0]) == len(whole[1]) == len(parts) and (commas := [c for c in parts if "," in parts[c][0]]):

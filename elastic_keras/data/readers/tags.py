@@ -20,7 +20,7 @@ def as_list(tags: Iterable[str]) -> str:
 
 
 def are_lists(cells: Collection[str]) -> bool:
-    """Whether these distinct cells can only be lists. The parts of a name such as 'tabby, cat' do not recur."""
+    """Whether these distinct cells can only be lists. The parts of the name 'tabby, cat' do not recur."""
     if cells and all(cell.startswith("[") and cell.endswith("]") for cell in cells):
         tags = tags_in(cells).values()
         return any(len(found) != 1 for found in tags) and _recur(list(tags), alone=False)

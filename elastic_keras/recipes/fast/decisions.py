@@ -31,6 +31,7 @@ from elastic_keras.session.choices import recorded
 from elastic_keras.session.session import USABLE
 
 ONE_PASS_ONLY = "one pass is done; state a budget to go further"
+NO_MISTAKES = "cross-validation found no mistakes"
 _LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its products
 _BFLOAT16_SPEED_UP = 1.5
 _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
@@ -83,7 +84,7 @@ class Decisions:
         depths, seconds = self._latency(taps)
         if seconds > limit and not self.choices.fixed:
             raise ElasticError(
-                f"Even the first stretch of this model takes {1000 * seconds:.3g}ms in LiteRT on this device. "
+                f"Even the first stretch of this model takes {1000 * seconds:.3g}ms in LiteRT here. "
                 "Raise --max_latency, or use a smaller --input_size or --model."
             )
         return depths
@@ -203,7 +204,7 @@ class Decisions:
     # Going further
 
     def _apply_rho(self) -> None:
-        if rho := self._rho():
+        if rho := self._rho() if self._goes_on else None:
             self._session.ceiling = USABLE * min(self._options.budget or math.inf, rho * self.yardstick())
 
     def reason_to_stop(self) -> str | None:
@@ -222,7 +223,7 @@ class Decisions:
             )
             return "rho is below this device's floor"
         if self._result.estimated_accuracy == 1:
-            return "cross-validation found no mistakes"
+            return NO_MISTAKES
         return None if self._goes_on else ONE_PASS_ONLY
 
     def time_for_view(self, view: int, rows: int, widths: Widths) -> bool:

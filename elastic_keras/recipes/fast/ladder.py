@@ -6,7 +6,7 @@ from the top too: it gets the same answers, and finds in the result the rungs th
 """
 
 from elastic_keras.recipes.fast import rungs
-from elastic_keras.recipes.fast.decisions import ONE_PASS_ONLY, Decisions
+from elastic_keras.recipes.fast.decisions import NO_MISTAKES, ONE_PASS_ONLY, Decisions
 from elastic_keras.recipes.fast.one_pass import OnePass
 from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.problem import Problem
@@ -22,7 +22,7 @@ def train(problem: Problem, state: State) -> float:
 
     if not rungs.keeps_own_head(first, state):
         reason = decide.reason_to_stop() or _climb(first, state)
-        if reason == ONE_PASS_ONLY and problem.options.augment == "mirror":
+        if reason in (ONE_PASS_ONLY, NO_MISTAKES) and problem.options.augment == "mirror":
             rungs.more_views(first, state, turns=1)
     elif problem.options.stated:
         first.close()

@@ -202,7 +202,8 @@ class Race:
         trial = Trial(record, side, search.solve(search.best()).left_out, pace, traced - start + 2 * solving)
         self._trials.append(trial)
         console.say(
-            f"Tried {record.model} at {side} px on {len(rows)} images: {self._task.shown(self._score(trial))}."
+            f"Tried {record.model} at {side} px on {len(rows)} images: "
+            f"{self._task.shown(self._score(trial))}."
         )
         del taps, reader
         memory.release()

@@ -193,7 +193,8 @@ def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: b
     }
     verdict = "" if not result.rungs else "; kept" if kept else "; no clear gain, so not kept"
     console.say(
-        f"{name.capitalize()}: {problem.task.shown(score.accuracy)} in cross-validation on {len(labels)} images{verdict}."
+        f"{name.capitalize()}: {problem.task.shown(score.accuracy)} in cross-validation on "
+        f"{len(labels)} images{verdict}."
     )
     result.rungs.append(row)
     if kept:

@@ -160,7 +160,8 @@ class Rounds:
                 restore(before)
         state.result.rounds[-1]["kept"] = kept
         console.say(
-            f"Round {number}: {self._task.shown(score.accuracy)} on validation; {'kept' if kept else 'undone'}."
+            f"Round {number}: {self._task.shown(score.accuracy)} on validation; "
+            f"{'kept' if kept else 'undone'}."
         )
         if kept:
             state.best, state.validation_logits, state.result.validation_accuracy = (

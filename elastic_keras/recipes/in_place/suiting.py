@@ -25,7 +25,7 @@ def suited_to(anatomy: Anatomy, data: Dataset, stated: str | None) -> tuple[Data
         if stated or data.class_names or squashed:
             raise ElasticError(
                 "The model has one output, which tells two classes apart, numbered 0 and 1. Give it one "
-                "output per class. To learn a number, end it without an activation and state task='regression'."
+                "output per class. To learn a number, give it no activation and state task='regression'."
             )
         name = "regression"
     if name == "multiclass" and outputs > 1 and not squashed:
