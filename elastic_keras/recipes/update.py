@@ -9,10 +9,11 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import judging_order, stated_groups
 from elastic_keras.features.reader import Reader
-from elastic_keras.heads import ridge
+from elastic_keras.heads import narrow, ridge
 from elastic_keras.heads.evidence import Evidence
+from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.logistic import one_thread
-from elastic_keras.heads.ridge import Sample, Search, Tuning
+from elastic_keras.heads.ridge import Sample, Search, Solution, Tuning
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.heads.sums import MOST_ROWS, Sums
 from elastic_keras.recipes.fast.one_pass import HELD_OUT, TUNED
@@ -51,10 +52,10 @@ class Update:
             sample = self._sample(first, len(order) - int(trained_on.sum()))
             numbers = first[sample.rows]
             with self.clock.during("head solve"):
-                tuning = old.tuning if old.totals else Search(sample.first(TUNED)).best()
-                tuning = Tuning(np.maximum(tuning.weights, _LEAST_WEIGHT).tolist(), tuning.penalty)
+                best = old.tuning if old.totals else Search(sample.first(TUNED)).best()
+                tuning = Tuning(np.maximum(best.weights, _LEAST_WEIGHT).tolist(), best.penalty)
                 if keeps_rows:
-                    solution = ridge.solve(sample, tuning)
+                    solution = self._solved(sample, best)
                     return TappedHead.of(solution, tuning, numbers, [], Evidence.of(sample, tuning))
             is_new = (np.arange(len(order)) >= kept) | (old.totals is None)
             sums = Sums(
@@ -67,6 +68,11 @@ class Update:
             with self.clock.during("head solve"):
                 evidence = Evidence.of(sample, tuning, sums.totals())
                 return TappedHead.of(sums.solve(), tuning, np.concatenate(added), [], evidence)
+
+    def _solved(self, sample: Sample, tuning: Tuning) -> Solution:
+        solution, labels = ridge.solve(sample, tuning), sample.labels[: sample.judged]
+        other = narrow.solve(sample, tuning, solution) if narrow.is_narrow(sample, tuning) else solution
+        return other if clearly_better(other.left_out, solution.left_out, labels, self.task) else solution
 
     def _sample(self, numbers: np.ndarray, judged: int) -> Sample:
         x = np.zeros((len(numbers), width_of(self.old.widths)), np.float32)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils import compute_sample_weight
 
-from elastic_keras.heads import ridge
+from elastic_keras.heads import narrow, ridge
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.ridge import Sample, Search, Tuning
 from elastic_keras.heads.sums import Sums
@@ -189,3 +189,22 @@ def test_stated_groups_of_any_size_are_left_out_whole(views):
     ]
     expected = np.concatenate([fit(x[stated == g]) for g, fit in enumerate(fits)])
     assert_proportional(ridge.solve(sample, TUNING, altered_views).left_out, expected)
+
+
+def test_a_logistic_head_wins_on_few_features_and_knows_its_accuracy():
+    rng = np.random.default_rng(0)
+    centres, y, truth = 2 * rng.normal(size=(30, 8)), np.arange(900) % 30, np.arange(3000) % 30
+    x, new = (
+        (centres[labels] + rng.normal(size=(len(labels), 8)) + 5).astype("float32") for labels in (y, truth)
+    )
+    sample, tuning = (
+        Sample(x, np.arange(900), y, [[8]], MULTICLASS, 30, 900, np.arange(900) // 2),
+        Tuning([1.0]),
+    )
+    plain = ridge.solve(sample, tuning)
+    logistic = narrow.solve(sample, tuning, plain)
+    assert narrow.is_narrow(sample, tuning) and not narrow.is_narrow(sample_of(*clusters(900)), TUNING)
+    assert clearly_better(logistic.left_out, plain.left_out, y, MULTICLASS)
+    expected = LogisticRegression(max_iter=500).fit(x, y).score(new, truth)
+    assert accuracy(logistic.head(new), truth) > max(expected - 0.01, accuracy(plain.head(new), truth) + 0.05)
+    assert accuracy(logistic.left_out, y) == pytest.approx(expected, abs=0.03)

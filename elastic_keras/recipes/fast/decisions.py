@@ -16,9 +16,10 @@ from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.taps import Taps
+from elastic_keras.heads import narrow
 from elastic_keras.heads.leave_out import LARGEST_GROUP
 from elastic_keras.heads.logistic import bytes_to_fit
-from elastic_keras.heads.ridge import Sample, Search, bytes_needed
+from elastic_keras.heads.ridge import Sample, Search, Tuning, bytes_needed
 from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.heads.sums import ANCHORS, HASHED_WIDTH, MOST_ROWS
 from elastic_keras.kernels import bfloat16
@@ -200,6 +201,10 @@ class Decisions:
             rest = (self._count - len(sample.rows)) * self._state.pace
             needed += _WITH_SUMS * rest + self._solve_seconds(self._count, reader)
         return asdict(search.best(lambda: self._session.seconds_left() < needed))
+
+    @recorded("{} logistic", optional=True)
+    def tries_logistic(self, name: str, sample: Sample, tuning: Tuning) -> bool:
+        return self._session.seconds_left() > 1.5 * narrow.seconds_needed(sample, tuning)
 
     # Going further
 

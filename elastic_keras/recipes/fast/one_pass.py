@@ -7,7 +7,7 @@ depths are needed. About a thousand then choose the depths' weights and the pena
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from elastic_keras.features.reader import Reader, Stop
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.taps import Taps
-from elastic_keras.heads import ridge
+from elastic_keras.heads import narrow, ridge
 from elastic_keras.heads.evidence import Evidence
+from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.logistic import one_thread
 from elastic_keras.heads.ridge import Sample, Search, Solution, Tuning
 from elastic_keras.heads.scaling import width_of
@@ -99,13 +100,20 @@ class OnePass:
                 solution = search.solve(tuning) if count <= tuned_rows else None
                 del search
                 if count <= MOST_ROWS:
-                    solution = solution or ridge.solve(sample, tuning)
+                    solution = self._or_logistic(sample, tuning, solution or ridge.solve(sample, tuning))
             rows, totals = sample.rows, None
             if solution is None:
                 solution, rows, totals = self._from_sums(sample, tuning)
             with self._solving():
                 evidence = Evidence.of(sample, tuning, totals, self._storage.allocate)
         return TappedHead.of(solution, tuning, self.order[rows], alone, evidence)
+
+    def _or_logistic(self, sample: Sample, tuning: Tuning, solution: Solution) -> Solution:
+        if not (narrow.is_narrow(sample, tuning) and self.decide.tries_logistic(self._name, sample, tuning)):
+            return solution
+        other, labels = narrow.solve(sample, tuning, solution), sample.labels[: sample.judged]
+        test = partial(clearly_better, other.left_out, solution.left_out, labels, sample.task)
+        return other if self.decide.choices.decide(f"{self._name} logistic kept", test) else solution
 
     def with_views(self, head: TappedHead, views: list[int]) -> TappedHead | None:
         """The head again, with the examples in these views too. None if the time or the room ran out."""
