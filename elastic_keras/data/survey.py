@@ -23,7 +23,7 @@ _MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
 _DEEP_SAMPLE = 200
 _SURE = 0.5  # a false pair does a split no harm, but makes a false alarm
 _HARMLESS_SHARE = 0.005
-_TINY_CLASS = 5
+TINY_CLASS = 5
 _HEAVY_IMBALANCE = 10
 
 
@@ -88,8 +88,8 @@ def warn_of_classes(data: Dataset) -> None:
             )
         elif absent := list(names[count == 0]):
             warn(f"{len(absent)} class(es) are missing from the {split} split: {some(absent)}.")
-    if tiny := list(names[(train > 0) & (train < _TINY_CLASS)]):
-        warn(f"{len(tiny)} class(es) are tiny, with fewer than {_TINY_CLASS} training images: {some(tiny)}.")
+    if tiny := list(names[(train > 0) & (train < TINY_CLASS)]):
+        warn(f"{len(tiny)} class(es) are tiny, with fewer than {TINY_CLASS} training images: {some(tiny)}.")
     most, fewest = train.argmax(), np.where(train, train, train.max()).argmin()
     if train[most] >= _HEAVY_IMBALANCE * train[fewest] and data.task == "multiclass":
         warn(

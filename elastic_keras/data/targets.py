@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.readers.numbers import numbers_in
+from elastic_keras.data.readers.numbers import numbers_in, unit_of
 from elastic_keras.data.readers.tags import as_list, tags_in
-from elastic_keras.errors import ElasticError, some
+from elastic_keras.errors import ElasticError, some, warn
 
 MOST_LABELS = 2000
 
@@ -18,7 +18,10 @@ def as_task(data: Dataset, task: str, title: str = "") -> Dataset:
         return data
     if task == "regression":
         values = numbers_in(data.class_names)
-        names, rows = [title or "value"], np.array([values[text] for text in data.class_names]).reshape(-1, 1)
+        names, rows = (
+            [f"{title or 'value'} ({unit})" if (unit := unit_of(data.class_names)) else title or "value"],
+            np.array([values[text] for text in data.class_names]).reshape(-1, 1),
+        )
         return replace(
             data.map(lambda part: replace(part, labels=rows[part.labels])), class_names=names, task=task
         )
@@ -59,6 +62,19 @@ def spelled_like(names: list[str], known: list[str]) -> list[str]:
     for name in known:
         spellings.setdefault(key(name), []).append(name)
     return [found[0] if len(found := spellings.get(key(name), [])) == 1 else name for name in names]
+
+
+def warn_of_other_targets(data: Dataset, known: list[str]) -> None:
+    """Where data may not say what a model with the `known` outputs has to answer."""
+    names = data.class_names
+    if (
+        data.task == "regression"
+        and spelled_like(names, known) != known
+        and names[0] not in ("label", "value")
+    ):
+        warn(f"The model gives '{known[0]}', and this data has '{names[0]}'. Check that they are the same.")
+    if data.task == "multilabel" and (absent := sorted(set(known) - set(spelled_like(names, known)))):
+        warn(f"These photos count as not showing {some(absent)}. If some do, label them.")
 
 
 def renumbered(labels: np.ndarray, task: str, names: list[str], known: list[str]) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from elastic_keras.common import console
 from elastic_keras.data import sources
 from elastic_keras.data.readers.columns import Columns
-from elastic_keras.data.targets import renumbered, spelled_like
+from elastic_keras.data.targets import renumbered, spelled_like, warn_of_other_targets
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, recording_warnings, some, warn
 from elastic_keras.runs import scoring
@@ -39,6 +39,7 @@ def _evaluate(model: Deployed, dataset: str, data_dir: str | None, columns: Colu
             f"The model knows none of the classes in '{dataset}': {some(odd)}. It knows {some(known, 6)}. "
             "Name them alike, or name the right column with --label_column."
         )
+    warn_of_other_targets(data, known)
     examples = replace(data.train, labels=renumbered(data.train.labels, task.name, data.class_names, known))
     with examples.ledger.lenient():
         indices, logits, unknown = model(examples, "Evaluating")
@@ -46,7 +47,7 @@ def _evaluate(model: Deployed, dataset: str, data_dir: str | None, columns: Colu
     examples = examples.subset(indices)
     is_known = examples.labels >= 0 if task.name == "multiclass" else np.ones(len(examples), bool)
     if not is_known.any():
-        raise ElasticError(f"'{dataset}' has no readable image to score. Check the files.")
+        raise ElasticError(f"'{dataset}' has no readable, labelled image to score. Check the files.")
     if odd:
         marked = (
             ""

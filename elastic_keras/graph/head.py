@@ -47,8 +47,8 @@ def final_activation(anatomy: Anatomy) -> str | None:
 
 def not_a_classifier() -> ElasticError:
     return ElasticError(
-        "The model must have one input and one output. For finetune, it must also end in a trainable Dense "
-        "layer with no activation, a softmax or a sigmoid. For any other model, use ElasticModel."
+        "For finetune, a model must end in a trainable Dense layer with no activation, a softmax or a "
+        "sigmoid. It must have one input and one output, as for adapt. For any other model, use ElasticModel."
     )
 
 

@@ -50,7 +50,7 @@ def load(settings: Settings, parent: FinishedRun | None, session: Session) -> Da
         data = read(Earlier(trained_on=parent.trained_on if parent else frozenset()))
 
     if parent:
-        _warn_if_resaved(data, parent)
+        warn_if_resaved(data, parent)
         _warn_if_rescaled(data, parent)
         _warn_if_forgotten(data, parent)
 
@@ -122,7 +122,7 @@ def _warn_if_changed(data: Dataset, parent: FinishedRun) -> None:
         )
 
 
-def _warn_if_resaved(data: Dataset, parent: FinishedRun) -> None:
+def warn_if_resaved(data: Dataset, parent: FinishedRun) -> None:
     """A photo that was edited has another digest, but often the same name."""
     if not data.test:
         return

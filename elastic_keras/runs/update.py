@@ -13,7 +13,8 @@ from elastic_keras.common.clock import START_UP, TESTING, Clock
 from elastic_keras.common.files import scratch_in
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples, Ledger
-from elastic_keras.data.targets import renumbered, spelled_like
+from elastic_keras.data.survey import TINY_CLASS, warn_of_near_duplicates
+from elastic_keras.data.targets import renumbered, spelled_like, warn_of_other_targets
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import ElasticError, recording_warnings, some, warn
 from elastic_keras.features.classifier import Classifier
@@ -40,6 +41,7 @@ from elastic_keras.tasks.regression import Regression
 from elastic_keras.tasks.task import Task
 
 _BATCH_SIZE = 8
+_MOST_COMPARED = 5000  # old photos that are decoded to look for copies among the new test images
 _OF_THE_DATA = ("dataset", "data_dir", "path_column", "label_column", "split_column", "group_column")
 
 
@@ -83,7 +85,7 @@ def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Cl
     updated = _with_head(model, Linear(head.kernel, head.bias).then(*task.units))
     now = Kept.of(head, everything, task, counts, weights)
     saving.save(updated, now, outputs)
-    data = replace(data, train=new, test=_test_images(parent, data))
+    data = _with_earlier_images(parent, data)
     tested, by_test = _test(data, parent, model, updated, result, inputs)
     fresh = head.judged >= len(old)
     doubted = scoring.doubts(
@@ -137,6 +139,7 @@ def _new_data(parent: FinishedRun, settings: Settings, clock: Clock) -> Dataset:
     if not len(data.train):
         raise ElasticError(f"'{settings.dataset}' has no labelled training images. Give it some.")
     run_data.describe(data)
+    warn_of_other_targets(data, known)
     if data.task == "regression":
         return replace(data, class_names=known)
     spelled = spelled_like(data.class_names, known)
@@ -148,8 +151,14 @@ def _new_data(parent: FinishedRun, settings: Settings, clock: Clock) -> Dataset:
         console.say(f"New classes: {some(added, 8)}.")
     if data.task == "multilabel" and added:
         warn(f"The earlier photos count as not showing {some(added)}. If some do, train on all the photos.")
-    if data.task == "multilabel" and (absent := sorted(set(known) - set(spelled))):
-        warn(f"The new photos count as not showing {some(absent)}. If some do, label them.")
+    if tiny := [
+        name
+        for name, count in zip(spelled, data.counts(data.train), strict=True)
+        if name in added and count < TINY_CLASS
+    ]:
+        warn(
+            f"{some(tiny)} has fewer than {TINY_CLASS} training images, which is too few to learn or to score."
+        )
     return run_data.numbered_for(data, known + added)
 
 
@@ -262,16 +271,22 @@ def _with_head(model: keras.Model, head: Linear) -> keras.Model:
     return updated
 
 
-def _test_images(parent: FinishedRun, data: Dataset) -> Examples | None:
-    """The new ones, and those of the parent's that are still there and have not trained either model."""
-    found, ledger = data.test, data.train.ledger
-    if earlier := run_data.listed_again(parent, ("test",)).test:
-        taken = {*parent.trained_on, *data.train.digests, *(found.digests if found else ())}
-        earlier = earlier.subset(np.flatnonzero([digest not in taken for digest in earlier.digests]))
-        ledger.digests.update(earlier.ledger.digests)
-        earlier = replace(earlier, labels=_widened(earlier.labels, parent, data), ledger=ledger)
-        found = found + earlier if found else earlier
-    return found or None
+def _with_earlier_images(parent: FinishedRun, data: Dataset) -> Dataset:
+    """Those of the parent's that are still in their place. None that trained either model is tested on."""
+    earlier, ledger = run_data.listed_again(parent, ("train", "test")), data.train.ledger
+    ledger.digests.update(earlier.train.ledger.digests)
+    given = {digest for part in data.splits.values() for digest in part.digests}
+
+    def others(part: Examples | None, taken: set[str]) -> Examples:
+        part = part or earlier.train.subset(np.empty(0, int))
+        part = part.subset(np.flatnonzero([digest not in taken for digest in part.digests]))
+        return replace(part, labels=_widened(part.labels, parent, data), ledger=ledger)
+
+    old, test = others(earlier.train, given), others(earlier.test, given | parent.trained_on)
+    run_data.warn_if_resaved(data, parent)
+    if data.test and 0 < len(old) <= _MOST_COMPARED:
+        warn_of_near_duplicates(Dataset(data.class_names, old, None, data.test))
+    return replace(data, train=data.train + old, test=(data.test + test if data.test else test) or None)
 
 
 def _test(

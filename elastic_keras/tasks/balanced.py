@@ -40,11 +40,20 @@ class Balanced(Multiclass):
         return loss, self.weights(labels)[:, None] * gradient
 
     def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
-        """A ridge scores a rare class too low on new examples, however much it weighs the few that it has."""
-        start = np.array([super().calibration(scores, labels, bounds)[0]]), np.zeros(scores.shape[1])
-        return with_offsets(
+        """A ridge scores a rare class too low on new examples, however much it weighs the few that it has.
+
+        A class's only example says nothing about that, since the head that scored it lacked the class.
+        """
+        known = np.bincount(labels, minlength=scores.shape[1]) > 1
+        if known.sum() < 2:
+            return super().calibration(scores, labels, bounds)
+        scores, labels = scores[known[labels]][:, known], (np.cumsum(known) - 1)[labels[known[labels]]]
+        start = np.array([super().calibration(scores, labels, bounds)[0]]), np.zeros(known.sum())
+        offset = np.zeros(len(known))
+        scale, offset[known] = with_offsets(
             scores, lambda logits: self.summed_loss_and_gradient(logits, labels), *start, bounds
         )
+        return scale, offset
 
 
 def _recalls(logits: np.ndarray, labels: np.ndarray) -> list[tuple[float, int]]:

@@ -98,7 +98,9 @@ def test_any_names_survive_the_one_spelling_of_a_list():
         ["0,5", "-2", "1234.25"],
         ["5e-1", "-2.", "1 234.25"],
         ["0.5 kg", "-2kg", "1'234.25 KG"],
-        ["$0.50", "$-2", "$1,234.25"],
+        ["$0.50", "-$2", "$1,234.25"],
+        ["0.5 day", "-2 days", "1234.25 days"],
+        ["0.5 m²", "-2 m²", "1234.25 m²"],
     ],
 )
 def test_numbers_as_people_type_them(cells):
@@ -109,6 +111,8 @@ def test_numbers_as_people_type_them(cells):
     ("cells", "message"),
     [
         (["1,234", "7"], "decimals or thousands"),
+        (["700 g", "1.870 g"], "decimals or thousands"),
+        (["50%", "0.4"], "different units"),
         (["1 kg", "500 g"], "different units"),
         (["1", "mild"], "'mild' is not one"),
         (["1", "2-3"], "'2-3' is not one"),
@@ -130,3 +134,18 @@ def test_a_numeric_column_is_found_and_split_in_proportion():
     assert 10 <= len(sources.load("t.csv", None, 8, columns=Columns(task="regression")).test) <= 20
     with pytest.warns(ElasticWarning, match="add --task regression"):
         sources.load("t.csv", None, 8, columns=Columns(label="weight"))
+
+
+def test_mixed_separators_columns_of_names_and_a_table_with_no_label():
+    assert sets_of(read("labels", ['"a, b"', "b;c", '"a\nc"'], task="multilabel")) == [
+        ["a", "b"],
+        ["b", "c"],
+        ["a", "c"],
+    ]
+    assert sets_of(read("labels", ['"spot, dark;rust"', "rust"], task="multilabel")) == [
+        ["rust", "spot, dark"],
+        ["rust"],
+    ]
+    assert sets_of(read("one,two", ["a,b", "b,", "c,NA"], label="one,two")) == [["a", "b"], ["b"], ["c"]]
+    assert sets_of(read("labels", ["", ""], task="multilabel")) == [[], []]
+    assert read("mass", ["1.25 kg", "0", "2.125 kg"], task="regression").class_names == ["mass (kg)"]

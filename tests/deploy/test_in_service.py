@@ -86,6 +86,7 @@ def test_wrong_labels_are_doubted_and_an_update_corrects_them(small, capsys):
     for path in wrong:
         path.rename(Path("photos/train/red", path.name))
     cli.main(["update", "run", "--dataset", "photos", "--out", "mended"])
+    cli.main(["export", "mended", "--out", "m.tflite"])
     mended = read_result(Path("mended"))
     assert [row["examples_after"] for row in mended["update"]["classes"]] == [60, 60]
     assert (mended["estimated_accuracy"], mended["train_examples"], mended["test_examples"]) == (1, 120, 10)
@@ -178,3 +179,15 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     assert f"{read_result(Path('run'))['test_accuracy']:.1%}" in printed
     Path("m.tflite").write_bytes(b"<html>")
     assert "is damaged" in fails(capsys, cli.main, "predict", "m.tflite", "stripes/a/0.png")
+
+
+def test_an_update_warns_of_copies_among_its_test_images_and_does_not_overrate_a_lone_photo(small):
+    train(*small, "--dataset", write_colours("photos", ["blue", "red"], 40), "--out", "run")
+    for path in Path("photos").glob("*/*"):
+        Path("again", path.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(path).save(Path("again", path.parent.name, path.name), compress_level=0)
+    cli.main(["update", "run", "--dataset", "again", "--out", "twice"])
+    assert any("saved again" in warning for warning in read_result(Path("twice"))["warnings"])
+    cli.main(["update", "run", "--dataset", write_colours("lone", ["green"], 1), "--out", "lone-run"])
+    result = read_result(Path("lone-run"))
+    assert result["update"]["classes"][2]["estimated_after"] == 0 and "too few" in result["warnings"][0]

@@ -92,6 +92,7 @@ def contestants(monkeypatch):
 
     monkeypatch.setattr(reader.Reader, "_run", slow)
     monkeypatch.setattr(race.estimates, "forward_seconds", lambda billions: billions / 6.5)
+    monkeypatch.setattr(race, "_OVERHEAD", 0)
     for module in (clock, reader, race):
         monkeypatch.setattr(module, "time", time)
     return ["--dataset", write_stripes(Path("stripes"), 600), "--weights", "none", "--augment", "none"]

@@ -106,11 +106,6 @@ class Roles:
     @cached_property
     def label(self) -> list[int]:
         if self._wanted.label and len(self.titled_label) > 1:
-            if odd := [self.sheet.name(c) for c in self.titled_label if c not in self._flags]:
-                raise ElasticError(
-                    f"Several label columns must all hold yes or no, and {some(odd)} of {self.sheet.file} "
-                    "does not. Name that column alone."
-                )
             return self.titled_label
         if self.titled_label:
             return self._only_one(self.titled_label)
@@ -138,7 +133,9 @@ class Roles:
     def has_ticks(self) -> bool:
         """Whether the titles of the label columns are the labels. One such column may also be two classes."""
         lone = self._wanted.task == "multilabel" and any(column in self._flags for column in self.label)
-        return len(self.label) > 1 or (lone and self._titles[self.label[0]] not in _LABEL_TITLES[0])
+        return (len(self.label) > 1 and set(self.label) <= set(self._flags)) or (
+            lone and self._titles[self.label[0]] not in _LABEL_TITLES[0]
+        )
 
     def _numeric(self, free: list[int]) -> list[int]:
         """The one column that mostly holds numbers, and does not count the rows."""

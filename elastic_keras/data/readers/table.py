@@ -53,6 +53,8 @@ def _task_of(roles: Roles) -> str:
     if roles.has_ticks:
         several = sum(sum(bool(truth(row.cells[column])) for column in roles.label) > 1 for row in rows)
         return "multilabel" if several >= max(_FEWEST_MULTIPLE, len(rows) / 100) else "multiclass"
+    if len(roles.label) > 1:  # the user has named several columns of names
+        return "multilabel"
     cells = set(labels_in(row.cells[column] for column in roles.label for row in rows).values()) - {""}
     if any(not cell.replace(",", "").isdigit() for cell in cells) and are_lists(cells):  # 1,5 is a number
         return "multilabel"
@@ -88,9 +90,9 @@ def entries_of(roles: Roles, usual_split: str = "", task: str = "multiclass") ->
     sheet = roles.sheet
     if strays := [f"line {line} ({' '.join(cells).strip()[:40]})" for line, cells in sheet.strays]:
         warn(f"Ignored {len(strays)} row(s) of {sheet.file} that name no image: {some(strays)}.")
+    if len(roles.label) > 1 and task != "multilabel" and (task == "regression" or not roles.has_ticks):
+        raise ElasticError(f"The task {task} learns one column of {sheet.file}. Name it with --label_column.")
     labels = _lists(roles) if task == "multilabel" else _labels(roles)
-    if task == "regression" and len(roles.label) > 1:
-        raise ElasticError(f"Regression learns one column of {sheet.file}. Name it with --label_column.")
     _check_spelling(sheet, set(labels))
     groups = labels_in(row.cells[column] for column in roles.group for row in sheet.rows)
     entries = []
@@ -98,11 +100,11 @@ def entries_of(roles: Roles, usual_split: str = "", task: str = "multiclass") ->
         split = _split(roles, row) or usual_split
         group = "".join(groups[row.cells[column]] for column in roles.group)
         entries.append(Entry(_file(sheet, row, label, split or "train"), label, split, group))
-    if task == "multilabel":  # a split whose cells are all empty has yet to be labelled
+    if task == "multilabel":  # a held-out split whose cells are all empty has yet to be labelled
         labelled = {
             entry.split
             for entry, row in zip(entries, sheet.rows, strict=True)
-            if any(row.cells[c] for c in roles.label)
+            if any(row.cells[c] or entry.split in ("", "train") for c in roles.label)
         }
         entries = [entry if entry.split in labelled else entry._replace(label="") for entry in entries]
     marked = sum(entry.split == "validation" for entry in entries)
@@ -143,7 +145,8 @@ def _lists(roles: Roles) -> list[str]:
     """An empty cell says that a label is absent. One such as NA says nothing, so its row is left out."""
     sheet = roles.sheet
     if not roles.has_ticks:
-        cells = ["".join(row.cells[column] for column in roles.label) for row in sheet.rows]
+        given = ([row.cells[column] for column in roles.label] for row in sheet.rows)
+        cells = [";".join(cell for cell in row if len(row) == 1 or not is_missing(cell)) for row in given]
         meaning = labels_in(cells)
         return [meaning[cell] if tidy(cell) not in ("", "-") else as_list([]) for cell in cells]
     columns = [column for column in roles.label if sheet.titles[column].lower() not in _NO_CLASS]

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 
 from elastic_keras.data.readers.names import tidy
 
-_SEPARATORS = ";|,"
+_SEPARATORS = ";|\n,"
 _BRACKETED = re.compile(r"\[[^\[\]]*\]|\([^()]*\)|\{[^{}]*\}")
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
 _NO_TAGS = {"none", "-"}
@@ -45,8 +45,12 @@ def tags_in(cells: Collection[str]) -> dict[str, list[str]]:
     bare = [cell for cell in cells if not _is_bracketed(cell)]
     has_marks = any(separator in cell for cell in bare for separator in _SEPARATORS)
     spaced = not has_marks and are_joined_by(" ", bare, alone=False)
-    strong = any(separator in cell for cell in bare for separator in ";|")
-    separators = " " if spaced else ";|" if strong and not are_joined_by(",", bare) else _SEPARATORS
+    # Beside other separators, a comma is part of a name, unless what it parts are labels elsewhere.
+    parts = {part for cell in bare for part in _parts(cell, _SEPARATORS[:-1])}
+    in_names = any(s in cell for cell in bare for s in _SEPARATORS[:-1]) and not any(
+        parts.intersection(_parts(part, ",")) for part in parts if "," in part
+    )
+    separators = " " if spaced else _SEPARATORS[:-1] if in_names else _SEPARATORS
 
     def tags(cell: str) -> list[str]:
         if not _is_bracketed(cell):

@@ -43,6 +43,7 @@ _USUAL_SIZE = 128  # the largest that the models are compared at, with no budget
 _SAMPLE, _PER_CLASS, _LARGEST_SAMPLE, _BATCH = 256, 4, 1024, 8
 _SHARE_OF_TIME = 0.4  # for comparing the models
 _SAFETY = 1.1
+_OVERHEAD = 200  # billion operations take about as long as tracing a pass and solving its head
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +82,12 @@ class Race:
             order = balanced_order(self._train.strata, self._options.seed)[: self._count]
             indices, self._pixels = next(self._train.batches(order, self._count))
             self._labels = self._train.labels[indices]
-            best = self._best_model(records, sides)
-            side = self._best_size(best, sides)
-        console.say(f"Chose {best.record.model} at {side} px.")
+            if self._possible(records[-1], sides, self._trial_seconds(records[-1], min(SIZES[0], *sides))):
+                best = self._best_model(records, sides)
+                record, side = best.record, self._best_size(best, sides)
+            else:
+                record, side = self._untried(records, sides)
+        console.say(f"Chose {record.model} at {side} px.")
         rows = [
             {
                 "model": t.record.model,
@@ -93,33 +97,29 @@ class Race:
             }
             for t in self._trials
         ]
-        return {"model": best.record.model, "input_size": side, "trials": rows}
+        return {"model": record.model, "input_size": side, "trials": rows}
+
+    def _untried(self, records: list[Record], sides: tuple[int, ...]) -> tuple[Record, int]:
+        """With no time for a trial and a pass: the quickest."""
+        ranked = sorted(records, key=lambda record: record.effort)
+        return next(record for record in ranked if self._at_hand(record, record is ranked[-1])), sides[0]
 
     def _best_model(self, records: list[Record], sides: tuple[int, ...]) -> Trial:
         allowed = _SHARE_OF_TIME * self._session.seconds_left()
-        end = self._session.clock() + allowed
-        pending, best = list(records), None
-        while pending:
-            record = pending.pop(0)
-            if self._trials and not self._possible(
-                record, sides, self._trial_seconds(record, self._trials[0].side)
-            ):
-                continue
-            if (
-                self._trials
-                and self._session.clock() + self._trial_seconds(record, self._trials[0].side) > end
-            ):
-                if best:
-                    continue
-            elif pending and not self._trials and not self._possible(record, sides, 0):
-                continue
-            if not self._at_hand(record, is_last=not (pending or self._trials)):
-                continue
+        end, best = self._session.clock() + allowed, None
+        for number, record in enumerate(records):
             side = (
-                self._trials[0].side
-                if self._trials
-                else self._racing_size([record, *pending], sides, allowed)
+                self._trials[0].side if self._trials else self._racing_size(records[number:], sides, allowed)
             )
+            seconds, is_last_hope = (
+                self._trial_seconds(record, side),
+                record is records[-1] and not self._trials,
+            )
+            worth_it = self._possible(record, sides, seconds) and not (
+                best and self._session.clock() + seconds > end
+            )
+            if not ((worth_it or is_last_hope) and self._at_hand(record, is_last_hope)):
+                continue
             trial = self._try(record, side)
             if self._possible(record, sides, 0) and (not best or self._beats(trial, best)):
                 best = trial
@@ -147,7 +147,7 @@ class Race:
     def _possible(self, record: Record, sides: tuple[int, ...], spent_first: float) -> list[int]:
         """The sizes at which a whole pass fits the time left, and the whole model any limit on latency."""
         left, reading = self._session.seconds_left() - spent_first, self._train.reading_seconds.first
-        overhead = max((trial.overhead for trial in self._trials), default=0)
+        overhead = self._overhead()
 
         def fits(side: int) -> bool:
             timed_at, seconds = self._latencies.get(record.model, (side, 0))
@@ -167,7 +167,10 @@ class Race:
         return known[-1].pace * record.effort / known[-1].record.effort * (side / known[-1].side) ** 2
 
     def _trial_seconds(self, record: Record, side: int) -> float:
-        return self._count * self._pace(record, side) + max((t.overhead for t in self._trials), default=0) / 2
+        return self._count * self._pace(record, side) + self._overhead() / 2
+
+    def _overhead(self) -> float:
+        return max((trial.overhead for trial in self._trials), default=estimates.forward_seconds(_OVERHEAD))
 
     def _at_hand(self, record: Record, is_last: bool) -> bool:
         try:
