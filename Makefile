@@ -8,7 +8,7 @@ setup: $(VENV)/.installed
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[demo,test,dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[demo,flower,test,dev]"
 	touch $@
 
 test: setup

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import bench, commands, deploy, doctor, evaluate, flags, fleet, update
+from elastic_keras.cli import bench, commands, deploy, doctor, evaluate, federate, flags, fleet, update
 from elastic_keras.cli.guard import guarded
 
 
@@ -35,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             deploy.export,
         ),
         ("report", "Write one HTML page about one or more runs.", deploy.add_reporting, deploy.report),
+        ("federate", "Train one model on the photos of many boards.", federate.add_flags, federate.command),
         ("fleet", "Compare or pool the profiles of several boards.", fleet.add_flags, fleet.command),
         ("bench", "Benchmark this device from loading to serving.", bench.add_flags, bench.command),
         ("doctor", "Check this device and this installation.", lambda _: None, doctor.command),

@@ -38,7 +38,7 @@ def _truth(word: str) -> bool:
     return word.lower()[0] in "ty1"
 
 
-def _parsed_by(parse: Callable[[str, str], float]) -> Callable[[str], float]:
+def parsed_by(parse: Callable[[str, str], float]) -> Callable[[str], float]:
     def convert(text: str) -> float:
         try:
             return parse(text, "it")
@@ -91,7 +91,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool, trains: bool = F
     if trains:
         add(
             "--max_latency",
-            type=_parsed_by(parse_latency),
+            type=parsed_by(parse_latency),
             metavar="TIME",
             help="the most that one image may take in LiteRT on this device, such as 20ms",
         )
@@ -123,7 +123,7 @@ def _add_model(parser: argparse.ArgumentParser, original: bool, trains: bool = F
     )
     add(
         "--memory_limit",
-        type=_parsed_by(parse_size),
+        type=parsed_by(parse_size),
         metavar="SIZE",
         help="plan to stay within this, such as 1.5GB (default: what is available)",
     )
@@ -181,13 +181,13 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
     add = parser.add_argument_group("time").add_argument
     add(
         "--budget",
-        type=_parsed_by(parse_duration),
+        type=parsed_by(parse_duration),
         metavar="TIME",
         help="a ceiling on training time, such as 90s, 10m or 2h",
     )
     add(
         "--energy_budget",
-        type=_parsed_by(parse_energy),
+        type=parsed_by(parse_energy),
         metavar="ENERGY",
         help="a ceiling on training's energy, such as 5Wh; needs a power sensor or --watts",
     )
@@ -227,7 +227,7 @@ def add_training(parser: argparse.ArgumentParser, original: bool = False) -> Non
     add = parser.add_argument_group("stopping and repeating").add_argument
     add(
         "--checkpoint_every",
-        type=_parsed_by(parse_duration),
+        type=parsed_by(parse_duration),
         default=300.0,
         metavar="TIME",
         help="training time between checkpoints (default: 5m)",

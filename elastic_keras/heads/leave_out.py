@@ -87,8 +87,15 @@ class Calibrated:
     loss: float
 
     @classmethod
-    def of(cls, scores: np.ndarray, labels: np.ndarray, task: Task) -> "Calibrated":
-        scale, offset = task.calibration(scores := scores.astype(np.float32), labels, RIDGE_SCALES)
+    def of(
+        cls, scores: np.ndarray, labels: np.ndarray, task: Task, given: np.ndarray | None = None
+    ) -> "Calibrated":
+        """`given` has a row of scales and one of offsets. Outputs beyond its own get their means."""
+        scores = scores.astype(np.float32)
+        if given is None:
+            scale, offset = task.calibration(scores, labels, RIDGE_SCALES)
+        else:
+            scale, offset = np.pad(given, [(0, 0), (0, scores.shape[1] - given.shape[1])], "mean")
         logits = (scale * scores + offset).astype(np.float32)
         return cls(logits, scale, offset, task.loss(logits, labels, 1 / (len(labels) + 1)))
 

@@ -39,6 +39,45 @@ class Tuning:
         shares = np.array(list(weights), float)
         return cls((shares / shares.sum()).tolist(), penalty)
 
+    @classmethod
+    def window(cls, first: int, end: int, depths: int) -> "Tuning":
+        return cls.of(first <= depth < end for depth in range(depths))
+
+
+def best_tuning(
+    loss: Callable[[Tuning], float], depths: int, judged: int, out_of_time: Callable[[], bool] = lambda: False
+) -> Tuning:
+    """From equal weights, it leaves out early depths, moves the penalty, and then each weight.
+
+    `loss` is a mean over `judged` examples, and is asked for the same tuning many times.
+    """
+    best = Tuning.window(0, depths, depths)
+
+    def improves(new: Tuning) -> bool:
+        return loss(best) - loss(new) > max(_LEAST_GAIN * loss(best), _LEAST_SUMMED_GAIN / judged)
+
+    def follow(candidates: Iterable[Tuning]) -> bool:
+        """Take them in turn for as long as each is a gain."""
+        nonlocal best
+        start = best
+        for candidate in candidates:
+            if out_of_time() or not improves(candidate):
+                break
+            best = candidate
+        return best is not start
+
+    for first in range(1, depths):
+        follow([Tuning.window(first, depths, depths)])
+    for step in (1 / _PENALTY_STEP, _PENALTY_STEP):
+        if follow([Tuning(best.weights, best.penalty * step**n) for n in range(1, _PENALTY_STEPS)]):
+            break
+    for depth in np.flatnonzero(best.weights)[::-1]:
+        for factor in (3, 1 / 3):
+            moved = np.where(np.arange(depths) == depth, factor, 1) * best.weights
+            if follow([Tuning.of(moved, best.penalty)]):
+                break
+    return best
+
 
 @dataclass(frozen=True, eq=False)
 class Solution:
@@ -146,51 +185,23 @@ class Search:
     def _loss(self, tuning: Tuning) -> float:
         return self._scores(tuning)[0]
 
-    def _improves(self, new: Tuning, old: Tuning) -> bool:
-        least = max(_LEAST_GAIN * self._loss(old), _LEAST_SUMMED_GAIN / self._sample.judged)
-        return self._loss(old) - self._loss(new) > least
-
-    def _window(self, first: int, end: int) -> Tuning:
-        return Tuning.of(first <= depth < end for depth in range(self._depths))
-
     def accuracy_alone(self) -> list[float]:
-        return [self._scores(self._window(depth, depth + 1))[1] for depth in range(self._depths)]
+        return [
+            self._scores(Tuning.window(depth, depth + 1, self._depths))[1] for depth in range(self._depths)
+        ]
 
     def depths_needed(self) -> int:
         """Up to half of the depths go, from the last one on, while the head does as well without them."""
         deeper: list[float] = []
         for end in range(self._depths, (self._depths - 1) // 2, -1):
-            loss = min(self._loss(self._window(first, end)) for first in range(end))
+            loss = min(self._loss(Tuning.window(first, end, self._depths)) for first in range(end))
             if deeper and loss > _WORTH_A_DEPTH * min(deeper):
                 break
             deeper.append(loss)
         return self._depths + 1 - len(deeper)
 
     def best(self, out_of_time: Callable[[], bool] = lambda: False) -> Tuning:
-        """From equal weights, it leaves out early depths, moves the penalty, and then each weight."""
-        best = self._window(0, self._depths)
-
-        def follow(candidates: Iterable[Tuning]) -> bool:
-            """Take them in turn for as long as each is a gain."""
-            nonlocal best
-            start = best
-            for candidate in candidates:
-                if out_of_time() or not self._improves(candidate, best):
-                    break
-                best = candidate
-            return best is not start
-
-        for first in range(1, self._depths):
-            follow([self._window(first, self._depths)])
-        for step in (1 / _PENALTY_STEP, _PENALTY_STEP):
-            if follow([Tuning(best.weights, best.penalty * step**n) for n in range(1, _PENALTY_STEPS)]):
-                break
-        for depth in np.flatnonzero(best.weights)[::-1]:
-            for factor in (3, 1 / 3):
-                moved = np.where(np.arange(self._depths) == depth, factor, 1) * best.weights
-                if follow([Tuning.of(moved, best.penalty)]):
-                    break
-        return best
+        return best_tuning(self._loss, self._depths, self._sample.judged, out_of_time)
 
     def solve(self, tuning: Tuning) -> Solution:
         return _solution(self._sample, [self._sample.x], tuning, self._inverse(tuning), self._groups)

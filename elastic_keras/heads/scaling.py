@@ -33,16 +33,19 @@ class Scaling:
 
     @classmethod
     def of(cls, x: np.ndarray, rows: np.ndarray, widths: Widths) -> "Scaling":
-        means, factors = [], []
+        taps = (x[rows, tap] for depth in columns(widths) for tap in depth)
+        moments = np.hstack([[values.mean(axis=0), values.std(axis=0)] for values in taps])
+        return cls.of_moments(*moments, widths=widths)
+
+    @classmethod
+    def of_moments(cls, mean: np.ndarray, spreads: np.ndarray, widths: Widths) -> "Scaling":
+        factors = []
         for depth in columns(widths):
-            for tap in depth:
-                values = x[rows, tap]
-                spread = values.std(axis=0)
+            for spread in (spreads[tap] for tap in depth):
                 factor = 1 / (spread + (_SPREAD_FLOOR * spread.mean() or 1))
                 norm = np.linalg.norm(spread * factor) * len(depth) ** 0.5
-                means.append(values.mean(axis=0))
                 factors.append(factor / (norm or np.inf))
-        return cls(widths, np.concatenate(means), np.concatenate(factors).astype(np.float32))
+        return cls(widths, mean, np.concatenate(factors).astype(np.float32))
 
     def weighted(self, weights: list[float]) -> "Scaling":
         """With each depth's mean square norm at its weight."""

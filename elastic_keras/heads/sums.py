@@ -55,7 +55,8 @@ class Sums:
 
     `weights` say how much each example counts. They depend on all the labels, and not only on the sample's.
     The `earlier` totals of another head are added to, and then they set the scale. Examples that they hold
-    already are not `is_new`, and serve only for cross-validation.
+    already are not `is_new`, and serve only for cross-validation. Totals with a `calibration` keep it,
+    because the examples that set it stayed on their boards.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Sums:
         self._near_labels = np.zeros((*slots, *sample.labels.shape[1:]), sample.labels.dtype)
         self._near_numbers, self._likeness = np.full(slots, -1), np.full(slots, -np.inf, np.float32)
         self._unseen = earlier["count"] if earlier else 0
+        self._calibration = (earlier or {}).get("calibration")
         if earlier:
             self._squares = unpacked(earlier["squares"], size)
             self._products[:, : earlier["products"].shape[1]] = earlier["products"]
@@ -129,6 +131,7 @@ class Sums:
             "count": self.count + self._unseen,
             "mean": self._scaling.mean[self._weighted],
             "factor": self._scaling.factor[self._weighted],
+            **({} if self._calibration is None else {"calibration": self._calibration}),
         }
 
     def solve(self) -> Solution:
@@ -141,7 +144,7 @@ class Sums:
         scores, copies = map(
             np.concatenate, zip(*(self._left_out(c, factor, weights) for c in chunks), strict=True)
         )
-        calibrated = Calibrated.of(scores, self._anchor_labels, self._task)
+        calibrated = Calibrated.of(scores, self._anchor_labels, self._task, self._calibration)
         return Solution.of(
             self._hash @ weights, weights[-1], self._scaling, self._penalty, calibrated, copies
         )

@@ -4,7 +4,7 @@ Another kind of picture lies far from the training features, where the head may 
 unseen class of the same kind lies near them, but leaves the head unsure. The score is the worse of the two.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from elastic_keras.heads.ridge import Tuning
 from elastic_keras.heads.scaling import Scaling, Widths
 
 EXAMPLES = 768
-_FITTED, _DIRECTIONS, _FEWEST = 256, 24, 8
+DIRECTIONS, FEWEST = 24, 8
+_FITTED = 256
 # The limit of distance is this many times what 98% of other training images stay within, since new
 # occasions bring more variety than one set of photos shows.
 _USUAL, _MARGIN = 0.98, 1.3
@@ -34,17 +35,26 @@ class Familiar:
         cls, x: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
     ) -> "Familiar | None":
         """From training features in a balanced order, and for classes, the left-out top probabilities."""
-        if len(x) < _FEWEST:
+        if len(x) < FEWEST:
             return None
         fitted = np.arange(min(_FITTED, len(x) // 2))
         scaling = Scaling.of(x, fitted, widths).weighted(tuning.weights)
         z = (x[fitted] - scaling.mean) * scaling.factor
-        variances, mixes = (part[..., -_DIRECTIONS:] for part in np.linalg.eigh(z @ z.T))
+        variances, mixes = (part[..., -DIRECTIONS:] for part in np.linalg.eigh(z @ z.T))
         directions = z.T @ mixes / np.sqrt(np.maximum(variances, 0) + tuning.penalty)
-        others = cls(scaling.mean, scaling.factor, directions).distance(x[len(fitted) :])
-        limit = _MARGIN * float(np.quantile(others, _USUAL, method="higher")) or 1.0
+        unlimited = cls(scaling.mean, scaling.factor, directions)
+        return unlimited.limited(unlimited.distance(x[len(fitted) :]), top_probabilities)
+
+    def limited(self, distances: np.ndarray, top_probabilities: np.ndarray | None) -> "Familiar":
+        """With the limits that suit these distances of training images, which did not set the directions."""
+        limit = _MARGIN * float(np.quantile(distances, _USUAL, method="higher")) or 1.0
         least = 0 if top_probabilities is None else min(np.quantile(top_probabilities, _UNSURE), _SURE_ENOUGH)
-        return cls(scaling.mean, scaling.factor / np.float32(limit**0.5), directions, float(least))
+        return replace(self, factor=self.factor / np.float32(limit**0.5), least_probability=float(least))
+
+    def covering(self, x: np.ndarray) -> "Familiar":
+        """With a limit of distance that these features stay within too."""
+        wider = self.limited(self.distance(x), None).factor
+        return replace(self, factor=np.minimum(self.factor, wider))
 
     def distance(self, x: Any, ops: Any = np) -> Any:
         """The ridge's predictive variance, from those directions alone. `ops` is NumPy or `keras.ops`."""

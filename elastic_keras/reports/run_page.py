@@ -7,7 +7,7 @@ import jinja2
 
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError
-from elastic_keras.reports import run_plots, scores_page
+from elastic_keras.reports import boards_page, run_plots, scores_page
 from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
 from elastic_keras.runs.results import FinishedRun, damaged
 from elastic_keras.tasks.scores import main_metric, metrics_as_text, with_interval
@@ -39,6 +39,8 @@ def _column(name: str, result: dict[str, Any]) -> dict[str, Any]:
     return {
         **scores_page.column(name, result),
         "facts": _facts(result),
+        "boards": boards_page.boards(result),
+        "shared_rounds": boards_page.rounds(result),
         "device": _device_facts(telemetry),
         "phases": drawn(run_plots.phases, result) if result["phases"] else None,
         "tensors": drawn(run_plots.selected_tensors, result) if result["selections"] else None,
@@ -85,7 +87,7 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
         "Trained": f"the head and {result['backbone_tensors_trained']} other tensors",
         "Stopped because": result["stop_reason"],
         "Model": "{model} at {input_size} px, {recipe} recipe, {train_type}".format(**settings),
-        "Data": f"{settings['dataset']}, {scores_page.outputs(result)}",
+        "Data": f"{settings['dataset'] or 'on the boards'}, {scores_page.outputs(result)}",
         "Images": f"{result['train_examples']} training, {result['validation_examples']} validation, "
         f"{tested} test, {len(result['skipped_files'])} skipped",
         "Peak memory": f"{result['peak_rss_mb']:.0f} MB",

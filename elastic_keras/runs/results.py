@@ -53,7 +53,7 @@ def read_result(folder: Path) -> dict[str, Any]:
     }
     since_version_5: dict[str, Any] = {
         **{"task": "multiclass", "thresholds": None, "estimated_scores": {}, "validation_scores": {}},
-        **{"doubted": [], "candidates": [], "latency_seconds": None, "update": None},
+        **{"doubted": [], "candidates": [], "latency_seconds": None, "update": None, "federation": None},
     }
     try:
         scores = scores_from(content.get("confusion", []), content["class_names"])

@@ -117,7 +117,7 @@ def _run(
         **asdict(result),
         "candidates": candidates,
         "latency_seconds": session.choices.made.get("latency", [None])[-1],
-        "update": None,
+        **dict.fromkeys(("update", "federation")),
         "plan": session.choices.made,
         "mistakes": mistakes,
         "doubted": doubted,

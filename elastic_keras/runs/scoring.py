@@ -23,16 +23,22 @@ def scores(
     task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
 ) -> dict[str, Any]:
     """The result's fields about a test."""
-    if not len(examples):
+    found = metrics(task, names, thresholds, examples.labels, logits)
+    return {**found, "mistakes": _worst(task, thresholds, examples, logits)} if len(examples) else found
+
+
+def metrics(
+    task: Task, names: list[str], thresholds: Thresholds, labels: np.ndarray, logits: np.ndarray
+) -> dict[str, Any]:
+    """Those of them that need no image."""
+    if not len(labels):
         return dict(UNTESTED)
-    labels = examples.labels
     summary = {**task.summary(logits, labels, thresholds), "loss": task.loss(logits, labels)}
     return {
         **UNTESTED,
         **{f"test_{name}": value for name, value in summary.items()},
-        "test_examples": len(examples),
+        "test_examples": len(labels),
         **task.details(logits, labels, names, thresholds),
-        "mistakes": _worst(task, thresholds, examples, logits),
     }
 
 

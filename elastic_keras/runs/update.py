@@ -21,6 +21,7 @@ from elastic_keras.features.classifier import Classifier
 from elastic_keras.features.reader import Reader
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.taps import Taps
+from elastic_keras.heads import unknown
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.kernels import bfloat16
@@ -84,6 +85,8 @@ def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Cl
     clock.enter(TESTING)
     updated = _with_head(model, Linear(head.kernel, head.bias).then(*task.units))
     now = Kept.of(head, everything, task, counts, weights)
+    if "calibration" in (kept.evidence.totals or {}):
+        now = _after_federation(now, kept, result, then["thresholds"])
     saving.save(updated, now, outputs)
     data = _with_earlier_images(parent, data)
     tested, by_test = _test(data, parent, model, updated, result, inputs)
@@ -121,7 +124,7 @@ def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Cl
         },
         **{key: then[key] for key in ("conditions", "tensor_names")},
         **asdict(result),
-        **dict.fromkeys(("plan", "latency_seconds")),
+        **dict.fromkeys(("plan", "latency_seconds", "federation")),
         "candidates": [],
         "update": {"parent": str(parent.folder.resolve()), "new_examples": new.readable, "classes": changes},
         "doubted": doubted,
@@ -156,9 +159,7 @@ def _new_data(parent: FinishedRun, settings: Settings, clock: Clock) -> Dataset:
         for name, count in zip(spelled, data.counts(data.train), strict=True)
         if name in added and count < TINY_CLASS
     ]:
-        warn(
-            f"{some(tiny)} has fewer than {TINY_CLASS} training images, which is too few to learn or to score."
-        )
+        warn(f"{some(tiny)} has fewer than {TINY_CLASS} training images, too few to learn or to score.")
     return run_data.numbered_for(data, known + added)
 
 
@@ -261,6 +262,15 @@ def _result(
     assembly.conclude(result, task, examples)
     result.pixel_ranges = then["pixel_ranges"]
     return result
+
+
+def _after_federation(now: Kept, kept: Kept, result: Result, thresholds: list[float] | None) -> Kept:
+    """The boards' photos left no features here, so what they have set must stay."""
+    warn("The estimates cover only photos that were added after the boards' run. Use evaluate for the rest.")
+    if thresholds and result.thresholds:
+        result.thresholds[: len(thresholds)] = thresholds
+    features = now.evidence.features(slice(unknown.EXAMPLES))
+    return replace(now, familiar=kept.familiar and kept.familiar.covering(features))
 
 
 def _with_head(model: keras.Model, head: Linear) -> keras.Model:

@@ -23,7 +23,7 @@ from elastic_keras.recipes.state import State
 
 # For Adam. A run of a hundred steps cannot wait for the usual momentum of 0.9 to turn. And biases and
 # normalisations' tensors are few and each moves a whole channel, so they take, and repay, larger steps.
-_MOMENTUM, _VECTOR_FACTOR = 0.7, 10.0
+MOMENTUM, VECTOR_FACTOR = 0.7, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,8 @@ class Job:
         session.attach("cache", self.cache)
 
         self.rate, tuned = settings_of(problem)["learning_rate"], problem.variant.tuned_adam
-        self.momentum = _MOMENTUM if tuned else 0.9
-        self.vector_factor = _VECTOR_FACTOR if tuned and not options.learning_rate else 1.0
+        self.momentum = MOMENTUM if tuned else 0.9
+        self.vector_factor = VECTOR_FACTOR if tuned and not options.learning_rate else 1.0
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
         self.metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
 

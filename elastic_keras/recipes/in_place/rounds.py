@@ -32,7 +32,7 @@ from elastic_keras.recipes.state import State
 from elastic_keras.tasks.task import Score
 
 PROBE_EXAMPLES = 16
-_LABEL_SMOOTHING = 0.1
+LABEL_SMOOTHING = 0.1
 _MIRRORED_PER_CLASS, _MIRRORED = 12, (64, 256)
 
 
@@ -62,14 +62,12 @@ class Rounds:
         self._job, self._state, self._task, self.split = job, state, job.problem.task, split
         self.steps_per_epoch = math.ceil(len(split.train) / job.anatomy.batch_size)
         self._from_logits = self._task.are_logits(features.outputs[features.seen])
-        self._objective = self._task.keras_objective(_LABEL_SMOOTHING, self._from_logits)
+        self._objective = self._task.keras_objective(LABEL_SMOOTHING, self._from_logits)
         assert state.head
         self._features = features
         x, y = features.final[split.train], job.examples.labels[split.train]
         fitted = job.problem.variant.fitted_head
-        self._first_head = (
-            softened(state.head, self._task, x, y, _LABEL_SMOOTHING) if fitted else job.own_head
-        )
+        self._first_head = softened(state.head, self._task, x, y, LABEL_SMOOTHING) if fitted else job.own_head
 
     @property
     def next_number(self) -> int:
@@ -77,7 +75,7 @@ class Rounds:
 
     def _targets(self, indices: np.ndarray) -> np.ndarray:
         labels, outputs = self._job.examples.labels[indices], self._job.layer.kernel.shape[-1]
-        return self._task.targets(labels, outputs, _LABEL_SMOOTHING)
+        return self._task.targets(labels, outputs, LABEL_SMOOTHING)
 
     def probe(self, depth: int) -> list[float]:
         """Score the first `depth` tensors, on fresh batches, through the whole model."""

@@ -1,0 +1,1 @@
+"""Many boards train one model, over Flower. No photo leaves its board."""

@@ -1,0 +1,59 @@
+"""The model that the server and every board hold a copy of."""
+
+import hashlib
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.data.examples import Examples
+from elastic_keras.features.reader import Reader
+from elastic_keras.features.tapped import TappedPass
+from elastic_keras.federation.messages import Fields, Message
+from elastic_keras.graph.modes import restore, snapshot
+from elastic_keras.graph.taps import Taps
+from elastic_keras.heads.scaling import width_of
+from elastic_keras.recipes.assembly import examine
+from elastic_keras.runs.model import build, open_own_model
+from elastic_keras.runs.settings import Settings
+
+
+def tensor_key(position: int) -> str:
+    return f"tensor-{position}"
+
+
+class Backbone:
+    """Its own last layer is never used. `digest` stands for all its other weights, as they came."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings, own = open_own_model(settings)
+        model, example, _ = build(self.settings, own, ["", " "], settings.weights, "regression")
+        self.anatomy, self.profiler = examine(model, example, self.settings)
+        self.taps = Taps(model, example)
+        self.width = width_of(self.taps.widths)
+        head = {id(self.anatomy.tensors[position]) for position in np.flatnonzero(self.anatomy.head)}
+        digest = hashlib.sha256(repr(self.taps.widths).encode())
+        for weight in (weight for weight in model.weights if id(weight) not in head):
+            digest.update(weight.numpy().tobytes())
+        self.digest = digest.hexdigest()
+        self._pretrained = snapshot(self.anatomy.tensors)
+        self.inputs = tf.TensorSpec([max(self.anatomy.batch_size, 8), *example.shape])
+        self.pace = 0.0
+
+    def pretrained(self, position: int) -> np.ndarray:
+        return self._pretrained[position][1].numpy()
+
+    def use(self, arrays: Fields) -> None:
+        """The pretrained weights, but for the trained tensors among these."""
+        restore(self._pretrained)
+        for position, tensor in enumerate(self.anatomy.tensors):
+            if (key := tensor_key(position)) in arrays:
+                tensor.assign(Message(arrays).array(key, tuple(tensor.shape), 1e30))
+
+    def features(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """In float32 on every board, or their rounding would tell their photos apart."""
+        tapped = TappedPass(self.taps, self.profiler.xla, self.settings.kernels == "measured")
+        reader = Reader(tapped, examples, np.arange(len(examples)), self.inputs, 0)
+        for batch in reader.batches(np.arange(len(examples)), len(self.taps.depths), lambda _: False):
+            self.pace = reader.pace
+            yield batch

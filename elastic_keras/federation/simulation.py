@@ -1,0 +1,98 @@
+"""Boards on this machine, each a process of its own with a part of one data set."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from elastic_keras.common import console
+from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.targets import renumbered
+from elastic_keras.errors import ElasticError
+from elastic_keras.federation.access import Address
+
+
+def part_of(data: Dataset, partition: str, number: int, boards: int) -> Dataset:
+    """'iid' deals each class out evenly. 'by_class' gives a board whole classes, or ranges of a target."""
+    splits = list(data.splits.values())
+    strata = sum(splits[1:], splits[0]).strata
+    kinds, ranks = np.unique(strata, return_inverse=True)
+    if partition == "by_class" and len(kinds) < boards:
+        raise ElasticError(
+            f"{len(kinds)} classes cannot go to {boards} boards. Use fewer, or --partition iid."
+        )
+    turns = np.argsort(np.lexsort((np.random.default_rng(0).random(len(strata)), strata)))
+    owners = ranks * boards // len(kinds) if partition == "by_class" else turns % boards
+    mine = dict(
+        zip(map(id, splits), np.split(owners == number, np.cumsum(list(map(len, splits)))), strict=False)
+    )
+    data = data.map(lambda part: part.subset(np.flatnonzero(mine[id(part)])))
+    if data.task != "multiclass":
+        return data
+    names = [data.class_names[label] for label in kinds[np.unique(ranks[owners == number])]]
+
+    def numbered(part: Examples) -> Examples:
+        return replace(part, labels=renumbered(part.labels, data.task, data.class_names, names))
+
+    return replace(data.map(numbered), class_names=names)
+
+
+def end_with_parent() -> None:
+    """The parent holds this process's standard input open for as long as it lives."""
+
+    def wait() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def boards_running(
+    count: int,
+    partition: str,
+    flags: list[str],
+    folder: Path,
+    address: Address,
+    profile: Callable[[], object],
+) -> Iterator[Callable[[], None]]:
+    """Yields a function that raises if a board has failed with an error, and not just been killed."""
+    profile()  # now, so that the boards do not time each other
+    folder.mkdir(parents=True, exist_ok=True)
+    console.say(f"Starting {count} boards. Their runs and their logs go to {folder}.")
+    processes: dict[Path, subprocess.Popen[bytes]] = {}
+
+    def watch() -> None:
+        for log, process in processes.items():
+            if (process.poll() or 0) > 0:
+                last = log.read_text(errors="replace").strip().splitlines()[-1].removeprefix("error: ")
+                raise ElasticError(f"The simulated board {log.stem} has failed: {last}")
+
+    with ExitStack() as stack:
+        for number in range(count):
+            name, words = f"board-{number + 1}", ["federate", "join", str(address), *flags]
+            words += [
+                "--name",
+                name,
+                "--out",
+                str(folder / name),
+                "--part",
+                partition,
+                str(number),
+                str(count),
+            ]
+            with (log := folder / f"{name}.log").open("w") as output:
+                command = [sys.executable, "-m", "elastic_keras", *words]
+                process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
+            processes[log] = stack.enter_context(process)  # leaving it closes its input, and waits
+        yield watch
+        for process in processes.values():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(60)
