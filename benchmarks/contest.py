@@ -60,8 +60,8 @@ def race(arena: Arena, task: Task, model: str = "resnet50") -> Table:
         for scheme in ["full", "probe", "last_stage"] if seed == 0 else ["full"]:
             rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
         if task is SOLAR:
-            quarter = share_of_stock(arena, task, model, seed, 1 / 4)
-            rows.setdefault("fast 1/4", []).append(fast(arena, task, model, seed, quarter))
+            eighth = share_of_stock(arena, task, model, seed, 1 / 8)
+            rows.setdefault("fast 1/8", []).append(fast(arena, task, model, seed, eighth))
     return {name: summary(found) for name, found in rows.items()}
 
 
@@ -73,7 +73,7 @@ def other_baselines(arena: Arena, task: Task = EUROSAT, model: str = "resnet50")
 
 def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
     """Of training in place. All have an eighth of stock's time, which is too little to train everything."""
-    names = ["everything", "no_cache", "no_head_fit", "plain_adam", "last_k", "random"]
+    names = ["everything", "no_cache", "no_head_fit", "plain_adam"]
     if arena.profile(model, task.side).get("bfloat16"):
         names.append("float32")
     changes = {name: {"variant": name} for name in names}

@@ -42,7 +42,7 @@ class Loop:
         self.stop_on_nan = True
         self._model, self._specs = model, specs
         self._rng = np.random.default_rng(seed)
-        self._brisk = interval < SHORT_INTERVAL and isinstance(policy, ElasticPolicy | ScriptedPolicy)
+        self._brisk = interval < SHORT_INTERVAL and policy.changes_often
         # Where selections are far apart, the probe's trace and the step's are never in memory together.
         self._spares_memory = interval >= _LONG_INTERVAL and isinstance(policy, ElasticPolicy)
         self._gated: GatedStep | None = None
@@ -74,11 +74,11 @@ class Loop:
         elif isinstance(policy, ElasticPolicy):
             if reselect or self._mask is None or policy.importance is None:
                 self._select(policy, data)
-                journal.note_selection(policy, "importance")
+                journal.note_selection(policy, policy.costs.rule or "importance")
             self._remember(data)
         elif self._mask is None or not np.array_equal(self._mask, policy.mask):
             journal.note_selection(policy, "constant")
-        self._switch(journal)
+        self._switch(journal, data)
 
         fresh = self._trace()
         assert self._function is not None
@@ -151,7 +151,10 @@ class Loop:
 
     def _select(self, policy: ElasticPolicy, data: Any) -> None:
         too_soon = self._mask is None or (self._brisk and self._seen < SHORT_INTERVAL)
-        if policy.importance is None or not too_soon:
+        if policy.costs.rule:
+            is_planned = self._mask is None and policy.importance is not None
+            policy.importance = policy.importance if is_planned else self._rng.random(len(policy.tensors))
+        elif policy.importance is None or not too_soon:
             count = min(max(self._seen // _STEPS_PER_PROBE_BATCH, 1), len(self._recent))
             batches = [self._recent[i] for i in self._rng.permutation(len(self._recent))[:count]] or [data]
             among = policy.costs.reachable(policy.step_seconds)
@@ -182,12 +185,13 @@ class Loop:
     def _selected(self) -> list[keras.Variable]:
         return [self.policy.tensors[i] for i in np.flatnonzero(self.policy.mask)]
 
-    def _switch(self, journal: Journal) -> None:
+    def _switch(self, journal: Journal, data: Any) -> None:
         """Bring the optimizer's state in line with the policy's selection."""
         mask, optimizer = self.policy.mask, self._model.optimizer
         if self._mask is not None and not np.array_equal(mask, self._mask):
             self._function = None
             slots.keep_only(optimizer, self._selected())
+            self._measure_for_adam(mask & ~self._mask, data)
             for position in np.flatnonzero(mask & ~self._mask).tolist():
                 mean_square = float(self._mean_square_gradient[position])
                 slots.admit(optimizer, self.policy.tensors[position], mean_square)
@@ -195,6 +199,16 @@ class Loop:
             if self._watch and not self._brisk:
                 self._watch.restart()
         self._mask = mask
+
+    def _measure_for_adam(self, joining: np.ndarray, data: Any) -> None:
+        """A rule chooses without a probe, but Adam needs the size of a newcomer's gradients. Once will do."""
+        policy, is_adam = self.policy, "velocities" in slots.kind_of(self._model.optimizer)
+        if isinstance(policy, ElasticPolicy) and policy.costs.rule and is_adam and joining.any():
+            among = policy.candidates() if policy.costs.rule == "random" else joining
+            if not self._mean_square_gradient[joining].any():
+                found = self._probe.score("gradient", [data], among).mean_square_gradient
+                self._mean_square_gradient[among] = found[among]
+                self._probe.forget()
 
     def _trace(self) -> bool:
         """Have a function ready for the selection, and say whether that took a trace."""

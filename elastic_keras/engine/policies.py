@@ -21,7 +21,7 @@ from elastic_keras.planning.schemes import Scheme
 from elastic_keras.profiling.profiler import forms_of
 
 # Steps are planned on this share of what rho leaves for the backward pass. The rest absorbs errors.
-_BACKWARD_SHARE = 0.86
+BACKWARD_SHARE = 0.86
 
 
 @dataclass(eq=False)
@@ -33,6 +33,11 @@ class Policy:
     forms: Forms | None = None
     costs: Costs | None = None
     l1_penalty: float = 0.0
+
+    @property
+    def changes_often(self) -> bool:
+        """Whether each selection may differ from the last."""
+        return False
 
     def candidates(self) -> np.ndarray:
         """The tensors that any selection may hold, as far as is known now."""
@@ -55,6 +60,10 @@ class ElasticPolicy(Policy):
     inference_seconds: float | None = None
     full_step: float | None = None
 
+    @property
+    def changes_often(self) -> bool:
+        return self.costs.rule != "last_k"
+
     def candidates(self) -> np.ndarray:
         return self.mask | self.costs.reachable(self.step_seconds)
 
@@ -65,15 +74,14 @@ class ElasticPolicy(Policy):
             self.mask = np.arange(len(self.mask)) == 0
         if self.full_step and np.array_equal(self.mask, self.costs.head):
             fitting = self.costs.reachable(self.step_seconds) & self.costs.open
-            cause = (
-                "No tensor that fits would lower the loss" if fitting.any() else "No other tensor fits rho"
-            )
+            useless = fitting.any() and not self.costs.rule
+            cause = "No tensor that fits would lower the loss" if useless else "No other tensor fits rho"
             _warn_of_head_alone(cause, self, self.full_step, self.costs.open & ~fitting)
 
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
         predicted = self.costs.step(self.mask)
-        too_slow = measured > self.costs.forward + (self.step_seconds - self.costs.forward) / _BACKWARD_SHARE
+        too_slow = measured > self.costs.forward + (self.step_seconds - self.costs.forward) / BACKWARD_SHARE
         if not (too_slow or measured < 0.85 * predicted) or np.array_equal(self.mask, self.costs.head):
             return False
         factor = (measured - self.costs.forward) / (predicted - self.costs.forward)
@@ -87,6 +95,10 @@ class ScriptedPolicy(Policy):
     """Repeats the `selections` of an earlier run, each at the step where it was made."""
 
     selections: list[dict[str, Any]]
+
+    @property
+    def changes_often(self) -> bool:
+        return self.selections[0]["reason"] != "last_k"
 
     @cached_property
     def by_step(self) -> dict[int, list[dict[str, Any]]]:
@@ -141,14 +153,14 @@ def make_policy(
         _warn_of_head_alone(cause, policy, full_step, costs.open)
         return policy
     assert scheme.metric is not None
-    costs = replace(costs, depth=depth())
+    costs = replace(costs, depth=depth(), rule=scheme.rule)
     return ElasticPolicy(
         anatomy.tensors,
         anatomy.head,
         forms,
         costs=costs,
         metric=scheme.metric,
-        step_seconds=costs.forward + _BACKWARD_SHARE * (rho * full_step - costs.forward),
+        step_seconds=costs.forward + BACKWARD_SHARE * (rho * full_step - costs.forward),
         inference_seconds=profile.measured("inference"),
         full_step=full_step,
     )
@@ -163,7 +175,7 @@ def _warn_of_head_alone(cause: str, policy: Policy, full_step: float, wanted: np
     if wanted.any():
         kernels = wanted & [len(tensor.shape) > 1 for tensor in policy.tensors]
         cheapest = (costs.reach + costs.update)[kernels if kernels.any() else wanted].min()
-        step = costs.forward + (cheapest + costs.update[costs.head].sum()) / _BACKWARD_SHARE
+        step = costs.forward + (cheapest + costs.update[costs.head].sum()) / BACKWARD_SHARE
         rho = math.ceil(20 * step / full_step) / 20
         advice = (
             f" Use rho {rho:g} or more to train a kernel too."

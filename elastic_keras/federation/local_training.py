@@ -35,9 +35,9 @@ from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes.in_place.job import MOMENTUM, VECTOR_FACTOR
 from elastic_keras.recipes.in_place.rounds import LABEL_SMOOTHING, PROBE_EXAMPLES
+from elastic_keras.recipes.short_path import EXIT_NORM, with_exit
 
 _OWN_SCORES = 0.6  # FedEL's weight for them in the blend
-_EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at the backbone's rate
 _LEAST_STEPS, _WARM_UP_STEPS = 8, 4
 
 
@@ -46,7 +46,7 @@ def _exit_inputs(backbone: Backbone, weights: Message, depth: int) -> tuple[slic
     widths, moments = backbone.taps.widths, weights.array("moments", (2, backbone.width), 1e9)
     taps, scaling = columns(widths)[depth], Scaling.of_moments(*moments, widths=widths)
     place = slice(taps[0].start, taps[-1].stop)
-    return place, scaling.mean[place], _EXIT_NORM * scaling.factor[place]
+    return place, scaling.mean[place], EXIT_NORM * scaling.factor[place]
 
 
 def _exits(backbone: Backbone, weights: Message, outputs: int) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -193,9 +193,8 @@ class LocalTraining:
 
     def _model(self, weights: Message, depth: int, exit: tuple[np.ndarray, np.ndarray]) -> keras.Model:
         taps, (_, mean, factor) = self._backbone.taps, _exit_inputs(self._backbone, weights, depth)
-        layer = keras.layers.Dense(len(exit[1]), dtype="float32")
-        model = keras.Model(taps.input, layer((taps.features([depth]) - mean) * factor))
-        layer.set_weights(exit)
+        model = with_exit(taps, depth, mean, factor, len(exit[1]))
+        model.layers[-1].set_weights(exit)
         return model
 
     def _scores(

@@ -205,7 +205,7 @@ class Server:
     def _train(
         self, start: Weights, number: int, seconds: float, rate: float
     ) -> tuple[rounds.Merger, dict[str, Any]]:
-        """Also each board's seconds, steps and tensors. One that comes late gets what is left of the round."""
+        """Also each board's seconds, steps and tensors. One that comes late gets what is left."""
         merger, boards, end = rounds.Merger(self._backbone, start), {}, time.monotonic() + seconds
         importance = np.array(self._progress.importance or [0.0] * len(self._backbone.anatomy.tensors))
         fields = {**self._agreement.fields(), "round": number, "rate": rate, "importance": importance}

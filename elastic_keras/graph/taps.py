@@ -33,7 +33,7 @@ class Taps:
 
     def __init__(self, model: keras.Model, example: tf.TensorSpec, own: Widths | None = None) -> None:
         """A model that has a one-pass head already keeps its `own` taps, which have those widths."""
-        self._name, self.input = (
+        self.name, self.input = (
             model.name,
             keras.Input(example.shape, dtype=example.dtype.name, name="pixels"),
         )
@@ -83,23 +83,23 @@ class Taps:
         for number, tap in enumerate((tap for depth in depths for tap in self.depths[depth]), 1):
             pools = POOLS.get(len(tap.shape), {}).items()
             pooled += [
-                pool("channels_last", name=self._unused(f"{kind}-{number}"))(tap) for kind, pool in pools
+                pool("channels_last", name=self.unused(f"{kind}-{number}"))(tap) for kind, pool in pools
             ] or [tap]
-        return layers.Concatenate(name=self._unused("taps"))(pooled) if pooled[1:] else pooled[0]
+        return layers.Concatenate(name=self.unused("taps"))(pooled) if pooled[1:] else pooled[0]
 
     def classifier(self, depths: list[int], kernel: np.ndarray, bias: np.ndarray) -> keras.Model:
         """In stock layers, which it shares with the model. It has none behind the last of `depths`.
 
         `kernel` has rows for every depth up to that one.
         """
-        head = layers.Dense(len(bias), name=self._unused("head"), dtype="float32")
-        model = keras.Model(self.input, head(self.features(depths)), name=self._name)
+        head = layers.Dense(len(bias), name=self.unused("head"), dtype="float32")
+        model = keras.Model(self.input, head(self.features(depths)), name=self.name)
         used = np.repeat(np.isin(range(len(self.widths)), depths), list(map(sum, self.widths)))
         head.set_weights([kernel[used[: len(kernel)]], bias])
         return model
 
-    def _unused(self, name: str) -> str:
-        return self._unused(f"{name}_") if any(call.operation.name == name for call in self._calls) else name
+    def unused(self, name: str) -> str:
+        return self.unused(f"{name}_") if any(call.operation.name == name for call in self._calls) else name
 
 
 def _blocks(calls: list[Call], last: keras.KerasTensor) -> list[keras.KerasTensor]:

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,15 +9,13 @@ import numpy as np
 from elastic_keras import solver
 from elastic_keras.planning.profiles import Profile, Updates
 
-Rule = Callable[["Costs", float], np.ndarray]
-
 
 @dataclass(frozen=True, eq=False)
 class Costs:
     """Seconds per step. The arrays run over tensors, output-most first; `update` includes the gradient.
 
     Only the first `depth` tensors can be trained in the memory that there is. None means all.
-    A `rule`, which maps these costs and a step's seconds to a mask, takes the place of the solver.
+    A `rule`, one of `schemes.RULES`, takes the place of the solver.
     """
 
     forward: float
@@ -26,11 +23,11 @@ class Costs:
     update: np.ndarray
     head: np.ndarray
     depth: int | None = None
-    rule: Rule | None = None
+    rule: str | None = None
 
     @classmethod
     def of(
-        cls, profile: Profile, updates: Updates, depth: int | None = None, rule: Rule | None = None
+        cls, profile: Profile, updates: Updates, depth: int | None = None, rule: str | None = None
     ) -> "Costs":
         return cls(
             forward=sum(layer.forward for layer in profile.layers),
@@ -73,10 +70,21 @@ class Costs:
     def choose(self, importance: np.ndarray, step_seconds: float) -> np.ndarray:
         """The head, whatever it costs, and the most important other tensors that fit into the step."""
         if self.rule:
-            return self.rule(self, step_seconds)
+            return self._in_order(importance, step_seconds)
         left = step_seconds - self.forward - self.update[self.head].sum()
         reach = np.maximum(self.reach, self.reach[self.head].max(initial=0))
         return self.head | solver.select(reach, self.update, np.where(self.open, importance, 0), max(left, 0))
+
+    def _in_order(self, draws: np.ndarray, step_seconds: float) -> np.ndarray:
+        """The last tensors, until one does not fit; or all that fit, from the highest draw down."""
+        mask, is_random = self.head.copy(), self.rule == "random"
+        for position in np.argsort(-draws, kind="stable") if is_random else range(len(mask)):
+            if self.open[position]:
+                mask[position] = True
+                mask[position] = self.step(mask) <= step_seconds
+                if not (mask[position] or is_random):
+                    break
+        return mask
 
 
 @dataclass(frozen=True)

@@ -22,10 +22,11 @@ from elastic_keras.graph.modes import random_state
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.planning.profiles import Profile
+from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.profiling.profiler import Profiler, default_xla
 from elastic_keras.profiling.steps import inference
 from elastic_keras.profiling.timing import made_up_batch, seconds_of
-from elastic_keras.recipes import paper
+from elastic_keras.recipes import paper, short_path
 from elastic_keras.recipes.fast import ladder
 from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.in_place.minimum import refuse_hopeless_budget
@@ -83,14 +84,18 @@ def prepare(
 
     @cache
     def profile() -> Profile:
-        budget = None if session.choices.fixed or session.choices.made.get("ladder") else options.budget
+        is_in_place = options.recipe == "fast" and not session.choices.made.get("ladder")
+        budget = options.budget if is_in_place and not session.choices.fixed else None
         check = partial(refuse_hopeless_budget, anatomy, budget, *data, profiler.xla)
         with session.clock.during(PROFILING):
             found = profiler.obtain(anatomy, options.yardstick_batch_size, check)
         # The forms differ in their rounding, so a repeated run must use the same ones.
         return replace(found, forms=session.choices.decide("forms", lambda: found.forms))
 
-    return Problem(anatomy, *data, task, options, session, record, head_examples, variant, profiler, profile)
+    rest = record, head_examples, variant, profiler, profile
+    problem = Problem(anatomy, *data, task, options, session, *rest)
+    may_shorten = options.recipe == "paper" and find_scheme(options.train_type).short_path
+    return short_path.where_it_pays(problem) if may_shorten else problem
 
 
 def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[keras.Model, State]:

@@ -1,8 +1,6 @@
 """What a user may ask of a recipe."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from elastic_keras.common.units import LARGEST, check_positive, check_rho
 from elastic_keras.errors import ElasticError
@@ -86,7 +84,7 @@ class Options:
 
 @dataclass(frozen=True)
 class Variant:
-    """The recipes' techniques, for a benchmark to take out. `rule` replaces selection by importance.
+    """The recipes' techniques, for a benchmark to take out.
 
     Without `taps`, the fast recipe trains the model in place, as `finetune` needs.
     """
@@ -97,7 +95,6 @@ class Variant:
     tuned_adam: bool = True
     bfloat16: bool = True
     augmentation: bool = True  # the paper recipe's
-    rule: Callable[[Any, float], Any] | None = None
 
 
 EVERY_TECHNIQUE = Variant()

@@ -19,17 +19,21 @@ from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
+from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import PAPER_EPOCHS, PAPER_RHO, PAPER_WEIGHT_DECAY, Options
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.state import State
+from elastic_keras.session.session import USABLE
 
 
-def make_optimizer(options: Options, rate: float, steps: int) -> keras.Optimizer:
+def make_optimizer(options: Options, rate: float, steps: int | None) -> keras.Optimizer:
+    """Without `steps`, its rate is left for a schedule of ours to set."""
     decay = (PAPER_WEIGHT_DECAY if options.weight_decay is None else options.weight_decay) or None
     if options.optimizer == "adam":
         return keras.optimizers.Adam(rate, weight_decay=decay)
-    return keras.optimizers.SGD(keras.optimizers.schedules.CosineDecay(rate, steps), 0.9, weight_decay=decay)
+    schedule = keras.optimizers.schedules.CosineDecay(rate, steps) if steps else rate
+    return keras.optimizers.SGD(schedule, 0.9, weight_decay=decay)
 
 
 def planned_step_seconds(policy: Policy) -> float:
@@ -37,6 +41,16 @@ def planned_step_seconds(policy: Policy) -> float:
     if isinstance(policy, ElasticPolicy):
         return min(policy.step_seconds, policy.costs.full)
     return policy.costs.step(policy.mask)
+
+
+def _rates(problem: Problem, rate: float, steps: int) -> DeadlineSchedule | None:
+    """Under a budget, the rate has fallen to zero by the deadline."""
+    session, budget = problem.session, problem.options.budget
+    if not (budget or "paper ends" in session.choices.made):
+        return None
+    session.ceiling = USABLE * (budget or math.inf)
+    ends = session.choices.decide("paper ends", list)
+    return DeadlineSchedule(rate, steps, ends, None if session.choices.fixed else session.seconds_left)
 
 
 def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: None) -> float:
@@ -48,7 +62,8 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     default_rate = problem.record.plain_adam_rate if options.optimizer == "adam" else problem.record.sgd_rate
     steps = math.ceil(len(examples) / batch_size)
     rate = options.learning_rate or default_rate
-    optimizer = make_optimizer(options, rate, epochs * steps)
+    rates = _rates(problem, rate, epochs * steps)
+    optimizer = make_optimizer(options, rate, None if rates else epochs * steps)
     policy = make_policy(scheme, anatomy, rho, optimizer, profile, problem.trainable_depth)
     session.limit.require(
         anatomy.footprint.step(policy.mask),
@@ -60,7 +75,8 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     console.say(
         f"Plan: {scheme.label.lower()}, {epochs} epoch(s) of {steps} steps at batch size {batch_size}. "
         f"A step should take {step_seconds / profile.yardstick(stock_updates):.2f} of a stock full step, "
-        f"so about {format_duration(epochs * steps * step_seconds)} in all."
+        f"so about {format_duration(epochs * steps * step_seconds)} in all"
+        + (f", unless the budget of {format_duration(options.budget)} ends first." if options.budget else ".")
     )
 
     result.rho_requested = session.choices.decide("rho", lambda: rho if scheme.metric else None)
@@ -96,7 +112,8 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
         shuffled_from, lambda i: problem.task.targets(examples.labels[i], outputs, 0), anatomy.inputs, steps
     )
     training = Epochs(anatomy.model, policy, optimizer, objective, xla, epochs, interval, options.seed)
-    result.selections = training.run(session, batches, None, end_epoch).selections()
-    result.train_examples, result.stop_reason = examples.readable, "the last epoch ended"
+    journal = training.run(session, batches, rates, end_epoch)
+    result.selections, result.train_examples = journal.selections(), examples.readable
+    result.stop_reason = "the last epoch ended" if journal.steps == epochs * steps else "the budget was spent"
     result.yardstick_estimated = profile.pieces > 1
     return profile.full_training_seconds(len(examples), epochs, stock_updates)

@@ -80,7 +80,7 @@ def _run(
         head_examples=head_examples,
         variant=variant,
     )
-    anatomy = problem.anatomy
+    anatomy, model = problem.anatomy, problem.anatomy.model
     resumption.check_model(anatomy, data, settings)
     memory.release()  # the checkpoint that the weights were read from
     outputs.check_room(4 * model.count_params())

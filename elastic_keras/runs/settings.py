@@ -64,12 +64,8 @@ class Settings(Options):
                 raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.side}.")
         if find_scheme(self.train_type).trains:
             object.__setattr__(self, "recipe", "paper")  # the baselines have no other
-        for name in ("budget", "energy_budget"):
-            if getattr(self, name) is not None and self.recipe != "fast":
-                raise ElasticError(
-                    f"--{name} needs the fast recipe and an elastic --train_type. Use those, or --rho."
-                )
         for flag, given in (
+            ("--energy_budget", self.energy_budget),
             ("--model auto", self.auto_model),
             ("--input_size auto", self.auto_size),
             ("--max_latency", self.max_latency),

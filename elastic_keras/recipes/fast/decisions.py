@@ -9,6 +9,8 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.common.units import format_duration
@@ -24,6 +26,7 @@ from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.heads.sums import ANCHORS, HASHED_WIDTH, MOST_ROWS
 from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import estimates
+from elastic_keras.planning.schemes import in_fast_recipe
 from elastic_keras.profiling.latency import deepest_within
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
@@ -42,6 +45,7 @@ _LEAST_FOR_ROUNDS = 20  # examples
 _HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
 # The least that a round takes: in passes over the examples, and in traces of the forward pass.
 _ROUND_PASSES, _ROUND_TRACES = 3, 12
+_AMPLE = 3  # times that least; views get only the time beyond it
 
 
 class Decisions:
@@ -238,7 +242,10 @@ class Decisions:
     def _starts_view(self, view: int, rows: int, widths: Widths) -> bool:
         solving = self._rows_seconds(rows, widths)
         needed = bytes_needed(rows, 0, widths, self._outputs)
-        in_time = self._session.seconds_left() > 0.8 * self._count * self._state.pace + solving
+        left, least = self._session.seconds_left(), self._least_for_rounds()
+        after = left - 0.8 * self._count * self._state.pace - solving
+        crowds_out_rounds = least < left and after < _AMPLE * least and self._options.augment != "mirror"
+        in_time = after > 0 and not crowds_out_rounds
         return in_time and needed <= self._session.limit.room()
 
     def seconds_for_the_head_again(self) -> float:
@@ -251,16 +258,31 @@ class Decisions:
         self._profile = self._problem.profile()
         self._apply_rho()
 
+    @recorded("exit", optional=True)
+    def exit(self) -> int | None:
+        """The depth that rounds end the model at: the last that the head uses, unless that is the model's."""
+        head, anatomy = self._state.tapped, self._problem.anatomy
+        has_begun = "floor" in self.choices.made  # in a checkpoint of a release that had no exits
+        if has_begun or not (head and head.evidence and in_fast_recipe(self._options.train_type).short_path):
+            return None
+        depth = int(np.flatnonzero(head.weights)[-1])
+        return depth if depth < len(Taps(anatomy.model, anatomy.example).depths) - 1 else None
+
+    def _least_for_rounds(self) -> float:
+        passes = _ROUND_PASSES * self._count * self._state.pace
+        return (
+            passes + _ROUND_TRACES * self._problem.anatomy.trace_seconds + self.seconds_for_the_head_again()
+        )
+
     @recorded("no rounds")
     def reason_against_rounds(self) -> str | None:
         anatomy = self._problem.anatomy
-        least = _ROUND_PASSES * self._count * self._state.pace + _ROUND_TRACES * anatomy.trace_seconds
         if anatomy.head.all():
             return "the model's other layers are frozen"
         if self._count < _LEAST_FOR_ROUNDS:
             return "there are too few images to validate deeper training on"
         if bytes_to_fit(self._count, *head_layer(anatomy).kernel.shape[-2:]) > self._session.limit.room():
             return "the memory left could not hold deeper training"
-        if self._session.seconds_left() < least + self.seconds_for_the_head_again():
+        if self._session.seconds_left() < self._least_for_rounds():
             return "the time left could not pay for training deeper"
         return None

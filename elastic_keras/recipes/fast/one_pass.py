@@ -47,13 +47,21 @@ class OnePass:
     """Rows of features are numbered by their example's position in `order`.
 
     Only the first `judged` examples are scored, since the backbone may have been trained on the others.
+    If that went through an exit, the depths after its `last_depth` are of no use.
     """
 
-    def __init__(self, problem: Problem, decide: Decisions, name: str, judged: int | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        decide: Decisions,
+        name: str,
+        judged: int | None = None,
+        last_depth: int | None = None,
+    ) -> None:
         anatomy, options, session = problem.anatomy, problem.options, problem.session
         session.clock.enter("one pass")
         self.problem, self.decide, self._name, self._judged = problem, decide, name, judged
-        self.order = order_of(problem)
+        self.order, self._may_drop = order_of(problem), last_depth is None
         self.labels, self._outputs = problem.train.labels[self.order], head_layer(anatomy).kernel.shape[-1]
         groups = stated_groups(problem.train)
         self._groups = None if groups is None else groups[self.order]
@@ -63,7 +71,7 @@ class OnePass:
         session.limit.require(anatomy.footprint.forward, "One pass over the data", remedy)
 
         self.taps = Taps(anatomy.model, anatomy.example)
-        self.taps.keep_first(decide.depths_in_time(self.taps))
+        self.taps.keep_first(decide.depths_in_time(self.taps) if last_depth is None else last_depth + 1)
         roomy = not options.batch_size and session.limit.stated is None
         size = decide.choices.decide("pass batch", lambda: max(anatomy.batch_size, _LEAST_BATCH * roomy))
         self.inputs = tf.TensorSpec([size, *anatomy.example.shape], anatomy.example.dtype)
@@ -88,7 +96,7 @@ class OnePass:
         with one_thread(), console.progress("Features", count, "image") as self._bar:
             pilot = self._read("pilot", pilot_rows, len(self.taps.depths))
             with self._solving():
-                enough = len(pilot.rows) >= 0.9 * max(_PILOT, _PER_CLASS * self._outputs)
+                enough = self._may_drop and len(pilot.rows) >= 0.9 * max(_PILOT, _PER_CLASS * self._outputs)
                 depths, alone = self.decide.depths(name, pilot, enough, self._reader)
             if self.decide.in_litert(name, count - pilot_rows):
                 self._reader.use_litert(depths)
@@ -184,7 +192,7 @@ class OnePass:
         for found, features in self._reader.batches(positions, depths, stop, view):
             yield found, features
             self._bar.update(len(found))
-            if depths == len(self.taps.depths):
+            if depths == len(self.taps.depths) and self._may_drop:
                 self.decide.note_pace(self._reader)
             self.problem.session.safe_point()
 

@@ -1,5 +1,6 @@
 """The rungs of the ladder. Each leaves the best head so far in the state, and a row in the result."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +11,10 @@ from elastic_keras.data.splits import stated_groups
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.modes import restore, snapshot
+from elastic_keras.heads.evidence import Evidence
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.sums import ANCHORS, MOST_ROWS
+from elastic_keras.recipes import short_path
 from elastic_keras.recipes.fast.decisions import Decisions
 from elastic_keras.recipes.fast.one_pass import HELD_OUT, OnePass, order_of
 from elastic_keras.recipes.in_place import recipe as in_place
@@ -111,24 +114,30 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
     if not len(others):
         return "there are too few distinct images to validate deeper training on"
 
+    trained = replace(problem, train=train, validation=validation, options=options, head_examples=0)
+    if (depth := decide.exit()) is not None:
+        assert floor.evidence
+        evidence = Evidence(**floor.evidence)
+        x = evidence.features(slice(short_path.PILOT))[:, -sum(evidence.widths[-1]) :]
+        trained = short_path.ending_at(trained, depth, x)
+    places = short_path.positions_in(problem.anatomy, trained.anatomy)
+    if session.choices.selections:
+        session.choices.selections = _moved(session.choices.selections, places.index)
+
     before, inner, lasting = snapshot(tensors), State(), session.attached()
     session.attach("rounds", inner)
     if inner.finished:
-        inner.put_back(tensors)
+        inner.put_back(trained.anatomy.tensors)
     else:
         with session.reserving(decide.seconds_for_the_head_again()):
-            in_place.train(
-                replace(problem, train=train, validation=validation, options=options, head_examples=0),
-                inner,
-                sets_deadline=False,
-            )
+            in_place.train(trained, inner, sets_deadline=False)
         inner.finished = True
         session.keep_only(lasting | {"rounds"})
 
     reason, kept = inner.result.stop_reason, False
     if inner.weights:
         judged = int(np.isin(order_of(problem), held).nonzero()[0][-1]) + 1
-        head = OnePass(problem, decide, "head again", judged).head()
+        head = OnePass(problem, decide, "head again", judged, depth).head()
         if len(head.examples) < problem.train.readable:
             reason = "time ran out before the trained backbone could be judged"
         else:
@@ -136,6 +145,7 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
             reason = reason if kept else "training the backbone did not beat the one-pass head"
     if not kept:
         restore(before)
+    inner.result.selections = _moved(inner.result.selections, places.__getitem__)
     _merge(inner.result, state.result, kept)
     return reason
 
@@ -205,6 +215,18 @@ def _record(problem: Problem, state: State, name: str, head: TappedHead, kept: b
         result.history.append(
             {"round": 0, "seconds": now, "validation_accuracy": score.accuracy, "validation_loss": score.loss}
         )
+
+
+def _moved(selections: list[dict[str, Any]], place: Callable[[int], int]) -> list[dict[str, Any]]:
+    """With their tensors numbered for another model."""
+    return [
+        {
+            **selection,
+            "positions": list(map(place, selection["positions"])),
+            "joined": [[place(position), size] for position, size in selection["joined"]],
+        }
+        for selection in selections
+    ]
 
 
 def _merge(rounds: Result, result: Result, kept: bool) -> None:

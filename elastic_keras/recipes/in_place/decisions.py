@@ -218,9 +218,8 @@ class Decisions:
             if (depth := self.pricing.affordable_depth(rounds.split, epochs[0])) is None:
                 return no_time
             result.expect("planning", self.pricing.probe_seconds(depth))
-            state.importance = (
-                [1.0] * len(job.anatomy.tensors) if job.problem.variant.rule else rounds.probe(depth)
-            )
+            draws = np.random.default_rng([options.seed, number]).uniform(0.99, 1, len(job.anatomy.tensors))
+            state.importance = draws.tolist() if job.rule else rounds.probe(depth)
         best = self.pricing.best(rounds.split, state.importance, self._session.seconds_left(), epochs, kept)
         return asdict(self.pricing.plan(best, rounds.steps_per_epoch, rate)) if best else no_time
 

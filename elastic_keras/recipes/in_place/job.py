@@ -15,7 +15,7 @@ from elastic_keras.graph.head import head_layer, installed
 from elastic_keras.heads.logistic import Regression, bytes_to_fit
 from elastic_keras.kernels import bfloat16
 from elastic_keras.kernels.updates import hasten_vectors
-from elastic_keras.planning.schemes import find_scheme
+from elastic_keras.planning.schemes import in_fast_recipe
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes.options import PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
@@ -89,7 +89,8 @@ class Job:
         self.momentum = MOMENTUM if tuned else 0.9
         self.vector_factor = VECTOR_FACTOR if tuned and not options.learning_rate else 1.0
         # Adam's first step is the gradient's sign, so the first-order drop in loss is sum(abs(gradient)).
-        self.metric = "weight" if find_scheme(options.train_type).metric == "weight" else "gradient"
+        scheme = in_fast_recipe(options.train_type)
+        self.metric, self.rule = scheme.metric or "gradient", scheme.rule
 
     def split(self, among: np.ndarray) -> Split:
         return Split(np.flatnonzero(among & ~self.is_validation), np.flatnonzero(among & self.is_validation))

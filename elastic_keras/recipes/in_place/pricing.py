@@ -27,7 +27,7 @@ class Pricing:
         self._job, self._anatomy, self._profile, self.slowdown = job, job.anatomy, profile, 1.0
         updates = priced_as(job.optimizer(), fused=job.passes.forms is not None)
         depth = job.problem.trainable_depth(job.storage.unspent)
-        self._costs = Costs.of(profile, updates, depth, job.problem.variant.rule)
+        self._costs = Costs.of(profile, updates, depth, job.rule)
 
     def share_ahead(self, cut: Cut) -> float:
         """The share of the forward pass that lies ahead of `cut`."""

@@ -1,0 +1,97 @@
+"""A short error path: train the middle of a model through a head on its own taps, and drop the layers above.
+
+A backward pass mostly pays for carrying the error down through the last layers. On data unlike the
+pretraining's those add nothing, and without them the same time reaches the layers that matter.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.common import console
+from elastic_keras.data.splits import balanced_order
+from elastic_keras.features.reader import Reader
+from elastic_keras.features.tapped import TappedPass
+from elastic_keras.graph.anatomy import Anatomy, dissect
+from elastic_keras.graph.head import head_layer
+from elastic_keras.graph.taps import Taps
+from elastic_keras.heads.logistic import one_thread
+from elastic_keras.heads.ridge import Sample, Search
+from elastic_keras.heads.scaling import Scaling, columns
+from elastic_keras.planning.profiles import LayerCost, Profile
+from elastic_keras.recipes.problem import Problem
+
+EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at about the backbone's rate
+PILOT = 256
+_PER_CLASS = 4
+
+
+def with_exit(taps: Taps, depth: int, mean: np.ndarray, factor: np.ndarray, outputs: int) -> keras.Model:
+    """The model's own layers up to that depth, and a head of zeros on `(features - mean) * factor`."""
+    scale = keras.layers.Rescaling(factor.tolist(), (-mean * factor).tolist(), name=taps.unused("exit-scale"))
+    head = keras.layers.Dense(outputs, kernel_initializer="zeros", name=taps.unused("head"), dtype="float32")
+    return keras.Model(taps.input, head(scale(taps.features([depth]))), name=taps.name)
+
+
+def ending_at(problem: Problem, depth: int, x: np.ndarray) -> Problem:
+    """`x` has some examples' features of that depth alone. The yardstick stays the whole model's."""
+    whole = problem.anatomy
+    taps = Taps(whole.model, whole.example)
+    scaling = Scaling.of(x, np.arange(len(x)), [taps.widths[depth]])
+    model = with_exit(
+        taps, depth, scaling.mean, EXIT_NORM * scaling.factor, head_layer(whole).kernel.shape[-1]
+    )
+    short = dissect(model, whole.inputs)
+    console.say(f"Training goes through an exit after {taps.names[depth]}, without the layers above it.")
+    profile = cache(lambda: _profile_of(short, whole, problem.profile()))
+    return replace(problem, anatomy=short, profile=profile, head_examples=0)
+
+
+def where_it_pays(problem: Problem) -> Problem:
+    """Ending at the last depth that a one-pass head needs for a few hundred examples, unless it needs all."""
+    anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
+    taps, count = Taps(anatomy.model, anatomy.example), max(PILOT, _PER_CLASS * outputs)
+    if len(taps.depths) == 1 or len(train) < _PER_CLASS * outputs or count > 8 * PILOT:
+        return problem
+    problem.task.check_outputs(train.labels, outputs)
+    with problem.session.clock.during("one pass"), one_thread():
+        order = balanced_order(train.strata, problem.options.seed)
+        inputs = tf.TensorSpec([max(anatomy.batch_size, 4), *anatomy.example.shape], anatomy.example.dtype)
+        reader = Reader(TappedPass(taps, problem.profiler.xla), train, order, inputs, 0)
+        batches = reader.batches(np.arange(len(order))[:count], len(taps.depths), lambda _: False)
+        positions, x = map(np.concatenate, zip(*batches, strict=True))
+        pilot = Sample(
+            x, np.arange(len(x)), train.labels[order[positions]], taps.widths, problem.task, outputs, len(x)
+        )
+        depth = problem.session.choices.decide("exit", lambda: Search(pilot).depths_needed() - 1)
+        if depth == len(taps.depths) - 1:
+            return problem
+        places = columns(taps.widths)[depth]
+        return ending_at(problem, depth, x[:, places[0].start : places[-1].stop])
+
+
+def positions_in(whole: Anatomy, short: Anatomy) -> list[int]:
+    """Where each of the short model's tensors is in the whole one. Its exit stands for the head."""
+    known, first_of_head = {id(t): p for p, t in enumerate(whole.tensors)}, int(whole.head.argmax())
+    return [known.get(id(tensor), first_of_head + p) for p, tensor in enumerate(short.tensors)]
+
+
+def _profile_of(short: Anatomy, whole: Anatomy, profile: Profile) -> Profile:
+    """Worked out from the whole model's. Pooling and the exit cost next to nothing."""
+    timed = dict(zip(map(id, whole.layers), profile.layers, strict=True))
+    layers = [timed.get(id(layer)) or LayerCost(layer.name, 0, 0) for layer in short.layers]
+    share = sum(layer.forward for layer in layers) / sum(layer.forward for layer in profile.layers)
+    tensors = [profile.tensors[position] for position in positions_in(whole, short)]
+    above = min((tensor.reach for tensor in tensors if not tensor.head), default=0)
+    return replace(
+        profile,
+        layers=layers,
+        tensors=[replace(tensor, reach=max(tensor.reach - above, 0)) for tensor in tensors],
+        steps=[
+            replace(step, seconds=[share * t for t in step.seconds]) if step.kind == "inference" else step
+            for step in profile.steps
+        ],
+    )
