@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from benchmarks import contest, plot, selection, service
+from benchmarks import contest, federation, plot, selection, service
 from benchmarks.arena import Arena, Row
 from benchmarks.targets import TARGETS
 from benchmarks.tasks import PET, RACED, Folders
@@ -20,6 +20,7 @@ PARTS: dict[str, Callable[[Arena], Row]] = {
     **RACES,
     **TARGETS,
     **service.PARTS,
+    **federation.PARTS,
     "selection": selection.contest,
     "other_baselines": contest.other_baselines,
     "ablation": contest.ablation,

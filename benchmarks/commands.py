@@ -21,7 +21,11 @@ def command(*words: Any, cores: int | None = None) -> None:
 
 def printed(*words: Any) -> dict[str, Any]:
     """What a command prints with `--format json`."""
-    command = [sys.executable, "-m", "elastic_keras", *map(str, words), "--format", "json"]
+    return printed_by("elastic_keras", *words, "--format", "json")
+
+
+def printed_by(module: str, *words: object) -> dict[str, Any]:
+    command = [sys.executable, "-m", module, *map(str, words)]
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
 

@@ -5,7 +5,7 @@ import statistics
 from typing import Any
 
 from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
-from benchmarks.tasks import EUROSAT, SOLAR, Task
+from benchmarks.tasks import EUROSAT, Task
 
 SEEDS = (0, 1, 2)
 Table = dict[str, Any]
@@ -59,9 +59,6 @@ def race(arena: Arena, task: Task, model: str = "resnet50") -> Table:
         rows.setdefault("fast", []).append(fast(arena, task, model, seed))
         for scheme in ["full", "probe", "last_stage"] if seed == 0 else ["full"]:
             rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
-        if task is SOLAR:
-            eighth = share_of_stock(arena, task, model, seed, 1 / 8)
-            rows.setdefault("fast 1/8", []).append(fast(arena, task, model, seed, eighth))
     return {name: summary(found) for name, found in rows.items()}
 
 

@@ -88,7 +88,7 @@ def score(model: keras.Model, test: Examples, task: Task, batch_size: int) -> di
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("scheme", choices=["full", "full_bfloat16", "last_stage", "probe", "forward"])
+    parser.add_argument("scheme", choices=["full", "full_bfloat16", "last_stage", "probe", "forward", "idle"])
     for name in ("dataset", "model", "out"):
         parser.add_argument(f"--{name}", required=True)
     for name, default in (("input_size", 224), ("batch_size", 32), ("num_epochs", 6), ("seed", 0)):
@@ -98,6 +98,9 @@ def main() -> None:
     parser.add_argument("--task", choices=list(TASKS))
     given = parser.parse_args()
 
+    if given.scheme == "idle":
+        Path(given.out).write_text(json.dumps({"peak_rss_mb": peak_rss_mb()}))
+        return
     data = sources.load(given.dataset, None, given.input_size, columns=Columns(task=given.task))
     assert data.test is not None
     keras.utils.set_random_seed(given.seed)

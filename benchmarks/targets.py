@@ -1,14 +1,12 @@
 """The project's targets for time and memory, each as a ratio of runs made side by side."""
 
-import json
-import subprocess
-import sys
 import tempfile
 from functools import partial
 
 from benchmarks.arena import Arena, Row
-from benchmarks.contest import fast
-from benchmarks.tasks import COFFEE, EUROSAT, PET, SIGNS
+from benchmarks.commands import printed_by
+from benchmarks.contest import SEEDS, baseline, fast, summary
+from benchmarks.tasks import COFFEE, EUROSAT, PET, SIGNS, SOLAR
 
 
 def one_pass(arena: Arena) -> Row:
@@ -42,6 +40,17 @@ def budgets(arena: Arena) -> Row:
     return found
 
 
+def solar_cells_in_time(arena: Arena) -> Row:
+    """Where the backbone has to change: an eighth and a quarter of the time that stock Keras takes."""
+    arena.profile("resnet50", SOLAR.side)
+    stock = baseline(arena, SOLAR, "resnet50", "full", 0)
+    found = {"stock": stock}
+    for parts in (8, 4):
+        budget = round(stock["train_seconds"] / parts, 1)
+        found[f"1/{parts}"] = summary([fast(arena, SOLAR, "resnet50", seed, budget) for seed in SEEDS])
+    return found
+
+
 def copies(arena: Arena) -> Row:
     """The estimated accuracy, when each training image has three altered copies."""
     return {
@@ -53,19 +62,14 @@ def copies(arena: Arena) -> Row:
 
 
 def pass_rate(arena: Arena) -> Row:
-    return arena.once("pass-rate", lambda: _printed_by("benchmarks.pass_rate"))
-
-
-def _printed_by(module: str, *words: object) -> Row:
-    command = [sys.executable, "-m", module, *map(str, words)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return arena.once("pass-rate", lambda: printed_by("benchmarks.pass_rate"))
 
 
 def full_steps(arena: Arena) -> Row:
     def measure(side: int, batch_size: int) -> Row:
         words = ["--input_size", side, "--batch_size", batch_size]
         words += ["--profile_dir", arena.folders.work / "profiles"]
-        return _printed_by("benchmarks.full_step", *words)
+        return printed_by("benchmarks.full_step", *words)
 
     arena.profile("resnet50", 224)
     arena.profile("resnet50", 64)
@@ -87,15 +91,17 @@ def peak_memory(arena: Arena) -> Row:
     ours = arena.ours("memory-ours", recipe="paper", rho=0.5, interval_steps=32, **flags)
     stock = arena.stock("memory-stock", "full", False, optimizer="sgd", **{**flags, "num_epochs": 2})
     ratios = {f"{kind}_ratio": ours[f"peak_{kind}_mb"] / stock[f"peak_{kind}_mb"] for kind in ("rss", "own")}
-    return {**ratios, "ours": ours, "stock": stock}
+    idle = arena.stock("memory-idle", "idle", False, **flags)["peak_rss_mb"]
+    ratios["added_ratio"] = (ours["peak_rss_mb"] - idle) / (stock["peak_rss_mb"] - idle)
+    return {**ratios, "idle_mb": idle, "ours": ours, "stock": stock}
 
 
 def memory_limit(arena: Arena) -> Row:
-    """With no stored profile, on a part of Pet, and with a budget."""
+    """With no stored profile, on some of the solar cells at 224 px, and with a budget."""
     with tempfile.TemporaryDirectory() as empty:
-        flags = {"dataset": arena.folders.thinned(PET, 8, 2), "budget": 100, "profile_dir": empty}
-        row = arena.ours("memory-limit", memory_limit="1.5GB", **flags)
-    return {"ratio": row["peak_own_mb"] * 2**20 / 1.5e9, **row}
+        flags = {"dataset": arena.folders.thinned(SOLAR, 200, 100), "budget": 150, "profile_dir": empty}
+        row = arena.ours("memory-limit", memory_limit="1.2GB", **flags)
+    return {"ratio": row["peak_own_mb"] * 2**20 / 1.2e9, **row}
 
 
 def scaling(arena: Arena) -> Row:
@@ -121,7 +127,7 @@ def listing(arena: Arena) -> Row:
     """Listing, hashing, grouping and splitting 10,000 small images, and ten times as many."""
 
     def measure(count: int) -> Row:
-        return _printed_by("benchmarks.listing", arena.folders.patches(PET, count))
+        return printed_by("benchmarks.listing", arena.folders.patches(PET, count))
 
     few, many = (arena.once(f"listing-{count}", partial(measure, count)) for count in (10_000, 100_000))
     return {
@@ -136,6 +142,7 @@ TARGETS = {
     for f in (
         one_pass,
         budgets,
+        solar_cells_in_time,
         copies,
         scaling,
         pass_rate,

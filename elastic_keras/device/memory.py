@@ -31,7 +31,7 @@ class Limit:
 
     def room(self) -> int:
         """The bytes that may still be allocated."""
-        _trim()
+        trim()
         return max(int(min(available(), self.stated - used() if self.stated else float("inf"))), 0)
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
@@ -87,7 +87,7 @@ def _idle_gpu_pool(root: Path) -> int:
 def release() -> None:
     """Give back what discarded traces held. Their objects refer to each other, and so linger."""
     gc.collect()
-    _trim()
+    trim()
 
 
 def keep_freed() -> None:
@@ -103,7 +103,7 @@ def keep_freed() -> None:
             _glibc().mallopt(*setting)
 
 
-def _trim() -> None:
+def trim() -> None:
     if _glibc():
         _glibc().malloc_trim(0)
 

@@ -11,9 +11,11 @@ import tensorflow as tf
 from elastic_keras import kernels
 from elastic_keras.engine import slots
 from elastic_keras.errors import DivergedError
-from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved
+from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved, set_aside
 from elastic_keras.kernels.updates import rate_factor
 from elastic_keras.planning.profiles import Forms
+
+_PIECE = 2**21  # weights
 
 
 @dataclass(frozen=True)
@@ -67,52 +69,50 @@ class Probe:
         self._probed, self._metric = among, metric
         self._variables = variables = [self._tensors[i] for i in np.flatnonzero(among)]
 
-        def scored(
-            batch: Any, before: list[tf.Tensor], copies: tf.Tensor
-        ) -> tuple[tf.Tensor, list[tf.Tensor]]:
-            """Each tensor's score and squared gradient; and none or one of `copies` of the gradients.
-
-            A gradient that is not asked for is freed as soon as it is summed.
-            """
+        def scored(batch: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            """Each tensor's score and squared gradient. A gradient that is not needed is freed early."""
             with frozen_statistics(self._model), kernels.faster(self._model, self._forms):
                 found = dense(gradients(lambda: self._loss_of(batch), variables), variables)
-            if metric == "loss_drop":
-                terms = map(_drop, found, before, variables)
-                kept = [tf.tile(g[None], [copies] + [1] * len(g.shape)) for g in found]
-            else:
-                terms, kept = map(tf.abs, before if metric == "weight" else found), []
+            terms = [variable.value for variable in variables] if metric == "weight" else found
             squares = _sums(2 * tf.nn.l2_loss(tf.cast(g, tf.float32)) for g in found)
-            return tf.stack([_sums(terms), squares]), kept
+            if metric == "loss_drop":
+                return tf.stack([squares, squares]), found
+            return tf.stack([_sums(map(tf.abs, terms)), squares]), []
 
         self._gradients = self._compile(scored)
 
     def _score_batch(self, metric: str, batch: Any) -> np.ndarray:
         # Restoring the dropout seeds after each pass also gives both gradients the same dropout mask.
         state = [*self._model.non_trainable_variables, *self._model.metrics_variables]
-        before = [variable.value.read_value() for variable in self._variables]
         with preserved(state):
-            sums, found = self._gradients(batch, before, tf.constant(1))
+            sums, found = self._gradients(batch)
         scores, squares = sums.numpy().astype(float)
         if metric == "gradient":
             scores *= [rate_factor(self._optimizer, variable) for variable in self._variables]
         elif metric == "loss_drop":
-            assert self._optimizer is not None
-            with preserved([*state, *self._model.trainable_variables]):
-                # Not traced, since a trace would keep slots for every probed tensor alive. A loss-scaling
-                # optimizer divides by its scale; for the others, scale_loss is the identity.
-                with preserved(self._optimizer.variables), slots.borrowed(self._optimizer):
-                    found = [self._optimizer.scale_loss(tf.squeeze(g, 0)) for g in found]
-                    kernels.update(self._optimizer, found, self._variables, self._forms)
-                del found
-                scores = self._gradients(batch, before, tf.constant(0))[0][0].numpy()
-            if not scores.any():  # nothing moved, as at the start of a warm-up: rank by a plain gradient step
-                scores = squares
+            with preserved(state), set_aside(self._variables) as old_values:
+                self._step(found)
+                pairs = zip(self._gradients(batch)[1], old_values(), self._variables, strict=True)
+                drops = _sums(gradient * (old - new.value) for gradient, old, new in pairs).numpy()
+            # Where nothing moved, as at the start of a warm-up, the squares rank by a plain gradient step.
+            scores = drops if drops.any() else squares
         return np.stack([scores, squares / [np.prod(variable.shape) for variable in self._variables]])
 
-
-def _drop(gradient: tf.Tensor, old: tf.Tensor, new: keras.Variable) -> tf.Tensor:
-    with tf.control_dependencies([gradient]):  # or every tensor's change would be computed first, and wait
-        return gradient * (old - new.value)
+    def _step(self, found: list[Any]) -> None:
+        """One optimizer step that leaves no state. It uses the gradients up, a few tensors at a time."""
+        optimizer, variables = self._optimizer, self._variables
+        assert optimizer is not None
+        ends = np.cumsum([np.prod(variable.shape) for variable in variables])
+        pieces = ends // _PIECE if slots.updates_apart(optimizer) else 0 * ends
+        probed = set(map(id, variables))
+        with preserved(v for v in self._model.trainable_variables if id(v) not in probed):
+            for piece in np.unique(pieces):
+                # Not traced, since a trace would keep the slots alive. A loss-scaling optimizer divides by
+                # its scale; for the others, scale_loss is the identity.
+                with preserved(optimizer.variables), slots.borrowed(optimizer):
+                    taken = [variables[i] for i in np.flatnonzero(pieces == piece)]
+                    scaled = [optimizer.scale_loss(found.pop(0)) for _ in taken]
+                    kernels.update(optimizer, scaled, taken, self._forms)
 
 
 def _sums(tensors: Iterable[tf.Tensor]) -> tf.Tensor:

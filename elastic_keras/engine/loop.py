@@ -86,6 +86,8 @@ class Loop:
         logs = wait(self._function(data))
         seconds = time.perf_counter() - start
         journal.note_step(None if fresh else seconds)
+        if fresh:
+            memory.trim()  # what tracing and optimising the graph have freed
 
         if self.stop_on_nan and not math.isfinite(float(logs.get("loss", 0))):
             raise DivergedError(

@@ -52,6 +52,11 @@ def _is_plain(optimizer: keras.Optimizer) -> bool:
     return can_fuse(optimizer) and not optimizer.use_ema and not optimizer.gradient_accumulation_steps
 
 
+def updates_apart(optimizer: keras.Optimizer) -> bool:
+    """Whether a tensor's update is the same without the others'."""
+    return _is_plain(optimizer) and not optimizer.global_clipnorm
+
+
 def kind_of(optimizer: keras.Optimizer) -> str:
     return " ".join([type(optimizer).__name__, *_names(optimizer)])
 

@@ -167,7 +167,7 @@ class Server:
             return "the model's other layers are frozen"
         left = USABLE * budget - self._clock() - _HEAD_AGAIN * progress.rungs[0]["seconds"]
         overhead = min(
-            (row["took"] - row["seconds"] for row in progress.rounds[-2:]), default=_FIRST_OVERHEAD
+            (max(row["took"] - row["seconds"], 0) for row in progress.rounds[-2:]), default=_FIRST_OVERHEAD
         )
         to_go = min(self._most_rounds - done, int(left / (overhead + _SHORTEST_ROUND)))
         if to_go < 1:

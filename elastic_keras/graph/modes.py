@@ -1,11 +1,18 @@
 """Temporary changes to how a model runs. Each leaves the user's objects as it found them."""
 
+import math
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
+
+from elastic_keras.common.files import chosen_scratch, scratch_folder
+
+_MOST_IN_MEMORY = 2**24
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
@@ -69,6 +76,28 @@ def preserved(variables: Iterable[keras.Variable]) -> Iterator[None]:
         yield
     finally:
         restore(values)
+
+
+@contextmanager
+def set_aside(variables: Sequence[keras.Variable]) -> Iterator[Callable[[], Iterator[np.ndarray]]]:
+    """As `preserved`, but many values wait on the disk. Yields a function that reads them one by one."""
+    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=scratch_folder(chosen_scratch())) as file:
+        for variable in variables:
+            file.write(variable.numpy().tobytes())
+
+        def values() -> Iterator[np.ndarray]:
+            file.seek(0)
+            for variable in variables:
+                kind = np.dtype(variable.value.dtype.as_numpy_dtype)
+                yield np.frombuffer(file.read(kind.itemsize * math.prod(variable.shape)), kind).reshape(
+                    variable.shape
+                )
+
+        try:
+            yield values
+        finally:
+            for variable, value in zip(variables, values(), strict=True):
+                variable.value.assign(value)
 
 
 def random_state(model: keras.Layer) -> list[keras.Variable]:

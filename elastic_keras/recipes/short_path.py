@@ -6,6 +6,7 @@ pretraining's those add nothing, and without them the same time reaches the laye
 
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 
 import keras
 import numpy as np
@@ -25,8 +26,7 @@ from elastic_keras.planning.profiles import LayerCost, Profile
 from elastic_keras.recipes.problem import Problem
 
 EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at about the backbone's rate
-PILOT = 256
-_PER_CLASS = 4
+_PILOT, _PER_CLASS, _FOR_SCALE = 256, 4, 48  # examples
 
 
 def with_exit(taps: Taps, depth: int, mean: np.ndarray, factor: np.ndarray, outputs: int) -> keras.Model:
@@ -36,10 +36,33 @@ def with_exit(taps: Taps, depth: int, mean: np.ndarray, factor: np.ndarray, outp
     return keras.Model(taps.input, head(scale(taps.features([depth]))), name=taps.name)
 
 
-def ending_at(problem: Problem, depth: int, x: np.ndarray) -> Problem:
-    """`x` has some examples' features of that depth alone. The yardstick stays the whole model's."""
+def exit_for(taps: Taps, needed: int) -> int | None:
+    """The depth to end at, where a one-pass head needs that many. None if that is the model's own end.
+
+    Training makes use of the rest of a stage, which is the depths whose taps have the same shape.
+    """
+    shape = taps.depths[needed - 1][-1].shape
+    stage = takewhile(lambda depth: depth[-1].shape == shape, taps.depths[needed:-1])
+    return needed - 1 + len(list(stage)) if needed < len(taps.depths) else None
+
+
+def _pilot(problem: Problem, taps: Taps, count: int, depths: int) -> Sample:
+    anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
+    order = balanced_order(train.strata, problem.options.seed)
+    inputs = tf.TensorSpec([anatomy.batch_size, *anatomy.example.shape], anatomy.example.dtype)
+    reader = Reader(TappedPass(taps, problem.profiler.xla), train, order, inputs, 0)
+    batches = reader.batches(np.arange(len(order))[:count], depths, lambda _: False)
+    positions, x = map(np.concatenate, zip(*batches, strict=True))
+    labels = train.labels[order[positions]]
+    return Sample(x, np.arange(len(x)), labels, taps.widths[:depths], problem.task, outputs, len(x))
+
+
+def ending_at(problem: Problem, depth: int, pilot: Sample | None = None) -> Problem:
+    """The `pilot` sets the exit's scale. The yardstick stays the whole model's."""
     whole = problem.anatomy
     taps = Taps(whole.model, whole.example)
+    places = columns(taps.widths)[depth]
+    x = (pilot or _pilot(problem, taps, _FOR_SCALE, depth + 1)).x[:, places[0].start : places[-1].stop]
     scaling = Scaling.of(x, np.arange(len(x)), [taps.widths[depth]])
     model = with_exit(
         taps, depth, scaling.mean, EXIT_NORM * scaling.factor, head_layer(whole).kernel.shape[-1]
@@ -51,26 +74,16 @@ def ending_at(problem: Problem, depth: int, x: np.ndarray) -> Problem:
 
 
 def where_it_pays(problem: Problem) -> Problem:
-    """Ending at the last depth that a one-pass head needs for a few hundred examples, unless it needs all."""
+    """Ending where a one-pass head on a few hundred examples shows that it can."""
     anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
-    taps, count = Taps(anatomy.model, anatomy.example), max(PILOT, _PER_CLASS * outputs)
-    if len(taps.depths) == 1 or len(train) < _PER_CLASS * outputs or count > 8 * PILOT:
+    taps, count = Taps(anatomy.model, anatomy.example), max(_PILOT, _PER_CLASS * outputs)
+    if len(taps.depths) == 1 or len(train) < _PER_CLASS * outputs or count > 8 * _PILOT:
         return problem
     problem.task.check_outputs(train.labels, outputs)
     with problem.session.clock.during("one pass"), one_thread():
-        order = balanced_order(train.strata, problem.options.seed)
-        inputs = tf.TensorSpec([max(anatomy.batch_size, 4), *anatomy.example.shape], anatomy.example.dtype)
-        reader = Reader(TappedPass(taps, problem.profiler.xla), train, order, inputs, 0)
-        batches = reader.batches(np.arange(len(order))[:count], len(taps.depths), lambda _: False)
-        positions, x = map(np.concatenate, zip(*batches, strict=True))
-        pilot = Sample(
-            x, np.arange(len(x)), train.labels[order[positions]], taps.widths, problem.task, outputs, len(x)
-        )
-        depth = problem.session.choices.decide("exit", lambda: Search(pilot).depths_needed() - 1)
-        if depth == len(taps.depths) - 1:
-            return problem
-        places = columns(taps.widths)[depth]
-        return ending_at(problem, depth, x[:, places[0].start : places[-1].stop])
+        pilot = _pilot(problem, taps, count, len(taps.depths))
+        depth = problem.session.choices.decide("exit", lambda: exit_for(taps, Search(pilot).depths_needed()))
+        return problem if depth is None else ending_at(problem, depth, pilot)
 
 
 def positions_in(whole: Anatomy, short: Anatomy) -> list[int]:

@@ -4,12 +4,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
+from keras.src.saving import saving_lib
 
 import elastic_keras
 from elastic_keras.common.files import replacing
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
+from elastic_keras.graph.modes import replaced
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.kept import Kept
@@ -21,7 +23,11 @@ def save(model: keras.Model, kept: Kept | None, outputs: Outputs) -> None:
     path = outputs.folder
     try:
         for path in outputs.models:
-            with replacing(path) as partial_file:
+            # Keras would put the whole file together in memory, and set the run's peak with it.
+            with (
+                replacing(path) as partial_file,
+                replaced("is_memory_sufficient", [saving_lib], lambda *_: lambda _: False),
+            ):
                 model.save(partial_file)
         if kept and outputs.models:
             kept.write(path := outputs.folder)

@@ -20,7 +20,7 @@ def taps_of(model):
 
 def transformer():
     pixels = keras.Input((32, 32, 3))
-    return keras.Model(pixels, layers.Dense(2)(vit.features(pixels, "vit", width=8, depth=2, heads=2)))
+    return keras.Model(pixels, layers.Dense(2)(vit.transformer(pixels, vit.PATCH, width=8, depth=2, heads=2)))
 
 
 def depthwise():

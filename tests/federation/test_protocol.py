@@ -49,6 +49,7 @@ class Post:
     def order(self, ticket, node, file):
         request, board = Message.read(path := Path("post", file)), self.boards[node]
         self.asked.append((board.name, stage := request.fields["stage"]))
+        request.fields["seconds"] = 2.0  # of a round, whatever the budget
         if stage == "refused":
             self.refused[board.name] = request.fields["cause"]
         elif (reply := self.alter(board, stage, {**board.answer(request), "board": board.name})) is None:
@@ -217,10 +218,8 @@ def test_names_are_matched_whatever_their_case_and_order():
 
 
 @pytest.fixture
-def brief_rounds(instant_profile, monkeypatch):
-    """Each round trains for two seconds, whatever the budget."""
-    train = server.Server._train
-    monkeypatch.setattr(server.Server, "_train", lambda s, w, n, _, rate: train(s, w, n, 2.0, rate))
+def ample_rounds(instant_profile, monkeypatch):
+    """Every tensor fits into a round."""
     monkeypatch.setattr(
         "elastic_keras.federation.local_training.LocalTraining._window",
         lambda s, exits, _: (exits - 1, s._depths < exits),
@@ -228,7 +227,7 @@ def brief_rounds(instant_profile, monkeypatch):
     monkeypatch.setattr("elastic_keras.planning.planner.Costs.step", lambda *_: 1e-3)
 
 
-def test_rounds_beat_the_head_and_outlast_a_lost_board_and_a_lost_server(brief_rounds, tmp_path):
+def test_rounds_beat_the_head_and_outlast_a_lost_board_and_a_lost_server(ample_rounds, tmp_path):
     data, boards = dealt(write_stripes(tmp_path / "stripes", 600), 3)
     flags = {"budget": 3600, "learning_rate": 0.02, "rounds": 3}
     rounds = []
@@ -262,7 +261,7 @@ def test_rounds_beat_the_head_and_outlast_a_lost_board_and_a_lost_server(brief_r
     assert result["test_accuracy"] == pytest.approx(right.mean())
 
 
-def test_rounds_that_harm_are_undone(brief_rounds, tmp_path):
+def test_rounds_that_harm_are_undone(ample_rounds, tmp_path):
     def alter(board, stage, reply):
         return {**reply, **{key: -reply[key] for key in reply.get("trained", []) if "exit" in key}}
 

@@ -22,6 +22,7 @@ from elastic_keras.heads.logistic import Regression
 from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.profiles import LiteRT
+from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.recipes.in_place import decisions, rounds
 from elastic_keras.recipes.in_place.job import Job
@@ -172,7 +173,8 @@ def test_the_rate_reaches_zero_at_the_deadline_when_the_device_slows_down():
     ("data", "message"),
     [
         (lambda x, y: (x, y + 5), "labels go up to 7"),
-        (lambda x, y: (x, y + 0.5), "class numbers"),
+        (lambda x, y: (x, y + 0.5), "1 column.*3 output"),
+        (lambda x, y: (x, y - 1), "class numbers"),
         (lambda x, y: (x[:, :4], y), "takes inputs of shape"),
         (lambda x, y: (x * np.nan, y), "NaN"),
         (lambda x, y: (x[:0], y[:0]), "empty"),
@@ -185,16 +187,12 @@ def test_bad_data(data, message):
         finetune(model, data(*stripes(12)), budget="1h", verbose=False)
 
 
-def test_a_regression_is_sent_to_elastic_model():
-    with pytest.raises(ElasticError, match="use ElasticModel"):
-        finetune(convnet(classes=1), stripes(12), verbose=False)
-
-
 def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
     def probe(self, depth):
         return [1.0 if self.next_number == 1 or position < 4 else 0.0 for position in range(10)]
 
     monkeypatch.setattr(rounds.Rounds, "probe", probe)
+    monkeypatch.setitem(SCHEMES, "elastic_training_auto", SCHEMES["elastic_training_grad_magnitude"])
     monkeypatch.setattr(decisions, "_FIRST_ROUND_EPOCHS", 2)
     model, validation = convnet(), stripes(150, seed=1)
     result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.01, verbose=False)

@@ -72,7 +72,7 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
 
 
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
-    for name, rows in (("_PILOT", 16), ("_TUNED", 32), ("MOST_ROWS", 40)):
+    for name, rows in (("_PILOT", 16), ("TUNED", 32), ("MOST_ROWS", 40)):
         monkeypatch.setattr(one_pass, name, rows)
     broken = small[1] / "a" / "3.png"
     broken.write_bytes(broken.read_bytes()[:100])

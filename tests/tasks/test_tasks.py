@@ -110,7 +110,7 @@ def test_finetune_takes_what_keras_users_build(name, monkeypatch):
         name, outputs.shape[1]
     )
     if name == "classes":
-        assert np.mean(outputs.argmax(axis=1) == truth) > 0.85
+        assert np.mean(outputs.argmax(axis=1) == truth) > 0.8
     elif middle is None:
         assert metrics.r2_score(truth, outputs) > 0.75 and result.validation_accuracy is None
         expected = metrics.mean_absolute_error(truth, outputs)

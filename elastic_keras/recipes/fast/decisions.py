@@ -9,8 +9,6 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
-import numpy as np
-
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.common.units import format_duration
@@ -30,6 +28,7 @@ from elastic_keras.planning.schemes import in_fast_recipe
 from elastic_keras.profiling.latency import deepest_within
 from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
+from elastic_keras.recipes.short_path import exit_for
 from elastic_keras.recipes.state import State
 from elastic_keras.session.choices import recorded
 from elastic_keras.session.session import USABLE
@@ -42,7 +41,7 @@ _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drow
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
 _WITH_SUMS = 1.5  # times the rest of a pass, for adding its features up
 _LEAST_FOR_ROUNDS = 20  # examples
-_HEAD_AGAIN = 1.6  # times the first rung, since that pass may need more depths
+_HEAD_AGAIN, _HEAD_AT_EXIT = 1.6, 1.1  # times the first rung. Without an exit, the pass may need more depths
 # The least that a round takes: in passes over the examples, and in traces of the forward pass.
 _ROUND_PASSES, _ROUND_TRACES = 3, 12
 _AMPLE = 3  # times that least; views get only the time beyond it
@@ -249,9 +248,8 @@ class Decisions:
         return in_time and needed <= self._session.limit.room()
 
     def seconds_for_the_head_again(self) -> float:
-        return _HEAD_AGAIN * (
-            self._result.rungs[0]["seconds"] - self._session.clock.phases().get("reading", 0)
-        )
+        first = self._result.rungs[0]["seconds"] - self._session.clock.phases().get("reading", 0)
+        return first * (_HEAD_AGAIN if self.exit() is None else _HEAD_AT_EXIT)
 
     def profile_the_device(self) -> None:
         """The yardstick is then a measured one, and so is the ceiling that rho sets."""
@@ -260,13 +258,13 @@ class Decisions:
 
     @recorded("exit", optional=True)
     def exit(self) -> int | None:
-        """The depth that rounds end the model at: the last that the head uses, unless that is the model's."""
+        """The depth that rounds end the model at, if not at its own end."""
         head, anatomy = self._state.tapped, self._problem.anatomy
         has_begun = "floor" in self.choices.made  # in a checkpoint of a release that had no exits
-        if has_begun or not (head and head.evidence and in_fast_recipe(self._options.train_type).short_path):
+        if has_begun or not (head and in_fast_recipe(self._options.train_type).short_path):
             return None
-        depth = int(np.flatnonzero(head.weights)[-1])
-        return depth if depth < len(Taps(anatomy.model, anatomy.example).depths) - 1 else None
+        depth = exit_for(taps := Taps(anatomy.model, anatomy.example), len(head.weights))
+        return None if depth is None else min(depth, self.depths_in_time(taps) - 1)
 
     def _least_for_rounds(self) -> float:
         passes = _ROUND_PASSES * self._count * self._state.pace

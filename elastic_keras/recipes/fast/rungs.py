@@ -11,7 +11,6 @@ from elastic_keras.data.splits import stated_groups
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.modes import restore, snapshot
-from elastic_keras.heads.evidence import Evidence
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.sums import ANCHORS, MOST_ROWS
 from elastic_keras.recipes import short_path
@@ -116,10 +115,7 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
 
     trained = replace(problem, train=train, validation=validation, options=options, head_examples=0)
     if (depth := decide.exit()) is not None:
-        assert floor.evidence
-        evidence = Evidence(**floor.evidence)
-        x = evidence.features(slice(short_path.PILOT))[:, -sum(evidence.widths[-1]) :]
-        trained = short_path.ending_at(trained, depth, x)
+        trained = short_path.ending_at(trained, depth)
     places = short_path.positions_in(problem.anatomy, trained.anatomy)
     if session.choices.selections:
         session.choices.selections = _moved(session.choices.selections, places.index)
@@ -164,7 +160,8 @@ def describe(first: OnePass, state: State, stop_reason: str) -> None:
     result.chosen["head_penalty"] = head.penalty
     note_estimates(result, problem.task, head, problem.train.labels[head.judged])
     weights = head.weights + [0.0] * (len(first.taps.depths) - len(head.weights))
-    rows = zip(first.taps.names, first.taps.widths, head.accuracy_alone, weights, strict=True)
+    alone = head.accuracy_alone + [None] * (len(weights) - len(head.accuracy_alone))
+    rows = zip(first.taps.names, first.taps.widths, alone, weights, strict=True)
     result.depths = [
         {"last_layer": name, "features": sum(widths), "accuracy_alone": alone, "weight": weight}
         for name, widths, alone, weight in rows

@@ -32,11 +32,13 @@ from elastic_keras.session.session import USABLE
 from elastic_keras.tasks.task import Score
 
 _FIRST_ROUND_EPOCHS = 6
+_CLEAR_LOSS = 0.03
 _TRIAL_DEPTH = 0.75  # of the forward pass
 
 
 class Decisions:
-    def __init__(self, job: Job, state: State) -> None:
+    def __init__(self, job: Job, state: State, is_a_rung: bool = False) -> None:
+        self._is_a_rung = is_a_rung
         self._job, self._state, self._options, self._session = job, state, job.options, job.session
         self.choices, self._profile = job.session.choices, job.problem.profile()
         self._mixed = bool(self._profile.bfloat16 and self._bfloat16_pays())
@@ -206,7 +208,9 @@ class Decisions:
                 return "the planned training is done"
         elif last:
             diverged = last["validation_accuracy"] is None
-            clear_loss = diverged or last["validation_accuracy"] + 0.03 < result.validation_accuracy
+            clear_loss = diverged or _clearly_worse(
+                last["validation_accuracy"], result.validation_accuracy or 0
+            )
             if number > 2 or options.learning_rate or not clear_loss:
                 return "the last round diverged" if diverged else "more training did not improve validation"
         # A clear loss in the first round points to a rate too high for these weights.
@@ -218,10 +222,14 @@ class Decisions:
             if (depth := self.pricing.affordable_depth(rounds.split, epochs[0])) is None:
                 return no_time
             result.expect("planning", self.pricing.probe_seconds(depth))
-            draws = np.random.default_rng([options.seed, number]).uniform(0.99, 1, len(job.anatomy.tensors))
-            state.importance = draws.tolist() if job.rule else rounds.probe(depth)
+            state.importance = self._by_rule(number) if job.rule else rounds.probe(depth)
         best = self.pricing.best(rounds.split, state.importance, self._session.seconds_left(), epochs, kept)
         return asdict(self.pricing.plan(best, rounds.steps_per_epoch, rate)) if best else no_time
+
+    def _by_rule(self, number: int) -> list[float]:
+        """In place of a probe's scores."""
+        guess, rng = self.pricing.guess(), np.random.default_rng([self._options.seed, number])
+        return (rng.permutation(guess) if self._job.rule == "random" else guess).tolist()
 
     def cache_in_litert(self, prefix: keras.Model, examples: int) -> bool:
         cache = self._job.cache
@@ -259,5 +267,13 @@ class Decisions:
 
     @recorded("round {} kept")
     def kept(self, number: int, score: Score) -> bool:
-        assert self._state.best
-        return score.beats(self._state.best)
+        """As a rung of the ladder, a first round that does not clearly lose is left to a better judge."""
+        best, is_judged_later = self._state.best, self._is_a_rung
+        assert best
+        return score.beats(best) or bool(
+            is_judged_later and number == 1 and not _clearly_worse(score.accuracy, best.accuracy)
+        )
+
+
+def _clearly_worse(accuracy: float, best: float) -> bool:
+    return accuracy + _CLEAR_LOSS < best

@@ -47,15 +47,19 @@ class Pricing:
         work = PROBE_EXAMPLES / self._anatomy.batch_size * self._costs.step(among) * self.slowdown
         return 0.0 if self._costs.rule else overhead + work
 
+    def guess(self) -> np.ndarray:
+        """What the tensors are worth, without a probe: the later ones a little more."""
+        return np.linspace(1, 0.4, len(self._anatomy.tensors))
+
     def best(
         self, split: Split, importance: list[float] | None, seconds: float, epochs: list[int], kept: int = 0
     ) -> Candidate | None:
         """Each of the rounds that were `kept` so far halves the price of time.
 
-        Without `importance`, this is the guess that comes before the first pass. It favours the later tensors
-        a little, and counts on that pass to fill the first view.
+        Without `importance`, this is the guess that comes before the first pass. It counts on that pass to
+        fill the first view.
         """
-        scores = np.array(importance) if importance else np.linspace(1, 0.4, len(self._anatomy.tensors))
+        scores = np.array(importance) if importance else self.guess()
         costs, cuts, work = self._prices(split, first_view_free=not importance)
         price = _PRICE_OF_A_PASS[self._job.options.stated] / 2**kept
         return plan_round(costs, cuts, scores, work, seconds, epochs, price)

@@ -19,7 +19,7 @@ from elastic_keras.recipes.state import State
 def train(problem: Problem, state: State, sets_deadline: bool = True) -> float:
     """Returns the time that full training would take. As a rung of the ladder, it is given its deadline."""
     job = Job(problem)
-    decide = Decisions(job, state)
+    decide = Decisions(job, state, is_a_rung=not sets_deadline)
     if sets_deadline:
         decide.set_deadline()
     with bfloat16.turned(decide.in_bfloat16()):
