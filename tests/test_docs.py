@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from elastic_keras import cli
 from elastic_keras.cli import bench, deploy, evaluate, flags, update
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,14 @@ def test_a_commands_page_names_all_its_flags(page, add_flags):
     add_flags(parser)
     named = set(re.findall(r"--\w+", (ROOT / "docs" / f"{page}.md").read_text("utf-8")))
     assert set(re.findall(r"--\w+", parser.format_usage())) <= named
+
+
+@pytest.mark.parametrize("action", ["serve", "join", "simulate", "keys"])
+def test_the_page_on_federating_names_all_its_flags(action, capsys):
+    with pytest.raises(SystemExit):
+        cli.main(["federate", action, "--help"])
+    usage, page = capsys.readouterr().out.split("\n\n")[0], (ROOT / "docs" / "federate.md").read_text("utf-8")
+    assert set(re.findall(r"--\w+", usage)) <= set(re.findall(r"--\w+", page))
 
 
 def test_links_lead_somewhere():

@@ -12,6 +12,7 @@ from elastic_keras.runs import identity
 from elastic_keras.runs.results import DOUBTS, HEAD, REPORT, RESULT, SPLITS, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
 from elastic_keras.tasks.scores import (
+    estimated_how,
     main_metric,
     metrics_as_text,
     no_better_than_largest_class,
@@ -75,13 +76,10 @@ def summarise(result: dict[str, Any], saved: list[Path]) -> None:
         balanced = with_interval(result, "test_balanced_accuracy")
         print(f"Balanced       {balanced}{weakest if worst['recall'] < 1 else ''}")
     if result["task"] != "multiclass" and result["estimated_scores"]:
-        print(
-            f"Estimated      {main_metric(result['estimated_scores'])}, by cross-validation on the "
-            "training images"
-        )
+        print(f"Estimated      {main_metric(result['estimated_scores'])}, {estimated_how(result)}")
     elif result["estimated_accuracy"] is not None:
         estimate = with_interval(result, "estimated_accuracy") + ", balanced" * result["chosen"]["balanced"]
-        print(f"Estimated      {estimate}, by cross-validation on the training images")
+        print(f"Estimated      {estimate}, {estimated_how(result)}")
     if result["candidates"]:
         print("Chose          {model} at {input_size} px".format(**result["settings"]))
     estimated = ", which was estimated" * result["yardstick_estimated"]

@@ -63,7 +63,6 @@ def _serving(parser: argparse.ArgumentParser) -> None:
         metavar="HOST:PORT",
         help="to listen on; 0.0.0.0 is every network (default: 127.0.0.1:9092)",
     )
-    parser.add_argument("--resume", action="store_true", help="carry on from the last checkpoint in --out")
 
 
 def _joining(parser: argparse.ArgumentParser) -> None:
@@ -118,6 +117,7 @@ def _training(parser: argparse.ArgumentParser) -> None:
     )
     add("--balance", choices=BALANCES, default="auto", help="as for train, over all the boards' photos")
     add("--seed", type=int, default=0, metavar="N", help="default: 0")
+    add("--resume", action="store_true", help="carry on from the last checkpoint in --out")
 
 
 def _board(parser: argparse.ArgumentParser) -> None:

@@ -16,7 +16,7 @@ from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.splits import balanced_order, hold_out, related
 from elastic_keras.data.targets import spelled_like
-from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.errors import DivergedError, ElasticError, some, warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation import outcome
 from elastic_keras.federation.agreement import Agreement
@@ -116,7 +116,12 @@ class Board:
             return _HEAD_STAGES[stage](Local(x, labels, rows, backbone.taps.widths, agreement), request)
         if stage == "train":
             console.say(f"Round {request.count('round')}: training.")
-            return self._training().train(request, weights, fitted, agreement)
+            try:
+                return self._training().train(request, weights, fitted, agreement)
+            except DivergedError:
+                warn("A round has diverged here, so this board sent no changes for it.")
+                self._training().forget()
+                return {"trained": [], "steps": 0}
         if stage == "judge":
             return exit_scores(
                 backbone,

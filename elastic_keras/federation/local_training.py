@@ -23,10 +23,11 @@ from elastic_keras.engine.importance import Probe
 from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy, depth_within
+from elastic_keras.errors import DivergedError
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.messages import Fields, Message
-from elastic_keras.federation.rounds import exit_keys
+from elastic_keras.federation.rounds import LARGEST_CHANGE, exit_keys
 from elastic_keras.graph.modes import all_layers
 from elastic_keras.heads.scaling import Scaling, columns
 from elastic_keras.kernels import bfloat16
@@ -114,6 +115,10 @@ class LocalTraining:
         self._first, self._slowdown = 0, 0.0
         self._traced: _Traced | None = None
 
+    def forget(self) -> None:
+        """The last step's trace, and its optimizer's state."""
+        self._traced = None
+
     def _through(self, last: int) -> Costs:
         """The costs of a step that ends at this depth's exit."""
         costs, ahead = self._costs, self._depths <= last
@@ -188,6 +193,8 @@ class LocalTraining:
         for position in np.flatnonzero(mask).tolist():
             old = weights.fields.get(key := tensor_key(position), backbone.pretrained(position))
             changes[key] = backbone.anatomy.tensors[position].numpy() - old
+        if not all(np.abs(change).max() <= LARGEST_CHANGE for change in changes.values()):
+            raise DivergedError
         sent = {key: change.astype(np.float16) for key, change in changes.items()}
         return {"trained": list(sent), "steps": journal.steps, **sent}
 

@@ -70,12 +70,12 @@ class Roster:
         self._tickets: dict[int, _Ticket] = {}
         self._numbers = itertools.count()
 
-    def gather(self, count: int) -> None:
-        """Wait for that many boards, or for as long as patience lasts once the first is there."""
+    def gather(self, count: int, needs_any: bool) -> None:
+        """Wait for that many boards while patience lasts. If any is needed, that counts from the first."""
         due = math.inf
         while len(self.members) < count and time.monotonic() < due:
             self._next_reply()
-            due = min(due, time.monotonic() + self._patience) if self.members else math.inf
+            due = min(due, time.monotonic() + self._patience) if self.members or not needs_any else math.inf
         if len(self.members) < count:
             warn(f"Only {len(self.members)} of {count} boards came in time. Carrying on with those.")
 
@@ -165,12 +165,14 @@ class Roster:
             name = name or reply.fields.get("board")
             if "error" in reply:
                 self.members.pop(member.name if member else "", None)
-                return self.note(_plain(name), f"has left: {reply.text('error').rstrip('.')}")  # type: ignore[func-returns-value]
+                self.note(_plain(name), f"has left: {reply.text('error').rstrip('.')}")
+                return None
             spent = {key: reply.number(key) for key in ("seconds", "processor_seconds")}
             member = member or self._welcome(ticket.node, name, reply)
             member.holds, member.record["pace"] = reply.texts("holds", 8), reply.number("pace")
         except Refusal as refusal:
-            return self._refuse(ticket.node, _plain(name or refusal.board), str(refusal))  # type: ignore[func-returns-value]
+            self._refuse(ticket.node, _plain(name or refusal.board), str(refusal))
+            return None
         for key, more in {**spent, "bytes_received": ticket.size, "bytes_sent": file.stat().st_size}.items():
             member.record[key] += more
         return reply
@@ -191,9 +193,6 @@ class Roster:
         console.say(f"The board {name} has joined{again}, with {photos.examples} training photos.")
         self.members[name] = Member(name, node, photos, record)
         return self.members[name]
-
-    def dismiss(self, member: Member, cause: str) -> None:
-        self._refuse(member.node, member.name, cause)
 
     def _refuse(self, node: str, name: str, cause: str) -> None:
         self.note(name, f"is refused, because {cause}")

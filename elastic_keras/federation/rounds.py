@@ -14,7 +14,7 @@ from elastic_keras.federation.messages import Fields, Message, Refusal
 from elastic_keras.federation.roster import Weights
 from elastic_keras.federation.shared_head import Scored, SharedHead
 
-_LARGEST_CHANGE = 100.0
+LARGEST_CHANGE = 100.0
 
 
 def exit_keys(depth: int) -> tuple[str, str]:
@@ -48,7 +48,7 @@ class Merger:
 
     def add(self, reply: Message, examples: int) -> None:
         keys = reply.texts("trained", len(self._positions) + len(self._start))
-        changes = {key: reply.array(key, self._value(key).shape, _LARGEST_CHANGE) for key in keys}
+        changes = {key: reply.array(key, self._value(key).shape, LARGEST_CHANGE) for key in keys}
         for key, change in changes.items():
             self._sums[key] = self._sums.get(key, 0) + examples * change.astype(np.float32)
             self._counts[key] += examples

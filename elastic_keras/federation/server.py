@@ -36,6 +36,7 @@ _AT_ONCE = 16  # boards that send their sums, since Flower holds each message un
 _TESTED = 2**23  # test scores, over all the outputs and all the boards
 _HEAD_AGAIN = 1.15  # times the first head's time
 _FIRST_OVERHEAD, _SHORTEST_ROUND = 12.0, 5.0  # seconds: for a round's messages and judging, and its training
+_MOST_UNDONE = 3  # rounds in a row
 _GRACE, _LEAST_GRACE = 0.5, 20.0  # beyond a round's deadline: as a share of the round, and in seconds
 
 
@@ -53,6 +54,7 @@ class Progress:
     rounds: list[dict[str, Any]] = field(default_factory=list)
     rungs: list[dict[str, Any]] = field(default_factory=list)
     stop_reason: str = ""
+    tested: Fields | None = None
     boards: dict[str, dict[str, Any]] = field(default_factory=dict)
     phases: dict[str, float] = field(default_factory=dict)
 
@@ -105,7 +107,7 @@ class Server:
         """Returns the content of result.json, less its telemetry and warnings."""
         self._roster, progress = roster, self._progress
         roster.records.update(progress.boards)
-        roster.gather(boards)
+        roster.gather(boards, needs_any=not progress.tested)
         self._clock.enter("head")
         if not progress.agreement:
             photos = [roster.members[name].photos for name in sorted(roster.members)]
@@ -165,6 +167,8 @@ class Server:
             return "one pass is done; state a budget to go further"
         if self._backbone.anatomy.head.all():
             return "the model's other layers are frozen"
+        if [row["kept"] for row in progress.rounds[-_MOST_UNDONE:]] == [False] * _MOST_UNDONE:
+            return "more training did not improve validation"
         left = USABLE * budget - self._clock() - _HEAD_AGAIN * progress.rungs[0]["seconds"]
         overhead = min(
             (max(row["took"] - row["seconds"], 0) for row in progress.rounds[-2:]), default=_FIRST_OVERHEAD
@@ -244,9 +248,11 @@ class Server:
         head, task = SharedHead.restored(progress.head), TASKS[agreement.task_name]
         weights = Weights(**progress.weights) if progress.weights and progress.head_is_trained else PRETRAINED
         result = self._result(head, weights)
-        test = self._scores(
-            "test", weights, outcome.model_fields(head), _TESTED // max(agreement.outputs, 64)
-        )
+        if not progress.tested:
+            most = _TESTED // max(agreement.outputs, 64)
+            progress.tested = vars(self._scores("test", weights, outcome.model_fields(head), most))
+            self._save()
+        test = Scored(**progress.tested)
         for name, (logits, labels) in test.by_board().items():
             self._roster.records[name].update(
                 test_examples=len(labels), test_accuracy=task.accuracy(logits, labels)

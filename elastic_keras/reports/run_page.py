@@ -10,7 +10,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.reports import boards_page, run_plots, scores_page
 from elastic_keras.reports.pages import NOT_MEASURED, drawn, shown, write_page
 from elastic_keras.runs.results import FinishedRun, damaged
-from elastic_keras.tasks.scores import main_metric, metrics_as_text, with_interval
+from elastic_keras.tasks.scores import estimated_how, main_metric, metrics_as_text, with_interval
 
 _ODD_CONTENT = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, jinja2.UndefinedError)
 
@@ -70,7 +70,7 @@ def _facts(result: dict[str, Any]) -> dict[str, str]:
             "Test accuracy": accuracy("test_accuracy"),
             "Balanced test accuracy": accuracy("test_balanced_accuracy"),
             "Calibration error": shown(result["test_calibration_error"], "{:.3f}"),
-            "Estimated accuracy": accuracy("estimated_accuracy", f"{balanced}, by cross-validation"),
+            "Estimated accuracy": accuracy("estimated_accuracy", f"{balanced}, {estimated_how(result)}"),
             "Validation accuracy": accuracy("validation_accuracy")
             if result["validation_examples"]
             else NOT_MEASURED,

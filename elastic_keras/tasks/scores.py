@@ -72,6 +72,14 @@ def no_better_than_largest_class(result: dict[str, Any]) -> str | None:
     )
 
 
+def estimated_how(result: dict[str, Any]) -> str:
+    return (
+        "on the boards' held-out images"
+        if result["federation"]
+        else "by cross-validation on the training images"
+    )
+
+
 def with_interval(result: dict[str, Any], field: str) -> str:
     """One of a result's accuracies, as text."""
     interval = result[f"{field}_interval"]

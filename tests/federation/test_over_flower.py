@@ -80,7 +80,7 @@ def test_with_keys_a_stranger_stays_out_and_the_run_outlasts_kills_in_a_round(st
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = ["--model", "own.keras"]
     serving = ["serve", "--address", address, "--keys", "keys/server", "--boards", 2, "--out", "run", *shared]
-    serving += ["--budget", "80s", "--rounds", 2]
+    serving += ["--budget", "1h", "--rounds", 1000, "--learning_rate", 1e4]  # three short rounds, all undone
 
     def join(name, *more):
         data = write_stripes(tmp_path / f"photos-{name}", 60, seed=len(name) + ord(name[0]))
