@@ -62,6 +62,7 @@ def _run(folder: Path, options: Options) -> Row:
     return {
         **{"accuracy": score.accuracy, "loss": score.loss, "seconds": state.result.train_seconds},
         **{"tensors": state.result.backbone_tensors_trained, "exit": session.choices.made.get("exit")},
+        "epochs": len(state.result.history),
     }
 
 

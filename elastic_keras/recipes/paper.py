@@ -26,6 +26,8 @@ from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.state import State
 from elastic_keras.session.session import USABLE
 
+_WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
+
 
 def make_optimizer(options: Options, rate: float, steps: int | None) -> keras.Optimizer:
     """Without `steps`, its rate is left for a schedule of ours to set."""
@@ -65,6 +67,11 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     rates = _rates(problem, rate, epochs * steps)
     optimizer = make_optimizer(options, rate, None if rates else epochs * steps)
     policy = make_policy(scheme, anatomy, rho, optimizer, profile, problem.trainable_depth)
+    if (
+        isinstance(policy, ElasticPolicy)
+        and (options.budget or math.inf) < _WORTH_WATCHING * anatomy.trace_seconds
+    ):
+        policy.inference_seconds = None
     session.limit.require(
         anatomy.footprint.step(policy.mask),
         f"A step of {scheme.label.lower()}",

@@ -19,8 +19,9 @@ from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.taps import Taps
+from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.heads.logistic import one_thread
-from elastic_keras.heads.ridge import Sample, Search
+from elastic_keras.heads.ridge import Sample, Search, Tuning
 from elastic_keras.heads.scaling import Scaling, columns
 from elastic_keras.planning.profiles import LayerCost, Profile
 from elastic_keras.recipes.problem import Problem
@@ -68,7 +69,7 @@ def ending_at(problem: Problem, depth: int, pilot: Sample | None = None) -> Prob
         taps, depth, scaling.mean, EXIT_NORM * scaling.factor, head_layer(whole).kernel.shape[-1]
     )
     short = dissect(model, whole.inputs)
-    console.say(f"Training goes through an exit after {taps.names[depth]}, without the layers above it.")
+    console.say(f"Training goes through an exit after {taps.names[depth]}.")
     profile = cache(lambda: _profile_of(short, whole, problem.profile()))
     return replace(problem, anatomy=short, profile=profile, head_examples=0)
 
@@ -82,8 +83,18 @@ def where_it_pays(problem: Problem) -> Problem:
     problem.task.check_outputs(train.labels, outputs)
     with problem.session.clock.during("one pass"), one_thread():
         pilot = _pilot(problem, taps, count, len(taps.depths))
-        depth = problem.session.choices.decide("exit", lambda: exit_for(taps, Search(pilot).depths_needed()))
-        return problem if depth is None else ending_at(problem, depth, pilot)
+        depth = problem.session.choices.decide("exit", lambda: _best_exit(taps, pilot))
+        keeps_head = problem.head_examples and depth == len(taps.depths) - 1
+        return problem if keeps_head else ending_at(problem, depth, pilot)
+
+
+def _best_exit(taps: Taps, pilot: Sample) -> int:
+    """The exit is to be the only head, so its depth alone must clearly beat the last one alone."""
+    search, depths = Search(pilot), len(taps.depths)
+    if (depth := exit_for(taps, search.depths_needed())) is None:
+        return depths - 1
+    new, old = (search.solve(Tuning.window(d, d + 1, depths)).left_out for d in (depth, depths - 1))
+    return depth if clearly_better(new, old, pilot.labels, pilot.task) else depths - 1
 
 
 def positions_in(whole: Anatomy, short: Anatomy) -> list[int]:

@@ -117,7 +117,7 @@ def test_training_uses_what_the_profile_command_wrote(photos, capsys):
         (["--rho", "0"], "(0, 1]"),
         (["--rho", "nan"], "(0, 1]"),
         (["--budget", "soon"], "90s"),
-        (["--budget", "1m", "--recipe", "paper"], "fast recipe"),
+        (["--energy_budget", "1Wh", "--recipe", "paper"], "fast recipe"),
         (["--train_type", "ful_training"], "Did you mean 'full_training'"),
         (["--weights", "missing.safetensors"], "not a file"),
         (["--model", "vgg16", "--weights", "hub"], "--weights keras"),

@@ -1,5 +1,6 @@
 """The server and its boards in one process. A stand-in carries their files, and can lose or alter them."""
 
+import shutil
 import tracemalloc
 from collections import deque
 from pathlib import Path
@@ -190,6 +191,16 @@ def test_a_wrong_answer_is_refused_by_name_and_the_others_finish(stage, change, 
         result, post = federate(boards, alter)
     assert cause in post.refused["b1"] and boards[0].result and not boards[1].result
     assert result["train_examples"] == sum(len(b._own.train) for b in boards[: 1 + (stage == "scores")])
+
+
+def test_a_stored_servers_checkpoint_resumes(tmp_path):
+    fixtures = Path(__file__).parents[1] / "fixtures"
+    shutil.copytree(fixtures / "federation_v3", "run")
+    shutil.copy(fixtures / "small.keras", "own.keras")
+    data, boards = dealt(write_stripes(tmp_path / "stripes"), 2)
+    result, post = federate(boards, resume=True)
+    assert {stage for _, stage in post.asked} == {"hello", "test", "finish"}
+    assert (result["train_examples"], result["test_examples"]) == (len(data.train), len(data.test))
 
 
 def test_other_weights_are_noticed(tmp_path):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import RECIPES, fails, train, weights_of, write_model
+from helpers import RECIPES, fails, run_json, train, weights_of, write_model, write_stripes
 from PIL import Image
 
 from elastic_keras import ElasticError, ElasticWarning, cli
@@ -217,6 +217,31 @@ def test_a_version_2_checkpoint_from_inside_a_view_resumes(instant_profile, caps
     assert "Resuming" in printed and "One pass:" not in printed and "Computing them again" not in printed
     assert rungs[0]["estimated_accuracy"] == read_result(FIXTURES / "run_v4")["estimated_accuracy"]
     assert rungs[1]["name"] == "shifted images"
+
+
+def test_a_version_3_checkpoint_from_inside_a_round_resumes(instant_profile, capsys):
+    shutil.copytree(FIXTURES / "checkpoint_v3", "run")
+    flags = ["--dataset", "digits", "--max_per_class", 12, "--model", FIXTURES / "small.keras"]
+    train(*flags, "--budget", "1h", "--num_epochs", 2, "--out", "run", "--resume")
+    printed, resumed, unbroken = (
+        capsys.readouterr().err,
+        *map(read_result, (Path("run"), FIXTURES / "run_v5")),
+    )
+    assert "Resuming" in printed and "One pass:" not in printed and Path("run/head.npz").exists()
+    assert resumed["rounds"][0]["steps"] == unbroken["rounds"][0]["steps"]
+
+
+def test_a_version_5_run_and_its_export_answer_alike_and_the_run_can_be_updated(tmp_path, capsys):
+    photos = write_stripes(tmp_path / "stripes", 30)
+    run, export = (
+        run_json(capsys, "predict", FIXTURES / name, photos)["predictions"]
+        for name in ("run_v5", "export_v1/digits.tflite")
+    )
+    assert [row["top"][0]["class"] for row in run] == [row["top"][0]["class"] for row in export]
+    assert all(row["unknown"] for row in run + export)
+    cli.main(["update", str(FIXTURES / "run_v5"), "--dataset", str(photos), "--out", "more"])
+    classes = read_result(Path("more"))["update"]["classes"]
+    assert [(row["name"], row["examples_before"]) for row in classes[9:11]] == [("9", 12), ("a", 0)]
 
 
 def test_stored_files_of_every_version_open(instant_profile):
