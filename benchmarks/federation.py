@@ -41,7 +41,8 @@ def _simulate(arena: Arena, task: Task, *flags: Any, slow: str | None = None) ->
                     board = board or next((p for p in server.children() if slow in p.cmdline()), None)
                 for order in (signal.SIGSTOP, signal.SIGCONT):
                     with suppress(psutil.Error):
-                        board and board.send_signal(order)
+                        if board:
+                            board.send_signal(order)
                     time.sleep(_SLICE)
         if server.returncode:
             raise subprocess.CalledProcessError(server.returncode, command)

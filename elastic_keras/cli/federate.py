@@ -175,7 +175,7 @@ def _into_folder(settings: Settings, work: Callable[[Any], dict[str, Any]]) -> N
     commands.summarise(run.result, [*outputs.models, *filter(Path.exists, written)])
 
 
-def _serve(given: dict[str, Any], most: int = _MOST_BOARDS, **more: Callable[[Any], Any]) -> None:
+def _serve(given: dict[str, Any], most: int = _MOST_BOARDS, with_boards: Any = None) -> None:
     from elastic_keras.federation import running
     from elastic_keras.federation.access import Access
     from elastic_keras.federation.flower import Flower
@@ -185,10 +185,7 @@ def _serve(given: dict[str, Any], most: int = _MOST_BOARDS, **more: Callable[[An
     settings, access = _settings(given), Access.of(given["address"], given["keys"], given["insecure"])
     flower, rest = Flower.find(given["flower_python"]), (given["boards"], given["rounds"], given["patience"])
     _into_folder(
-        settings,
-        lambda outputs: running.serve(
-            settings, outputs, flower, access, *rest, **{name: make(outputs) for name, make in more.items()}
-        ),
+        settings, lambda outputs: running.serve(settings, outputs, flower, access, *rest, with_boards)
     )
 
 
@@ -200,9 +197,7 @@ def _simulate(given: dict[str, Any]) -> None:
         boards_running, given["boards"], given["partition"], words + ["--allow_few"] * given["allow_few"]
     )
     on_loopback = {**given, "address": "127.0.0.1:0", "keys": None, "insecure": False}
-    _serve(
-        on_loopback, _MOST_SIMULATED, with_boards=lambda outputs: partial(start, outputs.folder / "boards")
-    )
+    _serve(on_loopback, _MOST_SIMULATED, start)
 
 
 def _join(given: dict[str, Any]) -> None:
@@ -211,19 +206,17 @@ def _join(given: dict[str, Any]) -> None:
     from elastic_keras.federation.flower import Flower
 
     settings, access = _settings(given), Access.of(given["address"], given["keys"], given["insecure"])
-    key, more = access.board_key, {}
+    key, part = access.board_key, None
     if key and given["name"] not in (None, key.stem):
         raise ElasticError(f"These keys are for the board {key.stem}. Leave out --name.")
     name = check_name(key.stem if key else given["name"] or socket.gethostname()[:63])
     if given["part"]:
         simulation.end_with_parent()
         partition, number, boards = given["part"]
-        more["part"] = partial(
-            simulation.part_of, partition=partition, number=int(number), boards=int(boards)
-        )
+        part = partial(simulation.part_of, partition=partition, number=int(number), boards=int(boards))
     stated = {flag: given[flag] for flag in _OF_THE_MODEL if given[flag] is not None}
     rest = Flower.find(given["flower_python"]), access, given["patience"], given["allow_few"]
-    _into_folder(settings, lambda outputs: running.join(name, settings, stated, outputs, *rest, **more))
+    _into_folder(settings, lambda outputs: running.join(name, settings, stated, outputs, *rest, part))
 
 
 def _keys(given: dict[str, Any]) -> None:

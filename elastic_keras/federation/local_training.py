@@ -8,6 +8,7 @@ goes by a blend of this board's own scores and of how far all the boards moved e
 import math
 import statistics
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import keras
@@ -39,13 +40,14 @@ from elastic_keras.recipes.in_place.rounds import LABEL_SMOOTHING, PROBE_EXAMPLE
 from elastic_keras.recipes.short_path import EXIT_NORM, with_exit
 
 _OWN_SCORES = 0.6  # FedEL's weight for them in the blend
+_VIEWS = {"none": (0,), "auto": (0, 2), "mirror": (0, 1, 2, 3)}
 _LEAST_STEPS, _WARM_UP_STEPS = 8, 4
 
 
 def _exit_inputs(backbone: Backbone, weights: Message, depth: int) -> tuple[slice, np.ndarray, np.ndarray]:
     """Where a depth's features are, their mean, and their factor."""
     widths, moments = backbone.taps.widths, weights.array("moments", (2, backbone.width), 1e9)
-    taps, scaling = columns(widths)[depth], Scaling.of_moments(*moments, widths=widths)
+    taps, scaling = columns(widths)[depth], Scaling.of_moments(moments, widths)
     place = slice(taps[0].start, taps[-1].stop)
     return place, scaling.mean[place], EXIT_NORM * scaling.factor[place]
 
@@ -60,18 +62,28 @@ def _exits(backbone: Backbone, weights: Message, outputs: int) -> list[tuple[np.
 
 
 def exit_scores(backbone: Backbone, weights: Message, held: Examples, outputs: int) -> Fields:
-    """The mean logits of the exits that have been trained."""
-    exits = [
-        (*_exit_inputs(backbone, weights, depth), kernel, bias)
-        for depth, (kernel, bias) in enumerate(_exits(backbone, weights, outputs))
-        if kernel.any()
-    ]
+    """The logits of the deepest exit that has been trained."""
+    exits = _exits(backbone, weights, outputs)
+    depth = max((depth for depth, (kernel, _) in enumerate(exits) if kernel.any()), default=0)
+    (place, mean, factor), (kernel, bias) = _exit_inputs(backbone, weights, depth), exits[depth]
     rows, scores = [np.empty(0, int)], [np.empty((0, outputs), np.float32)]
     for found, x in backbone.features(held):
-        each = [(x[:, place] - mean) * factor @ kernel + bias for place, mean, factor, kernel, bias in exits]
         rows.append(found)
-        scores.append(np.mean(each or [np.zeros((len(x), outputs))], axis=0))
+        scores.append((x[:, place] - mean) * factor @ kernel + bias)
     return {"scores": np.vstack(scores), "labels": held.labels[np.concatenate(rows)]}
+
+
+def _batches(examples: Examples, size: int, request: Message, agreement: Agreement) -> Iterator[tuple]:
+    """Of images in a random view, their targets and their weights, for ever."""
+    seed, views = request.count("round"), _VIEWS[request.text("augment", tuple(_VIEWS))]
+    rng = np.random.default_rng(seed)
+    for indices, x in examples.batches(endless_shuffle(np.arange(len(examples)), seed), size):
+        labels = examples.labels[indices]
+        yield (
+            tf.constant(view(x, rng.choice(views), rng.random((size, 2))), tf.float32),
+            tf.constant(agreement.task.targets(labels, agreement.outputs, LABEL_SMOOTHING)),
+            tf.constant(agreement.weights(labels), tf.float32),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,26 +162,9 @@ class LocalTraining:
         allowed = 0.8 * (end - start) / steps / self._slowdown  # the rest is for a trace
         exits = _exits(backbone, weights, agreement.outputs)
         last, mask = self._window(len(exits), allowed)
-        costs, rng = self._through(last), np.random.default_rng(request.count("round"))
-        views = (
-            (0, 1, 2, 3)
-            if request.text("augment") == "mirror"
-            else (0,)
-            if request.text("augment") == "none"
-            else (0, 2)
-        )
-        readable = examples.without_unreadable()
-        batches = (
-            (
-                tf.constant(view(x, rng.choice(views), rng.random((size, 2))), tf.float32),
-                tf.constant(
-                    agreement.task.targets(readable.labels[indices], agreement.outputs, LABEL_SMOOTHING)
-                ),
-                tf.constant(agreement.weights(readable.labels[indices]), tf.float32),
-            )
-            for indices, x in readable.batches(
-                endless_shuffle(np.arange(len(readable)), rng.integers(2**31)), size
-            )
+        costs, batches = (
+            self._through(last),
+            _batches(examples.without_unreadable(), size, request, agreement),
         )
         with bfloat16.turned(self._mixed):
             batch = next(batches)

@@ -87,9 +87,9 @@ class Message:
         return found
 
     def number(self, name: str, most: float = 1e9) -> float:
-        if type(found := self.fields.get(name)) not in (int, float) or not 0 <= found <= most:
+        if not isinstance(found := self.fields.get(name), int | float) or not 0 <= found <= most:
             raise Refusal(f"its {name} is {found!r:.40}, and not a number from 0 to {most:g}")
-        return float(found or 0)
+        return float(found)
 
     def text(self, name: str, among: tuple[str, ...] = ()) -> str:
         found = self.fields.get(name)

@@ -90,16 +90,20 @@ def _kept(backbone: Backbone, message: Message, summary: Summary, none: Examples
     familiar = None
     if "familiar mean" in message:
         familiar = Familiar(
-            *(message.array(f"familiar {name}", (width,), _ANY) for name in ("mean", "factor")),
+            message.array("familiar mean", (width,), _ANY),
+            message.array("familiar factor", (width,), _ANY),
             message.array("familiar directions", (width, min(backbone.width, unknown.DIRECTIONS))),
             message.number("familiar least_probability", 1),
         )
-    no_rows = np.empty((0, width), np.uint8), *np.zeros((2, width), np.float32)
+    codes, zeros, no_names = np.empty((0, width), np.uint8), np.zeros(width, np.float32), np.empty(0, str)
     return Kept(
-        Evidence(widths, weights[weights > 0].tolist(), message.number("penalty"), *no_rows, totals),
+        Evidence(
+            widths, weights[weights > 0].tolist(), message.number("penalty"), codes, zeros, zeros, totals
+        ),
         familiar,
         none.labels,
-        *np.empty((2, 0), str),
+        no_names,
+        no_names,
         0,
         message.array("final counts", (outputs,), _ANY).tolist(),
         agreement.class_weights.tolist(),

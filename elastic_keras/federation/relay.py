@@ -62,6 +62,11 @@ def _tell(**event: Any) -> None:
     print(json.dumps(event), file=_events)
 
 
+def _take_orders() -> None:
+    for line in sys.stdin:
+        _orders.put(json.loads(line))
+
+
 def _content(file: str) -> RecordDict:
     data = Path(file).read_bytes()
     return RecordDict({"file": ArrayRecord({"bytes": Array("uint8", (len(data),), "raw", data)})})
@@ -206,5 +211,5 @@ if __name__ == "__main__":
     os.dup2(2, 1)
     role, given = sys.argv.pop(1), json.loads(sys.stdin.readline())
     sys.argv += ["--isolation", "process"]
-    _in_background(lambda: [_orders.put(json.loads(line)) for line in sys.stdin])
+    _in_background(_take_orders)
     {"link": link, "node": node}[role](given)

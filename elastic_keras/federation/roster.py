@@ -143,7 +143,7 @@ class Roster:
             return -1, None
         file, ticket = self._folder / f"message-{event['ticket']}", self._tickets.pop(event["ticket"], None)
         try:
-            return event["ticket"], ticket and self._opened(ticket, file, event.get("lost"))
+            return event["ticket"], self._opened(ticket, file, event.get("lost")) if ticket else None
         finally:
             file.unlink(missing_ok=True)
 

@@ -66,7 +66,7 @@ class Merger:
 
 
 def helped(new: Scored, old: Scored | None, agreement: Agreement) -> bool:
-    """Whether the exits' loss on held-out images fell. Untrained exits give zeros."""
+    """Whether the loss on held-out images fell. An exit that is not trained yet gives zeros."""
     paired = new.paired_with(old) if old else (new.logits, np.zeros_like(new.logits), new.labels)
     if not paired:
         return False

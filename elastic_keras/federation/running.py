@@ -44,7 +44,7 @@ def _recorded(outputs: Outputs, work: Callable[[Path, Clock], dict[str, Any]]) -
 
 
 @contextmanager
-def _no_boards(address: Address, prepare: Callable[[], object]) -> Iterator[Callable[[], None]]:
+def _no_boards(folder: Path, address: Address, profile: Callable[[], object]) -> Iterator[Callable[[], None]]:
     console.say(f"Waiting for the boards on {address}.")
     yield lambda: None
 
@@ -57,7 +57,7 @@ def serve(
     boards: int,
     rounds: int,
     patience: float,
-    with_boards: Callable[[Address, Callable[[], object]], Any] = _no_boards,
+    with_boards: Callable[[Path, Address, Callable[[], object]], Any] | None,
 ) -> dict[str, Any]:
     """A simulation starts its boards in `with_boards`, which is given a way to profile this device first."""
 
@@ -75,7 +75,9 @@ def serve(
 
             server = Server(backbone := Backbone(settings), outputs, clock, rounds)
             outputs.check_room(4 * backbone.anatomy.model.count_params())
-            with with_boards(address, lambda: settings.budget and LocalTraining(backbone)) as watch:
+            with (with_boards or _no_boards)(
+                outputs.folder / "boards", address, lambda: settings.budget and LocalTraining(backbone)
+            ) as watch:
                 return server.run(
                     Roster(relay, folder, server.hello(), server.admit, patience, watch), boards
                 )
@@ -92,7 +94,7 @@ def join(
     access: Access,
     patience: float,
     allow_few: bool,
-    part: Callable[["Dataset"], "Dataset"] = lambda data: data,
+    part: Callable[["Dataset"], "Dataset"] | None,
 ) -> dict[str, Any]:
     """`stated` has the model's flags that the user gave. A simulated board takes a `part` of the data."""
 
@@ -103,9 +105,8 @@ def join(
         from elastic_keras.runs import data as run_data
 
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
-        data = part(
-            sources.load(*flags, run_data.columns_of(settings), sources.Earlier(has_classes=True), clock)
-        )
+        data = sources.load(*flags, run_data.columns_of(settings), sources.Earlier(has_classes=True), clock)
+        data = part(data) if part else data
         if (count := len(set(data.train.digests))) < (1 if allow_few else FEWEST_PHOTOS):
             raise ElasticError(
                 f"'{settings.dataset}' has {count} different training photo(s). The sums of fewer than "

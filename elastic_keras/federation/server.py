@@ -195,7 +195,9 @@ class Server:
         merger, boards = self._train(start, done + 1, seconds, rate)
         candidate = merger.merged()
         scored = self._scores("judge", candidate, {}, shared_head.JUDGED)
-        kept = rounds.helped(scored, progress.exit_scores and Scored(**progress.exit_scores), self._agreement)
+        kept = rounds.helped(
+            scored, Scored(**progress.exit_scores) if progress.exit_scores else None, self._agreement
+        )
         score = self._agreement.task.accuracy(scored.logits, scored.labels)
         verdict = "kept" if kept else "undone"
         console.say(f"Round {done + 1}: {self._agreement.task.shown(score)} held out; {verdict}.")

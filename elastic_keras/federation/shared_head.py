@@ -224,7 +224,7 @@ def solve(ask: Ask, agreement: Agreement, widths: Widths) -> SharedHead:
         )
 
     ask("moments", lambda _: {}, add_moments)
-    scaling = Scaling.of_moments(*moments.arrays().astype(np.float32), widths=widths)
+    scaling = Scaling.of_moments(moments.arrays().astype(np.float32), widths)
     trial = added("trial sums", scaling, is_trial=True)[0]
     _require_held(trial.held.count)
     tuning = pooled.tuned(trial.fitted, trial.held, pooled.hashing_by_depth(scaling)[1])
@@ -242,7 +242,7 @@ def solve(ask: Ask, agreement: Agreement, widths: Widths) -> SharedHead:
 
     used = np.repeat(np.array(tuning.weights) > 0, list(map(sum, widths)))
     top = task.probabilities(calibrated.logits).max(axis=1) if task.name == "multiclass" else None
-    familiar = Familiar(*(part[used] for part in (familiar.mean, familiar.factor, familiar.directions)))
+    familiar = Familiar(familiar.mean[used], familiar.factor[used], familiar.directions[used])
     totals = {
         **{"squares": packed(total.squares), "products": total.products.copy(), "count": total.count},
         **{"mean": scaling.mean[used], "factor": scaling.factor[used]},

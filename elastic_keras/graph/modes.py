@@ -81,7 +81,7 @@ def preserved(variables: Iterable[keras.Variable]) -> Iterator[None]:
 @contextmanager
 def set_aside(variables: Sequence[keras.Variable]) -> Iterator[Callable[[], Iterator[np.ndarray]]]:
     """As `preserved`, but many values wait on the disk. Yields a function that reads them one by one."""
-    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=scratch_folder(chosen_scratch())) as file:
+    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(scratch_folder(chosen_scratch()))) as file:
         for variable in variables:
             file.write(variable.numpy().tobytes())
 

@@ -35,11 +35,12 @@ class Scaling:
     def of(cls, x: np.ndarray, rows: np.ndarray, widths: Widths) -> "Scaling":
         taps = (x[rows, tap] for depth in columns(widths) for tap in depth)
         moments = np.hstack([[values.mean(axis=0), values.std(axis=0)] for values in taps])
-        return cls.of_moments(*moments, widths=widths)
+        return cls.of_moments(moments, widths)
 
     @classmethod
-    def of_moments(cls, mean: np.ndarray, spreads: np.ndarray, widths: Widths) -> "Scaling":
-        factors = []
+    def of_moments(cls, moments: np.ndarray, widths: Widths) -> "Scaling":
+        """From a row of means and a row of spreads."""
+        (mean, spreads), factors = moments, []
         for depth in columns(widths):
             for spread in (spreads[tap] for tap in depth):
                 factor = 1 / (spread + (_SPREAD_FLOOR * spread.mean() or 1))

@@ -92,8 +92,9 @@ def prepare(
         # The forms differ in their rounding, so a repeated run must use the same ones.
         return replace(found, forms=session.choices.decide("forms", lambda: found.forms))
 
-    rest = record, head_examples, variant, profiler, profile
-    problem = Problem(anatomy, *data, task, options, session, *rest)
+    problem = Problem(
+        anatomy, *data, task, options, session, record, head_examples, variant, profiler, profile
+    )
     may_shorten = options.recipe == "paper" and find_scheme(options.train_type).short_path
     return short_path.where_it_pays(problem) if may_shorten else problem
 

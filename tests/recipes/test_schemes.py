@@ -111,7 +111,9 @@ def test_a_short_models_profile_leaves_out_the_layers_above():
     profile = short_path._profile_of(dissect(model, whole.inputs), whole, made_up_profile(whole, 30))
     assert [tensor.name for tensor in profile.tensors[2:]] == ["b/bias", "b/kernel", "a/bias", "a/kernel"]
     assert [tensor.reach for tensor in profile.tensors] == pytest.approx([0, 0, 0, 1, 2, 3])
-    assert (profile.yardstick(), profile.measured("inference")) == pytest.approx((30, 10 * 3 / len(whole.layers)))
+    assert (profile.yardstick(), profile.measured("inference")) == pytest.approx(
+        (30, 10 * 3 / len(whole.layers))
+    )
 
 
 def test_a_budget_ends_the_paper_recipe_with_its_rate_near_zero(small):
