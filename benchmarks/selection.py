@@ -35,7 +35,7 @@ OURS, SIMPLE = "elastic_training_auto", ("last_k_training", "random_training")
 SCHEMES = (OURS, "elastic_training", *SIMPLE)
 _RECORD, _EXAMPLE = find_record("resnet18", None), tf.TensorSpec([64, 64, 3])
 _BACKWARD_SHARES = {"fifth": 1 / 5, "third": 1 / 3}
-_STEPS = 170  # at rho, which sets the time that every scheme gets
+_STEPS = 100  # at rho, which sets the time that every scheme gets
 _REDRAWN_EVERY = 15  # steps, so that one trace serves all of random's sets
 _MIDDLE_RATE, _MOST_RATES = 2e-3, 5
 

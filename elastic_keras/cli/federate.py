@@ -20,7 +20,7 @@ _MOST_BOARDS, _MOST_SIMULATED = 10_000, 64
 _OF_THE_MODEL = ("model", "weights", "input_size")
 _FOR_SIMULATED_BOARDS = (
     *("dataset", "data_dir", "path_column", "label_column", "split_column", "group_column", "max_per_class"),
-    *("task", "model", "weights", "batch_size", "profile_dir", "device_name", "flower_python"),
+    *("task", "model", "weights", "batch_size", "profile_dir", "device_name", "flower_python", "patience"),
 )
 _DURATION: dict[str, Any] = {"type": flags.parsed_by(parse_duration), "metavar": "TIME"}
 
@@ -166,7 +166,7 @@ def _into_folder(settings: Settings, work: Callable[[Any], dict[str, Any]]) -> N
     outputs = plan_outputs(settings, Path())
     with claimed(outputs, settings):
         if (outputs.folder / RESULT).exists():
-            console.say(f"{outputs.folder} has already finished.")
+            console.say(f"{outputs.folder} has already finished. A new run needs another --out.")
         else:
             work(outputs)
         write_run_page([run := FinishedRun.open(outputs.folder)], outputs.folder / REPORT)

@@ -90,7 +90,8 @@ class Access:
         found = [sorted(self.keys.glob(pattern)) for pattern in patterns]
         if any(len(files) != 1 for files in found):
             raise ElasticError(
-                f"{self.keys} does not hold {whose} keys. {_MAKE_KEYS}, and give {whose} folder."
+                f"{self.keys} does not hold {whose} keys. {_MAKE_KEYS}, and give this machine's folder: "
+                f"keys/{_SERVER}, or keys/{_BOARDS}/NAME."
             )
         return [files[0] for files in found]
 
@@ -153,6 +154,10 @@ def make_keys(flower: Flower, folder: Path, hosts: list[str], boards: list[str])
     if taken := [name for name, place in places.items() if place.exists()]:
         raise ElasticError(f"{places[taken[0]]} exists already. Remove it, or choose another name.")
     names = [host if host.count(":") > 1 and "[" not in host else Address.parse(host).host for host in hosts]
+    if odd := [name for name in names if name in ("0.0.0.0", "::") or re.search(r"[,;\s]", name)]:
+        raise ElasticError(
+            f"No board can reach a server as '{odd[0]}'. Give --host once for each of its names or addresses."
+        )
     wanted = {"hosts": [*names, "localhost", "127.0.0.1"], "boards": list(places), "with_server": is_new}
     done = subprocess.run(
         flower.command("keymaker.py"), input=json.dumps(wanted), capture_output=True, text=True

@@ -24,6 +24,7 @@ from elastic_keras.federation.backbone import Backbone
 from elastic_keras.federation.local_training import LocalTraining, exit_scores
 from elastic_keras.federation.messages import Fields, Message
 from elastic_keras.federation.shared_head import Local
+from elastic_keras.heads.logistic import one_thread
 from elastic_keras.recipes.fast.one_pass import HELD_OUT
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs import scoring
@@ -95,6 +96,7 @@ class Board:
         )
         if request.fields.get("rounds"):
             self._training()
+        console.say(f"Joining as {self.name}. Training starts when the other boards have come.")
         model = {"digest": self._backbone.digest, "input_size": self._backbone.settings.side}
         return {**Agreement.describing(self._own).fields(), **model}
 
@@ -113,7 +115,8 @@ class Board:
         data, fitted, held = self._once("data", view, lambda: self._data(agreement))
         if stage in _HEAD_STAGES:
             x, labels, rows = self._once("features", (view, name), lambda: self._features(fitted, held))
-            return _HEAD_STAGES[stage](Local(x, labels, rows, backbone.taps.widths, agreement), request)
+            with one_thread():
+                return _HEAD_STAGES[stage](Local(x, labels, rows, backbone.taps.widths, agreement), request)
         if stage == "train":
             console.say(f"Round {request.count('round')}: training.")
             try:
@@ -123,12 +126,9 @@ class Board:
                 self._training().forget()
                 return {"trained": [], "steps": 0}
         if stage == "judge":
-            return exit_scores(
-                backbone,
-                weights,
-                held.subset(np.arange(len(held))[: request.count("most")]),
-                agreement.outputs,
-            )
+            judges = held.subset(np.arange(len(held))[: request.count("most")])
+            with one_thread():
+                return exit_scores(backbone, weights, judges, agreement.outputs)
 
         model = outcome.classifier(backbone, request, agreement)
         test, logits = self._once(

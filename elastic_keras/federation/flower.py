@@ -33,8 +33,10 @@ class Flower:
         """`python` is an interpreter or an environment's folder. None means this one."""
         path = Path(python or sys.executable).expanduser().absolute()
         path = path / "bin" / "python" if path.is_dir() else path
-        if not path.is_file():
-            raise ElasticError(f"There is no {path}. Give --flower_python the Python that has Flower.")
+        if not (path.is_file() and os.access(path, os.X_OK)):
+            raise ElasticError(
+                f"There is no program {path}. Give --flower_python the Python that has Flower."
+            )
         found = subprocess.run([path, "-c", _ASK_VERSION], capture_output=True, text=True).stdout.strip()
         if not found.startswith(f"{VERSION}."):
             raise ElasticError(

@@ -8,6 +8,7 @@ Flower would usually run the code that a server sends. Here both daemons leave t
 """
 
 import json
+import logging
 import os
 import queue
 import signal
@@ -199,9 +200,17 @@ def link(settings: dict[str, Any]) -> None:
     public.run([socket.socket(fileno=settings["socket"])])
 
 
+class _EndAtError(logging.Handler):
+    """After a lost message or connection, a SuperNode may just log it and idle. The parent starts another."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        _in_background(lambda: None)
+
+
 def node(settings: dict[str, Any]) -> None:
     from flwr.supernode.cli import flower_supernode
 
+    logging.getLogger("flwr").addHandler(_EndAtError(logging.ERROR))
     sys.argv += ["--host", "127.0.0.1", "--port", str(settings["port"])]
     _in_background(lambda: _run_client_app(f"127.0.0.1:{settings['port']}"))
     flower_supernode()

@@ -26,6 +26,7 @@ class Weights:
 
 
 PRETRAINED = Weights()
+_NO_TICKET = -1
 
 
 @dataclass(eq=False)
@@ -115,10 +116,11 @@ class Roster:
                     answered.append(asker.name)
                 except Refusal as refusal:
                     self._refuse(asker.node, asker.name, str(refusal))
+            is_idle = number == _NO_TICKET  # an answer that waits for the server is not late
             for number, member in list(waiting.items()):
                 if number not in self._tickets or self.members.get(member.name) is not member:
                     del waiting[number]
-                elif time.monotonic() > self._tickets[number].due:
+                elif is_idle and time.monotonic() > self._tickets[number].due:
                     self.note(waiting.pop(number).name, f"was too late for the stage '{stage}'")
 
     def note(self, name: str, what: str) -> None:
@@ -140,7 +142,7 @@ class Roster:
         if "nodes" in event:
             self._update(event["nodes"])
         if "ticket" not in event:
-            return -1, None
+            return _NO_TICKET, None
         file, ticket = self._folder / f"message-{event['ticket']}", self._tickets.pop(event["ticket"], None)
         try:
             return event["ticket"], self._opened(ticket, file, event.get("lost")) if ticket else None

@@ -14,7 +14,7 @@ from elastic_keras.common.clock import START_UP, Clock
 from elastic_keras.common.files import scratch_in
 from elastic_keras.common.units import format_duration
 from elastic_keras.device.monitor import Monitor
-from elastic_keras.errors import ElasticError, brief, recording_warnings
+from elastic_keras.errors import ElasticError, brief, recording_warnings, some, warn
 from elastic_keras.federation import messages
 from elastic_keras.federation.access import Access, Address
 from elastic_keras.federation.flower import Flower, Relay, RelayEnded
@@ -72,12 +72,14 @@ def serve(
             from elastic_keras.federation.local_training import LocalTraining
             from elastic_keras.federation.roster import Roster
             from elastic_keras.federation.server import Server
+            from elastic_keras.heads.logistic import one_thread
 
             server = Server(backbone := Backbone(settings), outputs, clock, rounds)
             outputs.check_room(4 * backbone.anatomy.model.count_params())
-            with (with_boards or _no_boards)(
+            boards_at_work = (with_boards or _no_boards)(
                 outputs.folder / "boards", address, lambda: settings.budget and LocalTraining(backbone)
-            ) as watch:
+            )
+            with boards_at_work as watch, one_thread():
                 return server.run(
                     Roster(relay, folder, server.hello(), server.admit, patience, watch), boards
                 )
@@ -113,6 +115,10 @@ def join(
                 f"{FEWEST_PHOTOS} say much about each one. Add photos, or send them anyway with --allow_few."
             )
         run_data.describe(data)
+        counts = zip(data.class_names, data.counts(data.train), strict=True)
+        few = [name for name, count in counts if 0 < count < FEWEST_PHOTOS]
+        if few and data.task != "regression" and not allow_few:
+            warn(f"This board has few photos of {some(few)}, so its sums say much about each of those.")
         result = _attend(
             Board(name, settings, stated, data, outputs, folder, clock), flower, access, folder, patience
         )
@@ -141,7 +147,9 @@ def _attend(board: "Board", flower: Flower, access: Access, folder: Path, patien
                     time.sleep(_TO_DELIVER)
                     return board.result
                 except RelayEnded as ended:
-                    heard, cause = (time.monotonic(), "it has gone") if was_asked else (heard, str(ended))
+                    heard, cause = (
+                        (time.monotonic(), "it has gone") if was_asked else (heard, _unasked(access, ended))
+                    )
         if cause != said:
             console.say(
                 console.printable(
@@ -153,6 +161,12 @@ def _attend(board: "Board", flower: Flower, access: Access, folder: Path, patien
         f"The server on {access.address} has not taken this board for {format_duration(patience)}: "
         f"{cause.rstrip('.')}. Check the address, the keys and the server, or give more --patience."
     )
+
+
+def _unasked(access: Access, ended: RelayEnded) -> str:
+    """Why a server that is there may not have spoken to this board."""
+    likely = "it may not have this board's .pub file" if access.keys else "it may need --keys"
+    return f"{likely} ({str(ended).rstrip('.')})"
 
 
 def _reply(board: "Board", relay: Relay, folder: Path, event: dict[str, str]) -> None:

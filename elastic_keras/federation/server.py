@@ -145,6 +145,7 @@ class Server:
         """Solve a head. It replaces the one so far only if a paired test favours it."""
         progress, agreement = self._progress, self._agreement
         self._clock.enter("head")
+        console.say("Solving the head with the boards.")
         head = shared_head.solve(partial(self._ask, weights), agreement, self._backbone.taps.widths)
         kept = not progress.head or head.beats(SharedHead.restored(progress.head), agreement)
         score, count = agreement.task.accuracy(head.held.logits, head.held.labels), len(head.held.labels)
@@ -164,7 +165,7 @@ class Server:
         """Returns the reason to stop, if there is one."""
         progress, budget, done = self._progress, self._settings.budget, len(self._progress.rounds)
         if not budget:
-            return "one pass is done; state a budget to go further"
+            return "one pass is done; a new run with a budget goes further"
         if self._backbone.anatomy.head.all():
             return "the model's other layers are frozen"
         if [row["kept"] for row in progress.rounds[-_MOST_UNDONE:]] == [False] * _MOST_UNDONE:

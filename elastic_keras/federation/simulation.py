@@ -63,7 +63,7 @@ def boards_running(
     address: Address,
     profile: Callable[[], object],
 ) -> Iterator[Callable[[], None]]:
-    """Yields a function that raises if a board has failed with an error, and not just been killed."""
+    """Yields a function that raises if a board has failed with an error, or if all have been killed."""
     profile()  # now, so that the boards do not time each other
     folder.mkdir(parents=True, exist_ok=True)
     console.say(f"Starting {count} boards. Their runs and their logs go to {folder}.")
@@ -74,6 +74,10 @@ def boards_running(
             if (process.poll() or 0) > 0:
                 last = log.read_text(errors="replace").strip().splitlines()[-1].removeprefix("error: ")
                 raise ElasticError(f"The simulated board {log.stem} has failed: {last}")
+        if all(process.returncode for process in processes.values()):
+            raise ElasticError(
+                "All the simulated boards were killed, perhaps for memory. Use fewer --boards."
+            )
 
     with ExitStack() as stack:
         for number in range(count):

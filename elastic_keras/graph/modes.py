@@ -1,10 +1,11 @@
 """Temporary changes to how a model runs. Each leaves the user's objects as it found them."""
 
+import io
 import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from typing import IO, Any
 
 import keras
 import numpy as np
@@ -81,23 +82,35 @@ def preserved(variables: Iterable[keras.Variable]) -> Iterator[None]:
 @contextmanager
 def set_aside(variables: Sequence[keras.Variable]) -> Iterator[Callable[[], Iterator[np.ndarray]]]:
     """As `preserved`, but many values wait on the disk. Yields a function that reads them one by one."""
-    with tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(scratch_folder(chosen_scratch()))) as file:
-        for variable in variables:
-            file.write(variable.numpy().tobytes())
+    with _file_of(variables) as file:
 
         def values() -> Iterator[np.ndarray]:
             file.seek(0)
             for variable in variables:
                 kind = np.dtype(variable.value.dtype.as_numpy_dtype)
-                yield np.frombuffer(file.read(kind.itemsize * math.prod(variable.shape)), kind).reshape(
-                    variable.shape
-                )
+                size = kind.itemsize * math.prod(variable.shape)
+                yield np.frombuffer(file.read(size), kind).reshape(variable.shape)
 
         try:
             yield values
         finally:
             for variable, value in zip(variables, values(), strict=True):
                 variable.value.assign(value)
+
+
+def _file_of(variables: Sequence[keras.Variable]) -> IO[bytes]:
+    """In memory, if the disk is full."""
+    folder = scratch_folder(chosen_scratch())
+    file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, dir=str(folder))  # noqa: SIM115
+    try:
+        for variable in variables:
+            file.write(variable.numpy().tobytes())
+        file.flush()
+    except OSError:
+        with suppress(OSError):
+            file.close()
+        return io.BytesIO(b"".join(variable.numpy().tobytes() for variable in variables))
+    return file
 
 
 def random_state(model: keras.Layer) -> list[keras.Variable]:

@@ -17,6 +17,7 @@ from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy
+from elastic_keras.errors import warn
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
 from elastic_keras.planning.deadline import DeadlineSchedule
@@ -48,7 +49,7 @@ def planned_step_seconds(policy: Policy) -> float:
 def _rates(problem: Problem, rate: float, steps: int) -> DeadlineSchedule | None:
     """Under a budget, the rate has fallen to zero by the deadline."""
     session, budget = problem.session, problem.options.budget
-    if not (budget or "paper ends" in session.choices.made):
+    if not ("paper ends" in session.choices.made or (budget and not session.choices.fixed)):
         return None
     session.ceiling = USABLE * (budget or math.inf)
     ends = session.choices.decide("paper ends", list)
@@ -122,5 +123,10 @@ def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: No
     journal = training.run(session, batches, rates, end_epoch)
     result.selections, result.train_examples = journal.selections(), examples.readable
     result.stop_reason = "the last epoch ended" if journal.steps == epochs * steps else "the budget was spent"
+    if journal.steps < steps:
+        warn(
+            f"The budget paid for only {journal.steps} of the first epoch's {steps} steps, so the model has "
+            "hardly learnt. Raise --budget, or use the fast recipe."
+        )
     result.yardstick_estimated = profile.pieces > 1
     return profile.full_training_seconds(len(examples), epochs, stock_updates)

@@ -69,7 +69,10 @@ def ending_at(problem: Problem, depth: int, pilot: Sample | None = None) -> Prob
         taps, depth, scaling.mean, EXIT_NORM * scaling.factor, head_layer(whole).kernel.shape[-1]
     )
     short = dissect(model, whole.inputs)
-    console.say(f"Training goes through an exit after {taps.names[depth]}.")
+    console.say(
+        f"Training ends the model after {taps.names[depth]}, which leaves {(~short.head).sum()} of its "
+        f"backbone's {(~whole.head).sum()} tensors."
+    )
     profile = cache(lambda: _profile_of(short, whole, problem.profile()))
     return replace(problem, anatomy=short, profile=profile, head_examples=0)
 
@@ -79,6 +82,7 @@ def where_it_pays(problem: Problem) -> Problem:
     anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
     taps, count = Taps(anatomy.model, anatomy.example), max(_PILOT, _PER_CLASS * outputs)
     if len(taps.depths) == 1 or len(train) < _PER_CLASS * outputs or count > 8 * _PILOT:
+        console.say("There is no way to tell where this model could end, so it keeps all its layers.")
         return problem
     problem.task.check_outputs(train.labels, outputs)
     with problem.session.clock.during("one pass"), one_thread():

@@ -143,6 +143,8 @@ def _new_data(parent: FinishedRun, settings: Settings, clock: Clock) -> Dataset:
         raise ElasticError(f"'{settings.dataset}' has no labelled training images. Give it some.")
     run_data.describe(data)
     warn_of_other_targets(data, known)
+    if then.get("federation"):
+        warn("The boards' photos are in this run already. Any from another machine would now count twice.")
     if data.task == "regression":
         return replace(data, class_names=known)
     spelled = spelled_like(data.class_names, known)

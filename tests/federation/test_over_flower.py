@@ -144,6 +144,8 @@ def test_with_keys_a_stranger_stays_out_and_the_run_outlasts_kills_in_a_round(st
         ("join 127.0.0.1 --dataset photos --name a/b", "cannot name a board"),
         ("join 127.0.0.1 --dataset photos --name a", "--allow_few"),
         ("keys a", "Give --host"),
+        ("keys a --host 0.0.0.0", "No board can reach"),
+        ("keys a --host hub,hub.local", "No board can reach"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_sent(words, expected, tmp_path, capsys):

@@ -78,7 +78,7 @@ def federate(boards, alter=lambda board, stage, reply: reply, rounds=2, **flags)
     settings = Settings(model="own.keras", out="run", **flags)
     host = server.Server(Backbone(settings), plan_outputs(settings, Path()), Clock(), rounds)
     post = Post({str(n): each for n, each in enumerate(boards)}, alter)
-    result = host.run(Roster(post, Path("post"), host.hello(), host.admit, 0.5, lambda: None), len(boards))
+    result = host.run(Roster(post, Path("post"), host.hello(), host.admit, 1, lambda: None), len(boards))
     for name, content in [("run", result), *((each.name, each.result) for each in boards if each.result)]:
         write_result(Path(name), {**content, "telemetry": None, "warnings": []})
     return result, post
@@ -129,7 +129,8 @@ def test_boards_with_one_class_each_get_the_ridge_of_the_pooled_photos(tmp_path)
             )
         )
     write_run_page([FinishedRun.open("run"), FinishedRun.open("b1")], Path("report.html"))
-    assert "<td>b2</td>" in Path("report.html").read_text()
+    page = Path("report.html").read_text()
+    assert "<td>b2</td>" in page and page.count("The photos are on the boards") == 1
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,7 @@ def test_a_boards_run_serves_predict_export_and_update(tmp_path, capsys):
     cli.main(["export", "b0", "--out", "b0.tflite"])
     assert "--images" in fails(capsys, cli.main, "export", "run", "--out", "run.tflite")
     cli.main(["update", "b0", "--dataset", "later", "--out", "next"])
+    assert any("count twice" in warning for warning in FinishedRun.open("next").result["warnings"])
     for name, place in (("a", folder), ("b", folder), ("c", tmp_path / "later")):
         rows = run_json(capsys, "predict", "next", place / name)["predictions"]
         assert np.mean([row["top"][0]["class"] == name for row in rows]) > 0.5
@@ -285,7 +287,7 @@ def test_rounds_that_harm_are_undone(ample_rounds, tmp_path):
 def test_a_slow_board_slides_its_window_over_all_the_depths(instant_profile):
     from elastic_keras.federation.local_training import LocalTraining
 
-    training = LocalTraining(backbone := Backbone(Settings(model="own.keras")))
+    training = LocalTraining(backbone := Backbone(Settings(model="own.keras", profile_dir="made-up")))
     depths, body = len(backbone.taps.depths), ~backbone.anatomy.head
     assert training._window(depths, 10)[1].tolist() == body.tolist()
     windows = [training._window(depths, 0.33) for _ in range(depths)]

@@ -9,6 +9,7 @@ from helpers import LOSS, anatomy_of, convnet, made_up_profile, stripes, train, 
 from keras import layers
 
 from elastic_keras import ElasticModel
+from elastic_keras.graph import modes
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.ridge import Search
@@ -120,3 +121,20 @@ def test_a_budget_ends_the_paper_recipe_with_its_rate_near_zero(small):
     train(*small, "--recipe", "paper", "--num_epochs", 10**5, "--budget", "4s", "--out", "run")
     result = read_result(Path("run"))
     assert result["stop_reason"] == "the budget was spent" and result["history"][-1]["learning_rate"] < 0.005
+
+
+def test_a_budget_of_less_than_an_epoch_is_pointed_out_and_a_plan_ignores_one(small):
+    flags = [*small, "--recipe", "paper", "--num_epochs", 1]
+    train(*flags, "--budget", "0.001s", "--out", "hurried")
+    assert any("hardly learnt" in warning for warning in read_result(Path("hurried"))["warnings"])
+    train(*flags, "--out", "run")
+    train(*flags, "--plan", "run", "--budget", "0.001s", "--out", "again")
+    assert weights_of("again") == weights_of("run")
+
+
+def test_weights_that_are_set_aside_come_back_though_the_disk_is_full(monkeypatch):
+    monkeypatch.setattr(modes.tempfile, "SpooledTemporaryFile", lambda *_, **__: open("/dev/full", "w+b"))  # noqa: SIM115
+    variable = keras.Variable([1.0, 2.0])
+    with modes.set_aside([variable]):
+        variable.assign([3.0, 4.0])
+    assert variable.numpy().tolist() == [1, 2]
