@@ -206,7 +206,8 @@ def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
 def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
     monkeypatch, reach, stated, factor
 ):
-    monkeypatch.setattr(rounds.Rounds, "probe", lambda *_: [1.0] * reach + [0.0] * (10 - reach))
+    scores = [1.0] * reach + [0.0] * (10 - reach)
+    monkeypatch.setattr("elastic_keras.recipes.in_place.decisions.Decisions._by_rule", lambda *_: scores)
     result = finetune(convnet(), stripes(60), budget="1h", epochs=1, learning_rate=stated, verbose=False)
     assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
 
