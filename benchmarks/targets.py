@@ -41,14 +41,11 @@ def budgets(arena: Arena) -> Row:
 
 
 def solar_cells_in_time(arena: Arena) -> Row:
-    """Where the backbone has to change: an eighth and a quarter of the time that stock Keras takes."""
+    """Where the backbone has to change: an eighth of the time that stock Keras takes."""
     arena.profile("resnet50", SOLAR.side)
     stock = baseline(arena, SOLAR, "resnet50", "full", 0)
-    found = {"stock": stock}
-    for parts in (8, 4):
-        budget = round(stock["train_seconds"] / parts, 1)
-        found[f"1/{parts}"] = summary([fast(arena, SOLAR, "resnet50", seed, budget) for seed in SEEDS])
-    return found
+    budget = round(stock["train_seconds"] / 8, 1)
+    return {"stock": stock, "ours": summary([fast(arena, SOLAR, "resnet50", seed, budget) for seed in SEEDS])}
 
 
 def copies(arena: Arena) -> Row:
