@@ -24,8 +24,8 @@ from elastic_keras.federation.messages import Message
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.runs.results import read_result
 
-_BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 5, 2, (3e-3, 1e-2, 3e-2)
-_BUDGET, _SLICE = 300, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
+_BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 6, 2, (3e-3, 1e-2, 3e-2)
+_BUDGET, _SLICE = 600, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
 
 
 def _simulate(arena: Arena, task: Task, *flags: Any, slow: str | None = None) -> Row:

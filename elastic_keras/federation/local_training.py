@@ -180,7 +180,8 @@ class LocalTraining:
                 before = time.perf_counter()
                 traced.loop.step(next(batches), False, journal)
                 times = [*times[-20:], time.perf_counter() - before]
-        self._slowdown = statistics.median(times[1:]) / costs.step(mask)
+        if times[2:]:  # the first step includes its trace
+            self._slowdown = statistics.median(times[2:]) / costs.step(mask)
 
         changes = dict(
             zip(exit_keys(last), map(np.subtract, traced.exit.get_weights(), exits[last]), strict=True)

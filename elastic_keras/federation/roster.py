@@ -123,6 +123,10 @@ class Roster:
                 elif is_idle and time.monotonic() > self._tickets[number].due:
                     self.note(waiting.pop(number).name, f"was too late for the stage '{stage}'")
 
+    def dismiss(self, member: Member, last_reply: Message) -> None:
+        """Its work is done, so it is no news when it goes offline."""
+        del self.members[member.name]
+
     def note(self, name: str, what: str) -> None:
         warn(console.printable(f"The board {name} {what}."))
         if name in self.records:

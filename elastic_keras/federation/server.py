@@ -36,6 +36,7 @@ _AT_ONCE = 16  # boards that send their sums, since Flower holds each message un
 _TESTED = 2**23  # test scores, over all the outputs and all the boards
 _HEAD_AGAIN = 1.15  # times the first head's time
 _FIRST_OVERHEAD, _SHORTEST_ROUND = 12.0, 5.0  # seconds: for a round's messages and judging, and its training
+_LEAST_PASSES = 2  # a round shorter than this many forward passes over a board's photos goes on tracing
 _MOST_UNDONE = 3  # rounds in a row
 _GRACE, _LEAST_GRACE = 0.5, 20.0  # beyond a round's deadline: as a share of the round, and in seconds
 
@@ -174,7 +175,9 @@ class Server:
         overhead = min(
             (max(row["took"] - row["seconds"], 0) for row in progress.rounds[-2:]), default=_FIRST_OVERHEAD
         )
-        to_go = min(self._most_rounds - done, int(left / (overhead + _SHORTEST_ROUND)))
+        slowest_pass = max(record["examples"] * record["pace"] for record in self._roster.records.values())
+        shortest = max(_SHORTEST_ROUND, _LEAST_PASSES * slowest_pass)
+        to_go = min(self._most_rounds - done, int(left / (overhead + shortest)))
         if to_go < 1:
             return (
                 "the planned rounds are done" if done else "the time left could not pay for training deeper"
@@ -278,7 +281,7 @@ class Server:
         nothing = Dataset(agreement.classes, Examples([], [], test.labels[:0]), None, None, task=task.name)
         model = outcome.classifier(backbone, last, agreement)
         content = outcome.save(backbone, model, last, summary, tested, nothing, self._outputs)
-        self._roster.ask("finish", lambda _: last.fields, lambda *_: None, weights, at_once=_AT_ONCE)
+        self._roster.ask("finish", lambda _: last.fields, self._roster.dismiss, weights, at_once=_AT_ONCE)
         return content
 
     def _result(self, head: SharedHead, weights: Weights) -> Result:

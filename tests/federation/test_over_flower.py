@@ -68,6 +68,7 @@ def test_a_simulation_gives_every_board_the_model_and_leaves_no_process(start, t
     assert not still_running(tmp_path)
     boards = read_result(Path("run"))["federation"]["boards"]
     assert [(row["classes"], row["in_head"]) for row in boards] == [(2, True), (1, True)]
+    assert not any(row["notes"] for row in boards)
     assert weights_of("run") == weights_of("run/boards/board-1") == weights_of("run/boards/board-2")
 
 

@@ -1,6 +1,7 @@
 """The simple rules of selection, and the short error path."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -9,6 +10,8 @@ from helpers import LOSS, anatomy_of, convnet, made_up_profile, stripes, train, 
 from keras import layers
 
 from elastic_keras import ElasticModel
+from elastic_keras.common import clock
+from elastic_keras.engine.loop import Loop
 from elastic_keras.graph import modes
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.taps import Taps
@@ -117,10 +120,19 @@ def test_a_short_models_profile_leaves_out_the_layers_above():
     )
 
 
-def test_a_budget_ends_the_paper_recipe_with_its_rate_near_zero(small):
-    train(*small, "--recipe", "paper", "--num_epochs", 10**5, "--budget", "4s", "--out", "run")
+def test_a_budget_ends_the_paper_recipe_with_its_rate_near_zero(small, monkeypatch):
+    now, step = SimpleNamespace(seconds=0.0), Loop.step
+
+    def slow(*arguments):
+        now.seconds += 1
+        return step(*arguments)
+
+    monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
+    monkeypatch.setattr(Loop, "step", slow)
+    train(*small, "--recipe", "paper", "--num_epochs", 100, "--budget", "50s", "--out", "run")
     result = read_result(Path("run"))
-    assert result["stop_reason"] == "the budget was spent" and result["history"][-1]["learning_rate"] < 0.005
+    assert result["stop_reason"] == "the budget was spent" and 45 < result["train_seconds"] <= 50
+    assert result["history"][-1]["learning_rate"] < 0.001 < result["history"][0]["learning_rate"]
 
 
 def test_a_budget_of_less_than_an_epoch_is_pointed_out_and_a_plan_ignores_one(small):
