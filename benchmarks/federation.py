@@ -25,7 +25,7 @@ from elastic_keras.heads.scaling import Scaling
 from elastic_keras.runs.results import read_result
 
 _BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 6, 2, (3e-3, 1e-2, 3e-2)
-_BUDGET, _SLICE = 600, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
+_BUDGET, _SLICE = 900, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
 
 
 def _simulate(arena: Arena, task: Task, *flags: Any, slow: str | None = None) -> Row:
@@ -93,7 +93,8 @@ def fedavg(arena: Arena) -> Row:
 def unlike_boards(arena: Arena) -> Row:
     arena.profile("resnet50", SOLAR.side)
     flags = arena, SOLAR, "--boards", 3
-    rounds = arena.once("federated-rounds", partial(_simulate, *flags, "--budget", _BUDGET, slow="board-3"))
+    more = "--budget", _BUDGET, "--augment", "mirror"  # as the baselines do
+    rounds = arena.once("federated-rounds", partial(_simulate, *flags, *more, slow="board-3"))
     ends = [[part["seconds"] for part in row["boards"].values()] for row in rounds["federation"]["rounds"]]
     return {
         "spreads": [max(seconds) / min(seconds) - 1 for seconds in ends],

@@ -1,7 +1,7 @@
 """A board's part of an elastic round, after FedEL (arXiv 2509.16902).
 
 It trains a *window* of depths through the exit of the last one. The window is as long as this board can
-afford, and slides on with each round, so that a slow board trains the early layers too. Within it, the solver
+afford, and slides on between rounds, so that a slow board trains the early layers too. Within it, the solver
 goes by a blend of this board's own scores and of how far all the boards moved each tensor in the last round.
 """
 
@@ -126,6 +126,8 @@ class LocalTraining:
         ).cumsum()
         self._first, self._slowdown = 0, 0.0
         self._traced: _Traced | None = None
+        self._chosen: tuple[int, np.ndarray] | None = None
+        self._owed = 0.0  # seconds that choosing and tracing those tensors took, less those of their steps
 
     def forget(self) -> None:
         """The last step's trace, and its optimizer's state."""
@@ -154,32 +156,37 @@ class LocalTraining:
         return last, mask
 
     def train(self, request: Message, weights: Message, examples: Examples, agreement: Agreement) -> Fields:
-        """For the request's `seconds`. Tensors are chosen so that those last for one epoch or more."""
+        """For the request's `seconds`. Tensors are chosen so that those last for one epoch or more.
+
+        They stay until they have trained for as long as it took to choose and trace them.
+        """
         start, backbone = time.perf_counter(), self._backbone
         end, size = start + request.number("seconds"), backbone.anatomy.batch_size
         self._slowdown = self._slowdown or max(backbone.pace * size / self._inference, 1)
         steps = max(len(examples) / size, _LEAST_STEPS)
         allowed = 0.8 * (end - start) / steps / self._slowdown  # the rest is for a trace
         exits = _exits(backbone, weights, agreement.outputs)
-        last, mask = self._window(len(exits), allowed)
+        kept = self._chosen if self._traced and self._owed > 0 else None
+        last, mask = kept or self._window(len(exits), allowed)
         costs, batches = (
             self._through(last),
             _batches(examples.without_unreadable(), size, request, agreement),
         )
         with bfloat16.turned(self._mixed):
             batch = next(batches)
-            if costs.step(mask) > allowed:
-                scores = self._scores(
-                    request, self._model(weights, last, exits[last]), mask, batch, agreement
-                )
-                mask = costs.choose(scores, allowed)
+            if not kept and costs.step(mask) > allowed:
+                mask = costs.choose(self._scores(request, weights, last, mask, batch, agreement), allowed)
             traced = self._trace(weights, last, exits[last], mask, batch, agreement)
             rate, times, journal = request.number("rate") * math.sqrt(size / 32), [0.0], Journal()
+            first_end = 0.0
             while not journal.steps or time.perf_counter() + statistics.median(times) / 2 < end:
                 traced.optimizer.learning_rate.assign(rate * min((journal.steps + 1) / _WARM_UP_STEPS, 1))
                 before = time.perf_counter()
                 traced.loop.step(next(batches), False, journal)
                 times = [*times[-20:], time.perf_counter() - before]
+                first_end = first_end or time.perf_counter()
+        self._chosen = last, mask
+        self._owed = (self._owed if kept else first_end - start) - (time.perf_counter() - first_end)
         if times[2:]:  # the first step includes its trace
             self._slowdown = statistics.median(times[2:]) / costs.step(mask)
 
@@ -201,20 +208,28 @@ class LocalTraining:
         return model
 
     def _scores(
-        self, request: Message, model: keras.Model, mask: np.ndarray, batch: tuple, agreement: Agreement
+        self,
+        request: Message,
+        weights: Message,
+        depth: int,
+        mask: np.ndarray,
+        batch: tuple,
+        agreement: Agreement,
     ) -> np.ndarray:
-        """An exit that is still zero passes no gradient on, and then every tensor counts the same."""
-        loss = keras.losses.get(agreement.task.keras_objective(LABEL_SMOOTHING, True)[0])
-        tensors, few = self._backbone.anatomy.tensors, [part[:PROBE_EXAMPLES] for part in batch]
-        probe = Probe(
-            model,
-            tensors,
-            lambda b: loss(b[1], model(b[0], training=True)),
-            self._optimizer(),
-            None,
-            lambda f: f,
-        )
-        own = probe.score("gradient", [few], mask).importance
+        """An exit that is still zero passes no gradient on, so there is nothing to probe."""
+        exit, own = _exits(self._backbone, weights, agreement.outputs)[depth], np.zeros(mask.shape)
+        if exit[0].any():
+            model = self._model(weights, depth, exit)
+            loss = keras.losses.get(agreement.task.keras_objective(LABEL_SMOOTHING, True)[0])
+            probe = Probe(
+                model,
+                self._backbone.anatomy.tensors,
+                lambda b: loss(b[1], model(b[0], training=True)),
+                self._optimizer(),
+                None,
+                lambda f: f,
+            )
+            own = probe.score("gradient", [[part[:PROBE_EXAMPLES] for part in batch]], mask).importance
         shared = mask * request.array("importance", mask.shape, 1e30).clip(0)
         return mask * (
             1e-9 + _OWN_SCORES * own / (own.sum() or 1) + (1 - _OWN_SCORES) * shared / (shared.sum() or 1)

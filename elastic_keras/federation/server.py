@@ -37,6 +37,7 @@ _TESTED = 2**23  # test scores, over all the outputs and all the boards
 _HEAD_AGAIN = 1.15  # times the first head's time
 _FIRST_OVERHEAD, _SHORTEST_ROUND = 12.0, 5.0  # seconds: for a round's messages and judging, and its training
 _LEAST_PASSES = 2  # a round shorter than this many forward passes over a board's photos goes on tracing
+_RATE_SHARE = 0.25  # of one machine's rate, at which the first rounds were undone: exits start from zero
 _MOST_UNDONE = 3  # rounds in a row
 _GRACE, _LEAST_GRACE = 0.5, 20.0  # beyond a round's deadline: as a share of the round, and in seconds
 
@@ -190,7 +191,7 @@ class Server:
         start = (
             Weights(**progress.weights) if progress.weights else rounds.first_weights(self._backbone, head)
         )
-        rate = self._settings.learning_rate or self._settings.record.adam_rate
+        rate = self._settings.learning_rate or _RATE_SHARE * self._settings.record.adam_rate
         rate *= (
             (1 + math.cos(math.pi * done / (done + to_go)))
             / 2

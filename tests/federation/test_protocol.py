@@ -4,6 +4,7 @@ import shutil
 import tracemalloc
 from collections import deque
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -293,6 +294,31 @@ def test_a_slow_board_slides_its_window_over_all_the_depths(instant_profile):
     windows = [training._window(depths, 0.33) for _ in range(depths)]
     assert not any(mask.tolist() == body.tolist() for _, mask in windows)
     assert np.any([mask for _, mask in windows], axis=0).tolist() == body.tolist()
+
+
+@pytest.mark.parametrize(("step_seconds", "windows"), [(0.25, 2), (60, 1)])
+def test_a_window_stays_until_it_has_trained_for_as_long_as_its_trace_took(
+    step_seconds, windows, instant_profile, monkeypatch, tmp_path
+):
+    from elastic_keras.federation import local_training
+
+    now, slid, step = [1.0], [], local_training.Loop.step
+
+    def window(self, exits, seconds):
+        slid.append(exits)
+        now[0] += 0.1
+        return exits - 1, self._depths < exits
+
+    def timed_step(*given):
+        now[0] += step_seconds
+        return step(*given)
+
+    monkeypatch.setattr(local_training, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    monkeypatch.setattr(local_training.LocalTraining, "_window", window)
+    monkeypatch.setattr(local_training.Loop, "step", timed_step)
+    monkeypatch.setattr("elastic_keras.planning.planner.Costs.step", lambda *_: 1e-3)
+    result, _ = federate(dealt(write_stripes(tmp_path / "stripes", 120), 1)[1], budget=3600)
+    assert (len(result["federation"]["rounds"]), len(slid)) == (2, windows)
 
 
 def test_each_tensor_is_averaged_over_the_boards_that_trained_it():
