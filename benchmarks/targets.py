@@ -94,11 +94,15 @@ def peak_memory(arena: Arena) -> Row:
 
 
 def memory_limit(arena: Arena) -> Row:
-    """With no stored profile, on some of the solar cells at 224 px, and with a budget."""
-    with tempfile.TemporaryDirectory() as empty:
-        flags = {"dataset": arena.folders.thinned(SOLAR, 200, 100), "budget": 150, "profile_dir": empty}
-        row = arena.ours("memory-limit", memory_limit="1.2GB", **flags)
-    return {"ratio": row["peak_own_mb"] * 2**20 / 1.2e9, **row}
+    """With no stored profile, at 224 px: on some of the solar cells, and on all with a longer budget."""
+
+    def run(name: str, per_class: int, budget: int) -> Row:
+        with tempfile.TemporaryDirectory() as empty:
+            dataset = arena.folders.thinned(SOLAR, per_class, 100)
+            row = arena.ours(name, dataset=dataset, budget=budget, memory_limit="1.2GB", profile_dir=empty)
+        return {"ratio": row["peak_own_mb"] * 2**20 / 1.2e9, **row}
+
+    return {"some": run("memory-limit", 200, 150), "all": run("memory-limit-all", 1000, 450)}
 
 
 def scaling(arena: Arena) -> Row:
