@@ -19,7 +19,7 @@ def main() -> None:
     parser.add_argument("dataset")
     for name in ("input_size", "boards", "rounds"):
         parser.add_argument(name, type=int)
-    parser.add_argument("rates", type=float, nargs="+")
+    parser.add_argument("rate", type=float)
     given = parser.parse_args()
 
     data = sources.load(given.dataset, None, given.input_size)
@@ -27,28 +27,27 @@ def main() -> None:
     keras.utils.set_random_seed(0)
     model = build_classifier(find_record("resnet50", None), None, given.input_size, len(data.class_names))
     freeze_statistics(model)
-    model.compile(keras.optimizers.SGD(), keras.losses.SparseCategoricalCrossentropy(True))
-    (x, y), first, rng, found = arrays(data.train), model.get_weights(), np.random.default_rng(0), {}
-    owners = y * given.boards // len(data.class_names)
-    for rate in given.rates:
-        shared, start = first, time.process_time()
-        model.optimizer.learning_rate.assign(rate)
-        for _ in range(given.rounds):
-            mean = [np.zeros_like(weight) for weight in shared]
-            for board in range(given.boards):
-                model.set_weights(shared)
-                rows = rng.permutation(np.flatnonzero(owners == board))
-                for batch in np.resize(rows, (-(-len(rows) // 32), 32)):
-                    model.train_on_batch(x[batch].astype(np.float32), y[batch])
-                for total, weight in zip(mean, model.get_weights(), strict=True):
-                    total += len(rows) / len(y) * weight
-            shared = mean
-        model.set_weights(shared)
-        found[rate] = {
-            "processor_seconds": time.process_time() - start,
-            "bytes": 2 * given.rounds * given.boards * sum(weight.nbytes for weight in shared),
-            **score(model, data.test, MULTICLASS, 32),
-        }
+    model.compile(keras.optimizers.SGD(given.rate), keras.losses.SparseCategoricalCrossentropy(True))
+    (x, y), shared, rng = arrays(data.train), model.get_weights(), np.random.default_rng(0)
+    owners, start = y * given.boards // len(data.class_names), time.process_time()
+    for _ in range(given.rounds):
+        mean = [np.zeros_like(weight) for weight in shared]
+        for board in range(given.boards):
+            model.set_weights(shared)
+            rows = rng.permutation(np.flatnonzero(owners == board))
+            for batch in np.resize(rows, (-(-len(rows) // 32), 32)):
+                model.train_on_batch(x[batch].astype(np.float32), y[batch])
+            for total, weight in zip(mean, model.get_weights(), strict=True):
+                total += len(rows) / len(y) * weight
+        shared = mean
+    model.set_weights(shared)
+    found = {
+        "processor_seconds": time.process_time() - start,
+        "bytes": 2 * given.rounds * given.boards * sum(weight.nbytes for weight in shared),
+        "test_accuracy": 0.0,
+    }
+    if all(np.isfinite(weight).all() for weight in shared):  # a rate that is too high diverges
+        found.update(score(model, data.test, MULTICLASS, 32))
     print(json.dumps(found))
 
 

@@ -24,7 +24,7 @@ from elastic_keras.federation.messages import Message
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.runs.results import read_result
 
-_BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 6, 2, (3e-3, 1e-2, 3e-2)
+_BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 6, 2, (3e-3, 1e-2, 3e-2, 0.1, 0.3)
 _BUDGET, _SLICE = 900, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
 
 
@@ -72,21 +72,18 @@ def shared_heads(arena: Arena) -> Row:
 
 def fedavg(arena: Arena) -> Row:
     """Its rate is the best on held-out training images after a short run."""
+
+    def run(task: Task, folder: Path, rounds: int, rate: float) -> Row:
+        measure = partial(printed_by, "benchmarks.fedavg", folder, task.side, _BOARDS, rounds, rate)
+        return arena.once(f"fedavg-{task.name}-{rounds}-{rate}", measure)
+
     found = {}
     for task in (SIGNS, EUROSAT):
-
-        def run(folder: Path, *words: float, side: int = task.side) -> Row:
-            return printed_by("benchmarks.fedavg", folder, side, _BOARDS, *words)
-
-        tried = arena.once(
-            f"fedavg-tuning-{task.name}",
-            partial(run, arena.folders.tuning(task), _TUNING_ROUNDS, *_FEDAVG_RATES),
-        )
-        rate = max(tried, key=lambda key, rows=tried: rows[key]["test_accuracy"])  # type: ignore[misc]
-        final = arena.once(
-            f"fedavg-{task.name}", partial(run, arena.folders.final(task), _FEDAVG_ROUNDS, float(rate))
-        )
-        found[task.name] = {"learning_rate": float(rate), **final[rate], "tuning": tried}
+        held_out = arena.folders.tuning(task)
+        tried = {rate: run(task, held_out, _TUNING_ROUNDS, rate)["test_accuracy"] for rate in _FEDAVG_RATES}
+        rate = max(tried, key=tried.__getitem__)
+        final = run(task, arena.folders.final(task), _FEDAVG_ROUNDS, rate)
+        found[task.name] = {"learning_rate": rate, **final, "tuning": tried}
     return found
 
 
