@@ -23,7 +23,7 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset
-from elastic_keras.engine.policies import BACKWARD_SHARE
+from elastic_keras.engine.policies import PLANNED_SHARE
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.planning.planner import Costs
 from elastic_keras.recipes import assembly
@@ -98,7 +98,7 @@ def contest(arena: Arena) -> Row:
     profile = profiler.obtain(anatomy)
     costs, stock = Costs.of(profile, ("fused_adam", "decay")), profile.yardstick(("adam", "decay"))
     steps = {
-        name: costs.forward + share * (costs.full - costs.forward) / BACKWARD_SHARE
+        name: (costs.forward + share * (costs.full - costs.forward)) / PLANNED_SHARE
         for name, share in _BACKWARD_SHARES.items()
     }
 

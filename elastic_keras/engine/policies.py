@@ -20,8 +20,9 @@ from elastic_keras.planning.profiles import Forms, Profile
 from elastic_keras.planning.schemes import Scheme
 from elastic_keras.profiling.profiler import forms_of
 
-# Steps are planned on this share of what rho leaves for the backward pass. The rest absorbs errors.
-BACKWARD_SHARE = 0.86
+# Steps are planned on this share of the time that rho allows. The rest absorbs errors, of which the largest
+# is the yardstick's own, so the margin is on the whole step and not only on its backward pass.
+PLANNED_SHARE = 0.86
 
 
 @dataclass(eq=False)
@@ -81,7 +82,7 @@ class ElasticPolicy(Policy):
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
         predicted = self.costs.step(self.mask)
-        too_slow = measured > self.costs.forward + (self.step_seconds - self.costs.forward) / BACKWARD_SHARE
+        too_slow = measured > self.step_seconds / PLANNED_SHARE
         if not (too_slow or measured < 0.85 * predicted) or np.array_equal(self.mask, self.costs.head):
             return False
         factor = (measured - self.costs.forward) / (predicted - self.costs.forward)
@@ -160,7 +161,7 @@ def make_policy(
         forms,
         costs=costs,
         metric=scheme.metric,
-        step_seconds=costs.forward + BACKWARD_SHARE * (rho * full_step - costs.forward),
+        step_seconds=max(PLANNED_SHARE * rho * full_step, costs.floor),
         inference_seconds=profile.measured("inference"),
         full_step=full_step,
     )
@@ -175,7 +176,7 @@ def _warn_of_head_alone(cause: str, policy: Policy, full_step: float, wanted: np
     if wanted.any():
         kernels = wanted & [len(tensor.shape) > 1 for tensor in policy.tensors]
         cheapest = (costs.reach + costs.update)[kernels if kernels.any() else wanted].min()
-        step = costs.forward + (cheapest + costs.update[costs.head].sum()) / BACKWARD_SHARE
+        step = (costs.forward + cheapest + costs.update[costs.head].sum()) / PLANNED_SHARE
         rho = math.ceil(20 * step / full_step) / 20
         advice = (
             f" Use rho {rho:g} or more to train a kernel too."
