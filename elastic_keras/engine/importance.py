@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras import kernels
+from elastic_keras.device import memory
 from elastic_keras.engine import slots
 from elastic_keras.errors import DivergedError
 from elastic_keras.graph.modes import dense, frozen_statistics, gradients, preserved, set_aside
@@ -81,18 +82,25 @@ class Probe:
 
         self._gradients = self._compile(scored)
 
+    def _pass(self, batch: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        """The gaps that it leaves in the heap are given back, since what follows would not fit into them."""
+        memory.trim()
+        found = self._gradients(batch)
+        memory.trim()
+        return found
+
     def _score_batch(self, metric: str, batch: Any) -> np.ndarray:
         # Restoring the dropout seeds after each pass also gives both gradients the same dropout mask.
         state = [*self._model.non_trainable_variables, *self._model.metrics_variables]
         with preserved(state):
-            sums, found = self._gradients(batch)
+            sums, found = self._pass(batch)
         scores, squares = sums.numpy().astype(float)
         if metric == "gradient":
             scores *= [rate_factor(self._optimizer, variable) for variable in self._variables]
         elif metric == "loss_drop":
             with preserved(state), set_aside(self._variables) as old_values:
                 self._step(found)
-                pairs = zip(self._gradients(batch)[1], old_values(), self._variables, strict=True)
+                pairs = zip(self._pass(batch)[1], old_values(), self._variables, strict=True)
                 drops = _sums(gradient * (old - new.value) for gradient, old, new in pairs).numpy()
             # Where nothing moved, as at the start of a warm-up, the squares rank by a plain gradient step.
             scores = drops if drops.any() else squares
