@@ -45,7 +45,5 @@ def test_links_lead_somewhere():
             assert target.exists(), (page.name, file)
             if anchor:
                 titles = re.findall(r"^#+ (.+)$", target.read_text("utf-8"), re.MULTILINE)
-                assert anchor in {title.lower().replace("`", "").replace(" ", "-") for title in titles}, (
-                    page.name,
-                    anchor,
-                )
+                anchors = {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+                assert anchor in anchors, (page.name, anchor)

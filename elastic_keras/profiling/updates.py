@@ -14,7 +14,7 @@ from elastic_keras.planning.profiles import UPDATE_KINDS
 from elastic_keras.profiling.timing import interleaved, noise
 
 _LARGEST_TIMED = 2**22
-_SMALL_COPIES = 8
+_SMALL_COPIES = 16
 
 
 def reference_optimizer(kind: str) -> keras.Optimizer:
@@ -23,16 +23,16 @@ def reference_optimizer(kind: str) -> keras.Optimizer:
 
 
 def time_updates(tensors: Sequence[keras.Variable]) -> dict[str, np.ndarray]:
-    """Seconds per tensor for each kind of update: a fixed cost plus one per value, from two timings."""
+    """Seconds per tensor for each kind of update: a fixed cost plus one per value, from three timings."""
     sizes = np.array([math.prod(tensor.shape) for tensor in tensors])
     large = int(np.clip(sizes.max(), 2**16, _LARGEST_TIMED))
     seconds = {}
     for kind in UPDATE_KINDS:
-        works = [_update(kind, [16] * _SMALL_COPIES), _update(kind, [large])]
-        small_time, large_time = map(statistics.median, interleaved(works, rounds=5, fill_seconds=0.05))
+        works = [_update(kind, timed) for timed in ([16], [16] * _SMALL_COPIES, [large])]
+        one, many, large_time = map(statistics.median, interleaved(works, rounds=5, fill_seconds=0.05))
         # Most of a tiny update's time is the call itself, which a real step pays only once.
-        fixed = small_time / _SMALL_COPIES / 2
-        seconds[kind] = fixed + sizes * max(large_time - small_time / 2, large_time / 4) / large
+        fixed = max(many - one, 0) / (_SMALL_COPIES - 1)
+        seconds[kind] = fixed + sizes * max(large_time - one, large_time / 4) / large
     return seconds
 
 

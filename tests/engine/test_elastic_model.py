@@ -224,6 +224,15 @@ def simulate(backward_factor, device_factor):
     return truth.step(policy.mask), int(policy.mask.sum())
 
 
+@pytest.mark.parametrize("rho", [0.5, 0.55, 0.6, 0.7, 0.9])
+def test_a_step_keeps_to_rho_when_the_yardstick_was_timed_a_tenth_too_long(rho):
+    anatomy = anatomy_of(convnet())
+    profile = made_up_profile(anatomy)
+    policy = make_policy(SCHEMES["elastic_training"], anatomy, rho, keras.optimizers.SGD(), profile)
+    mask = policy.costs.choose(np.ones(10), policy.step_seconds)
+    assert policy.costs.step(mask) <= rho * profile.yardstick() / 1.1
+
+
 def test_a_wrong_profile_is_corrected_but_a_slow_device_is_not_mistaken_for_one():
     _, planned = simulate(1, 1)
     assert simulate(1, 3)[1] == planned

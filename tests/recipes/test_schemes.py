@@ -38,7 +38,10 @@ def test_the_rules_fill_the_step_and_stay_within_it(seed):
 
 
 @pytest.mark.parametrize("steps", [3, 16])
-def test_random_sets_are_drawn_again_and_adam_knows_each_newcomers_gradients(steps, instant_profile):
+def test_random_sets_are_drawn_again_and_adam_knows_each_newcomers_gradients(
+    steps, instant_profile, monkeypatch
+):
+    monkeypatch.setattr("elastic_keras.engine.watch.StepWatch.observe", lambda *_: None)
     elastic = ElasticModel(convnet(), 0.75, scheme="random_training", interval_steps=steps)
     elastic.compile(keras.optimizers.Adam(1e-3), LOSS)
     elastic.fit(*stripes(4 * 80), batch_size=4, verbose=0)
