@@ -17,10 +17,8 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.runs.results import DOUBTS, read_result
 
 _AUTO_BUDGET = 40
-_FIXED = (
-    ("resnet50", 128),
-    ("dinov2_small", 96),
-)  # on Zen 3, the next sizes up would leave that budget no margin
+# On Zen 3, the next sizes up would leave that budget no margin.
+_FIXED = (("resnet50", 128), ("dinov2_small", 96))
 
 
 def other_tasks(arena: Arena) -> Row:
