@@ -4,15 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from elastic_keras.cli import commands, flags
-from elastic_keras.recipes.options import Variant
+from elastic_keras.recipes.options import Techniques
 from elastic_keras.runs.settings import Settings
 
 VARIANTS = {
-    "everything": Variant(),
-    "no_cache": Variant(cache=False),
-    "no_head_fit": Variant(fitted_head=False),
-    "plain_adam": Variant(tuned_adam=False),
-    "float32": Variant(bfloat16=False),
+    "everything": Techniques(),
+    "no_cache": Techniques(cache=False),
+    "no_head_fit": Techniques(fitted_head=False),
+    "plain_adam": Techniques(tuned_adam=False),
+    "float32": Techniques(bfloat16=False),
 }
 
 

@@ -34,7 +34,7 @@ from elastic_keras.graph.head import not_a_classifier
 from elastic_keras.graph.surgery import copied, with_new_head
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.in_place.suiting import suited_to
-from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options, Variant
+from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options, Techniques
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.state import Result
 from elastic_keras.session.session import Session
@@ -201,7 +201,7 @@ def finetune(
     )
 
     def prepare(data: Dataset, example: tf.TensorSpec, session: Session) -> tuple[Problem, list[str]]:
-        splits, in_place = (data.train, data.validation), Variant(taps=False)
+        splits, in_place = (data.train, data.validation), Techniques(taps=False)
         problem = assembly.prepare(model, example, splits, MULTICLASS, options, session, variant=in_place)
         data, kind = suited_to(problem.anatomy, data, task)
         return replace(problem, train=data.train, validation=data.validation, task=kind), data.class_names

@@ -28,7 +28,7 @@ from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.profiling.steps import inference
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.in_place.job import Job
-from elastic_keras.recipes.options import Variant
+from elastic_keras.recipes.options import Techniques
 from elastic_keras.runs.model import build, open_own_model
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.session import Session
@@ -63,7 +63,12 @@ class Benchmark:
         no_data_yet = Examples([], [], np.zeros(0, int)), None
         common = MULTICLASS, settings, Session(Clock())
         self._problem = assembly.prepare(
-            model, example, no_data_yet, *common, record=settings.record, variant=Variant(augmentation=False)
+            model,
+            example,
+            no_data_yet,
+            *common,
+            record=settings.record,
+            variant=Techniques(augmentation=False),
         )
         monitor.enter(PROFILING)
         self._anatomy, self.profile = self._problem.anatomy, self._problem.profile()

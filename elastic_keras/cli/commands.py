@@ -7,7 +7,7 @@ from elastic_keras import runtime
 from elastic_keras.common import console
 from elastic_keras.common.units import check_positive, format_duration
 from elastic_keras.errors import ElasticError
-from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Techniques
 from elastic_keras.runs import identity
 from elastic_keras.runs.results import DOUBTS, HEAD, REPORT, RESULT, SPLITS, FinishedRun, read_result
 from elastic_keras.runs.settings import Settings
@@ -26,7 +26,7 @@ def train(flags: dict[str, Any]) -> None:
     train_and_summarise(Settings.from_flags(flags), Path())
 
 
-def train_and_summarise(settings: Settings, root: Path, variant: Variant = EVERY_TECHNIQUE) -> None:
+def train_and_summarise(settings: Settings, root: Path, variant: Techniques = EVERY_TECHNIQUE) -> None:
     from elastic_keras.runs.folder import claimed, plan_outputs
 
     outputs = plan_outputs(settings, root)

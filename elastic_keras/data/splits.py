@@ -52,7 +52,7 @@ def _dominant(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.isin(groups, [g for (g, c), n in pairs.items() if 2 * n > sizes[c] >= SMALLEST_SPLITTABLE])
 
 
-def stated_groups(examples: Examples) -> np.ndarray | None:
+def group_numbers(examples: Examples) -> np.ndarray | None:
     """A number for each example's group, if the user stated any that can be left out of a fit."""
     if not examples.ledger.groups:
         return None
@@ -174,7 +174,7 @@ def judging_order(examples: Examples, seed: int, first_share: float, rare_first:
     if rare_first:
         sizes = np.bincount(labels)[labels]
         when *= np.where(when < 0.5, np.minimum(sizes * len(np.unique(labels)) / len(labels), 1), 1)
-    groups = stated_groups(examples)
+    groups = group_numbers(examples)
     later = np.zeros(len(labels)) if groups is None else ~_held_by_seed(labels, first_share, seed, groups)
     return np.lexsort((np.random.default_rng(seed).random(len(labels)), when, later * (when > 0)))
 

@@ -26,7 +26,7 @@ from elastic_keras.graph.head import install, installed
 from elastic_keras.graph.modes import all_layers
 from elastic_keras.heads import ridge
 from elastic_keras.heads.logistic import Linear
-from elastic_keras.heads.unknown import Familiar
+from elastic_keras.heads.unknown import Novelty
 from elastic_keras.kernels import litert
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.kept import read_familiar
@@ -140,7 +140,7 @@ def export(
     return found
 
 
-def _endpoint(model: keras.Model, task: str, familiar: Familiar | None) -> litert.Forward:
+def _endpoint(model: keras.Model, task: str, familiar: Novelty | None) -> litert.Forward:
     both = keras.Model(model.input, [model.output, model.layers[-1].input])
 
     def serve(x: tf.Tensor) -> Any:

@@ -25,23 +25,23 @@ _CGROUPS = (
 
 @dataclass(frozen=True)
 class Limit:
-    """`stated` is the user's limit in bytes. What the device has available applies in any case."""
+    """`ceiling` is the user's limit in bytes. What the device has available applies in any case."""
 
-    stated: float | None = None
+    ceiling: float | None = None
 
     def room(self) -> int:
         """The bytes that may still be allocated."""
         trim()
-        return max(int(min(available(), self.stated - used() if self.stated else float("inf"))), 0)
+        return max(int(min(available(), self.ceiling - used() if self.ceiling else float("inf"))), 0)
 
     def require(self, size: int, purpose: str, remedy: str) -> None:
         """Refuse to break a stated limit. Without one, refuse only the hopeless, as `size` is an estimate."""
         if size <= self.room():
             return
         needs = f"{purpose} needs about {format_size(used() + size)} of memory"
-        if self.stated and used() + size > self.stated:
+        if self.ceiling and used() + size > self.ceiling:
             raise ElasticError(
-                f"{needs}, and the limit is {format_size(self.stated)}. Raise it, or {remedy}."
+                f"{needs}, and the limit is {format_size(self.ceiling)}. Raise it, or {remedy}."
             )
         refuse_hopeless(size, purpose, remedy)
         warn(f"{needs}, and {format_size(used() + available())} is available. If it is killed, {remedy}.")

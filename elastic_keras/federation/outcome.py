@@ -17,7 +17,7 @@ from elastic_keras.heads.evidence import Evidence
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.heads.sums import HASHED_WIDTH
-from elastic_keras.heads.unknown import Familiar
+from elastic_keras.heads.unknown import Novelty
 from elastic_keras.recipes.state import Result
 from elastic_keras.runs import saving
 from elastic_keras.runs.folder import Outputs
@@ -89,7 +89,7 @@ def _kept(backbone: Backbone, message: Message, summary: Summary, none: Examples
     totals["count"] = message.count("totals count", 1, MOST_EXAMPLES**2)
     familiar = None
     if "familiar mean" in message:
-        familiar = Familiar(
+        familiar = Novelty(
             message.array("familiar mean", (width,), _ANY),
             message.array("familiar factor", (width,), _ANY),
             message.array("familiar directions", (width, min(backbone.width, unknown.DIRECTIONS))),

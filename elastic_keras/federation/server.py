@@ -150,7 +150,7 @@ class Server:
         console.say("Solving the head with the boards.")
         head = shared_head.solve(partial(self._ask, weights), agreement, self._backbone.taps.widths)
         kept = not progress.head or head.beats(SharedHead.restored(progress.head), agreement)
-        score, count = agreement.task.accuracy(head.held.logits, head.held.labels), len(head.held.labels)
+        score, count = agreement.task.main_score(head.held.logits, head.held.labels), len(head.held.labels)
         verdict = "" if not progress.head else "; kept" if kept else "; no clear gain, so not kept"
         console.say(
             f"{name.capitalize()}: {agreement.task.shown(score)} on {count} held-out images{verdict}."
@@ -203,7 +203,7 @@ class Server:
         kept = rounds.helped(
             scored, Scored(**progress.exit_scores) if progress.exit_scores else None, self._agreement
         )
-        score = self._agreement.task.accuracy(scored.logits, scored.labels)
+        score = self._agreement.task.main_score(scored.logits, scored.labels)
         verdict = "kept" if kept else "undone"
         console.say(f"Round {done + 1}: {self._agreement.task.shown(score)} held out; {verdict}.")
         progress.weights = vars(candidate if kept else start)
@@ -262,7 +262,7 @@ class Server:
         test = Scored(**progress.tested)
         for name, (logits, labels) in test.by_board().items():
             self._roster.records[name].update(
-                test_examples=len(labels), test_accuracy=task.accuracy(logits, labels)
+                test_examples=len(labels), test_accuracy=task.main_score(logits, labels)
             )
         for name, record in self._roster.records.items():
             record["in_head"] = name in head.boards
@@ -289,7 +289,7 @@ class Server:
         progress, task, taps = self._progress, self._agreement.task, self._backbone.taps
         logits, labels, phases = head.held.logits, head.held.labels, self._clock.training_phases()
         score, thresholds, seconds = (
-            task.accuracy(logits, labels),
+            task.main_score(logits, labels),
             task.thresholds(logits, labels),
             sum(phases.values()),
         )

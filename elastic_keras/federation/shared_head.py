@@ -21,7 +21,7 @@ from elastic_keras.heads.pooled import Moments, Total, chunks_of
 from elastic_keras.heads.ridge import Solution, Tuning
 from elastic_keras.heads.scaling import Scaling, Widths, width_of
 from elastic_keras.heads.sums import HASHED_WIDTH, hashed, hashing, packed
-from elastic_keras.heads.unknown import Familiar
+from elastic_keras.heads.unknown import Novelty
 
 PARTS = ("fitted", "held")
 JUDGED = 4096  # held-out scores that the server takes, from all the boards together
@@ -95,7 +95,7 @@ class Local:
         directions = request.array(
             "directions", (len(scaling.mean), min(len(scaling.mean), unknown.DIRECTIONS))
         )
-        familiar, scores, distances = Familiar(scaling.mean, scaling.factor, directions), [], []
+        familiar, scores, distances = Novelty(scaling.mean, scaling.factor, directions), [], []
         for x in (self.x[chunk] for chunk in chunks_of(rows, _CHUNK) or [rows]):
             scores.append((x - scaling.mean) * scaling.factor @ kernel[:-1] + kernel[-1])
             distances.append(familiar.distance(x))
@@ -144,7 +144,7 @@ class SharedHead:
     moments: np.ndarray
     counts: np.ndarray
     totals: dict[str, Any]
-    familiar: Familiar | None
+    familiar: Novelty | None
     held: Scored
     boards: list[str]
 
@@ -165,7 +165,7 @@ class SharedHead:
         return bool(paired and is_whole and clearly_better(*paired, agreement.task))
 
 
-_KINDS = {"tuning": Tuning, "familiar": Familiar, "held": Scored}
+_KINDS = {"tuning": Tuning, "familiar": Novelty, "held": Scored}
 
 
 class Adder:
@@ -231,7 +231,7 @@ def solve(ask: Ask, agreement: Agreement, widths: Widths) -> SharedHead:
     del trial
 
     adder, boards = added("sums", scaling := scaling.weighted(tuning.weights), is_trial=False)
-    familiar = Familiar(scaling.mean, scaling.factor, np.linalg.qr(adder.sketch)[0])
+    familiar = Novelty(scaling.mean, scaling.factor, np.linalg.qr(adder.sketch)[0])
     held, distances = _held_out_scores(ask, agreement, adder, tuning, familiar)
     calibrated = Calibrated.of(held.logits, held.labels, task := agreement.task)
     (total := adder.fitted).merge(adder.held)
@@ -242,7 +242,7 @@ def solve(ask: Ask, agreement: Agreement, widths: Widths) -> SharedHead:
 
     used = np.repeat(np.array(tuning.weights) > 0, list(map(sum, widths)))
     top = task.probabilities(calibrated.logits).max(axis=1) if task.name == "multiclass" else None
-    familiar = Familiar(familiar.mean[used], familiar.factor[used], familiar.directions[used])
+    familiar = Novelty(familiar.mean[used], familiar.factor[used], familiar.directions[used])
     totals = {
         **{"squares": packed(total.squares), "products": total.products.copy(), "count": total.count},
         **{"mean": scaling.mean[used], "factor": scaling.factor[used]},
@@ -266,7 +266,7 @@ def most_scores(agreement: Agreement, member: Member, total: int = JUDGED) -> in
 
 
 def _held_out_scores(
-    ask: Ask, agreement: Agreement, adder: Adder, tuning: Tuning, familiar: Familiar
+    ask: Ask, agreement: Agreement, adder: Adder, tuning: Tuning, familiar: Novelty
 ) -> tuple[Scored, np.ndarray]:
     weights, most = adder.fitted.solve(tuning.penalty), partial(most_scores, agreement)
     request = {

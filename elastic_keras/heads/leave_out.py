@@ -107,4 +107,4 @@ def clearly_better(new: np.ndarray, old: np.ndarray, labels: np.ndarray, task: T
     """
     gains = task.losses(old, labels) - task.losses(new, labels)
     significant = len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5
-    return bool(significant and task.accuracy(new, labels) >= task.accuracy(old, labels))
+    return bool(significant and task.main_score(new, labels) >= task.main_score(old, labels))

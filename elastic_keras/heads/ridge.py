@@ -178,7 +178,7 @@ class Search:
             scores = sample.left_out(inverse, inverse @ sample.targets, self._groups)
             self._tried[key] = (
                 scores.loss,
-                sample.task.accuracy(scores.logits, sample.labels[: sample.judged]),
+                sample.task.main_score(scores.logits, sample.labels[: sample.judged]),
             )
         return self._tried[key]
 

@@ -22,7 +22,7 @@ _UNSURE, _SURE_ENOUGH = 0.025, 0.9
 
 
 @dataclass(frozen=True, eq=False)
-class Familiar:
+class Novelty:
     """`directions` are those in which scaled training features vary most. All is in units of the limit."""
 
     mean: np.ndarray
@@ -33,7 +33,7 @@ class Familiar:
     @classmethod
     def of(
         cls, x: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
-    ) -> "Familiar | None":
+    ) -> "Novelty | None":
         """From training features in a balanced order, and for classes, the left-out top probabilities."""
         if len(x) < FEWEST:
             return None
@@ -45,13 +45,13 @@ class Familiar:
         unlimited = cls(scaling.mean, scaling.factor, directions)
         return unlimited.limited(unlimited.distance(x[len(fitted) :]), top_probabilities)
 
-    def limited(self, distances: np.ndarray, top_probabilities: np.ndarray | None) -> "Familiar":
+    def limited(self, distances: np.ndarray, top_probabilities: np.ndarray | None) -> "Novelty":
         """With the limits that suit these distances of training images, which did not set the directions."""
         limit = _MARGIN * float(np.quantile(distances, _USUAL, method="higher")) or 1.0
         least = 0 if top_probabilities is None else min(np.quantile(top_probabilities, _UNSURE), _SURE_ENOUGH)
         return replace(self, factor=self.factor / np.float32(limit**0.5), least_probability=float(least))
 
-    def covering(self, x: np.ndarray) -> "Familiar":
+    def covering(self, x: np.ndarray) -> "Novelty":
         """With a limit of distance that these features stay within too."""
         wider = self.limited(self.distance(x), None).factor
         return replace(self, factor=np.minimum(self.factor, wider))

@@ -30,7 +30,7 @@ from elastic_keras.recipes import paper, short_path
 from elastic_keras.recipes.fast import ladder
 from elastic_keras.recipes.in_place import recipe as in_place
 from elastic_keras.recipes.in_place.minimum import refuse_hopeless_budget
-from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Variant
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Options, Techniques
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.state import Result, State, TappedHead
 from elastic_keras.session.session import Session, Variables
@@ -77,7 +77,7 @@ def prepare(
     *,
     record: Record = UNKNOWN_WEIGHTS,
     head_examples: float = 0,
-    variant: Variant = EVERY_TECHNIQUE,
+    variant: Techniques = EVERY_TECHNIQUE,
 ) -> Problem:
     """`data` is the training examples and any validation examples."""
     anatomy, profiler = examine(model, example, options)

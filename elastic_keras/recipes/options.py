@@ -66,7 +66,7 @@ class Options:
             raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
 
     @property
-    def stated(self) -> bool:
+    def has_ceiling(self) -> bool:
         """Whether the user named a ceiling on time or energy."""
         return any(ceiling is not None for ceiling in (self.rho, self.budget, self.energy_budget))
 
@@ -83,7 +83,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Variant:
+class Techniques:
     """The recipes' techniques, for a benchmark to take out.
 
     Without `taps`, the fast recipe trains the model in place, as `finetune` needs.
@@ -97,4 +97,4 @@ class Variant:
     augmentation: bool = True  # the paper recipe's
 
 
-EVERY_TECHNIQUE = Variant()
+EVERY_TECHNIQUE = Techniques()

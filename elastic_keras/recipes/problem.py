@@ -11,7 +11,7 @@ from elastic_keras.engine.policies import depth_within
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.recipes.options import Options, Variant
+from elastic_keras.recipes.options import Options, Techniques
 from elastic_keras.session.session import Session
 from elastic_keras.tasks.task import Task
 
@@ -34,7 +34,7 @@ class Problem:
     session: Session
     record: Record
     head_examples: float
-    variant: Variant
+    variant: Techniques
     profiler: Profiler
     profile: Callable[[], Profile]
 

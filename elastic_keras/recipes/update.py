@@ -7,7 +7,7 @@ import numpy as np
 
 from elastic_keras.common.clock import Clock
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.splits import judging_order, stated_groups
+from elastic_keras.data.splits import group_numbers, judging_order
 from elastic_keras.features.reader import Reader
 from elastic_keras.heads import narrow, ridge
 from elastic_keras.heads.evidence import Evidence
@@ -86,7 +86,7 @@ class Update:
         read = np.flatnonzero(filled)
         labels, judged = self.examples.labels[numbers[read]], int(np.searchsorted(read, judged))
         sample = Sample(x, read, labels, self.old.widths, self.task, self.outputs, judged)
-        groups = stated_groups(self.examples)
+        groups = group_numbers(self.examples)
         return sample if groups is None else replace(sample, stated=groups[numbers[read]])
 
     def _features(self, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

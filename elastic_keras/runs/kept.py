@@ -16,7 +16,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.heads import unknown
 from elastic_keras.heads.evidence import Evidence
-from elastic_keras.heads.unknown import Familiar
+from elastic_keras.heads.unknown import Novelty
 from elastic_keras.recipes.state import TappedHead
 from elastic_keras.runs.results import HEAD
 from elastic_keras.tasks.task import Task
@@ -35,7 +35,7 @@ class Kept:
     """
 
     evidence: Evidence
-    familiar: Familiar | None
+    familiar: Novelty | None
     labels: np.ndarray
     digests: np.ndarray
     groups: np.ndarray
@@ -55,7 +55,7 @@ class Kept:
         top = task.probabilities(head.left_out).max(axis=1) if task.name == "multiclass" else None
         return cls(
             evidence,
-            Familiar.of(evidence.features(slice(unknown.EXAMPLES)), evidence.widths, evidence.tuning, top),
+            Novelty.of(evidence.features(slice(unknown.EXAMPLES)), evidence.widths, evidence.tuning, top),
             rows.labels,
             np.array(rows.digests, str),
             np.array([rows.ledger.groups.get(name, "") for name in rows.names], str),
@@ -82,18 +82,18 @@ class Kept:
     def read(cls, folder: Path) -> "Kept":
         with _opened(folder) as part:
             evidence = Evidence(**part("evidence"), totals=part("totals") or None)
-            kept = cls(evidence, Familiar(**found) if (found := part("familiar")) else None, **part(""))
+            kept = cls(evidence, Novelty(**found) if (found := part("familiar")) else None, **part(""))
             if not len(evidence.codes) == len(kept.labels) == len(kept.digests) == len(kept.groups):
                 raise ValueError("its arrays differ in length")
         return kept
 
 
-def read_familiar(folder: Path) -> Familiar | None:
+def read_familiar(folder: Path) -> Novelty | None:
     """None for a run that has no such record."""
     if not (folder / HEAD).exists():
         return None
     with _opened(folder) as part:
-        return Familiar(**found) if (found := part("familiar")) else None
+        return Novelty(**found) if (found := part("familiar")) else None
 
 
 @contextmanager

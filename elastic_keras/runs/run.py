@@ -16,7 +16,7 @@ from elastic_keras.errors import ElasticError, recording_warnings
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.options import EVERY_TECHNIQUE, Variant
+from elastic_keras.recipes.options import EVERY_TECHNIQUE, Techniques
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs import saving, scoring
 from elastic_keras.runs.folder import Outputs
@@ -30,7 +30,7 @@ from elastic_keras.session.session import USABLE
 from elastic_keras.tasks.balanced import class_weights
 
 
-def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE) -> dict[str, Any]:
+def run(settings: Settings, outputs: Outputs, variant: Techniques = EVERY_TECHNIQUE) -> dict[str, Any]:
     """Returns the content of result.json."""
     with recording_warnings() as warnings:
         with Monitor(settings.watts) as monitor, scratch_in(outputs.cache):
@@ -45,7 +45,7 @@ def run(settings: Settings, outputs: Outputs, variant: Variant = EVERY_TECHNIQUE
 
 
 def _run(
-    settings: Settings, outputs: Outputs, monitor: Monitor, variant: Variant, warnings: list[str]
+    settings: Settings, outputs: Outputs, monitor: Monitor, variant: Techniques, warnings: list[str]
 ) -> dict[str, Any]:
     if settings.energy_budget and not monitor.knows_power:
         raise ElasticError(

@@ -229,7 +229,7 @@ def _result(
 ) -> Result:
     then, labels, phases = parent.result, examples.labels[head.judged], clock.training_phases()
     score, seconds, count = (
-        task.accuracy(head.left_out, labels),
+        task.main_score(head.left_out, labels),
         sum(phases.values()),
         then["train_examples"] + added,
     )
@@ -335,5 +335,5 @@ def _test(
     ]
     if missing:
         warn(f"There are no test images of {some(missing)}, so the test scores cover only the other classes.")
-    result.history.append({"seconds": result.train_seconds, "test_accuracy": task.accuracy(new, labels)})
+    result.history.append({"seconds": result.train_seconds, "test_accuracy": task.main_score(new, labels)})
     return scoring.scores(task, data.class_names, result.thresholds, test.subset(indices), new), scores

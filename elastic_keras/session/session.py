@@ -99,7 +99,7 @@ class Session:
         self._parts, self._found = {name: self._parts[name] for name in names}, {}
 
     def check_memory(self) -> None:
-        if (stated := self.limit.stated) and not self._over_limit and memory.used() > stated:
+        if (stated := self.limit.ceiling) and not self._over_limit and memory.used() > stated:
             self._over_limit = True
             warn(f"The run needs more memory than was estimated, and is over {format_size(stated)}.")
 

@@ -20,7 +20,7 @@ class Balanced(Multiclass):
     def weights(self, labels: np.ndarray) -> np.ndarray:
         return class_weights(np.bincount(labels))[labels].astype(np.float32)
 
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         return float(np.mean([recall for recall, _ in _recalls(logits, labels)]))
 
     def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float]:

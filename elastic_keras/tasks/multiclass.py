@@ -47,11 +47,11 @@ class Multiclass(Task):
     def encoded(self, labels: np.ndarray, outputs: int) -> np.ndarray:
         return (labels[:, None] == np.arange(outputs)).astype(np.float32)
 
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         return float((logits.argmax(axis=1) == labels).mean())
 
     def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float]:
-        return wilson(self.accuracy(logits, labels), len(labels))
+        return wilson(self.main_score(logits, labels), len(labels))
 
     def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]

@@ -46,7 +46,7 @@ class Multilabel(Task):
     def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         return (expit(logits.astype(float)) >= np.asarray(thresholds or 0.5)).astype(np.uint8)
 
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         found = [_average_precision(*pair) for pair in zip(logits.T, labels.T, strict=True) if pair[1].any()]
         return float(np.mean(found or [0]))
 
@@ -87,7 +87,7 @@ class Multilabel(Task):
         f1 = 2 * (named & labels).sum(axis=0)[present] / (named + labels).sum(axis=0)[present]
         return {
             "accuracy": float((named == labels).all(axis=1).mean()),
-            "mean_average_precision": self.accuracy(logits, labels) if present.any() else None,
+            "mean_average_precision": self.main_score(logits, labels) if present.any() else None,
             "macro_f1": float(f1.mean()) if present.any() else None,
             "calibration_error": calibration_error(reliability(expit(logits), labels)),
         }
@@ -118,7 +118,7 @@ class Binary(Multilabel):
 
     name, score_name = "multiclass", "accuracy"
 
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         return float((self.answers(logits) == labels).mean())
 
     def thresholds(self, logits: np.ndarray, labels: np.ndarray) -> Thresholds:

@@ -47,7 +47,7 @@ class Regression(Task):
     def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         return logits.astype(float) * self.spread + self.mean
 
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         errors, variance = np.square(self.answers(logits) - labels).mean(axis=0), labels.var(axis=0)
         return float(np.mean(1 - errors / np.where(variance > 0, variance, np.square(self.spread))))
 
@@ -62,7 +62,7 @@ class Regression(Task):
         return _CURVATURE / 2 * np.square(errors).sum(dtype=np.float64), _CURVATURE * errors
 
     def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
-        return Score(self.accuracy(logits, labels), loss := self.loss(logits, labels), loss)
+        return Score(self.main_score(logits, labels), loss := self.loss(logits, labels), loss)
 
     def summary(
         self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None
@@ -71,7 +71,7 @@ class Regression(Task):
         return {
             "mean_absolute_error": float(np.abs(errors).mean()),
             "root_mean_square_error": float(np.square(errors).mean() ** 0.5),
-            "r_squared": self.accuracy(logits, labels) if np.ptp(labels, axis=0).all() else None,
+            "r_squared": self.main_score(logits, labels) if np.ptp(labels, axis=0).all() else None,
         }
 
     def details(

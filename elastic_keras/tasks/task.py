@@ -82,7 +82,7 @@ class Task(ABC):
         """In the form of labels."""
 
     @abstractmethod
-    def accuracy(self, logits: np.ndarray, labels: np.ndarray) -> float:
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
         """The score that training goes by. It is 1 at best."""
 
     def shown(self, accuracy: float) -> str:
@@ -106,7 +106,7 @@ class Task(ABC):
 
     def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
         calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
-        return Score(self.accuracy(logits, labels), self.loss(logits, labels), calibrated)
+        return Score(self.main_score(logits, labels), self.loss(logits, labels), calibrated)
 
     def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
         """The factor, within `bounds`, and the offset that make logits of held-out examples' scores."""

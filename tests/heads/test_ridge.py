@@ -169,7 +169,7 @@ def test_a_balanced_head_is_scikit_learns_weighted_ridge_with_an_offset_for_each
     assert_proportional(logits - logits.mean(axis=0), expected - expected.mean(axis=0))
     plain = ridge.solve(sample_of(x, y, widths), TUNING).head(new)
     assert accuracy(logits, truth) > accuracy(plain, truth) + 0.1
-    assert BALANCED.accuracy(solution.left_out, y) == pytest.approx(
+    assert BALANCED.main_score(solution.left_out, y) == pytest.approx(
         balanced_accuracy_score(y, solution.left_out.argmax(axis=1))
     )
 

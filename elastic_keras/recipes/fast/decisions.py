@@ -63,11 +63,11 @@ class Decisions:
 
     @property
     def _goes_on(self) -> bool:
-        return bool(self._options.stated or self._options.num_epochs)
+        return bool(self._options.has_ceiling or self._options.num_epochs)
 
     @recorded("rho")
     def _rho(self) -> float | None:
-        return self._options.rho if self._options.stated else FAST_RHO
+        return self._options.rho if self._options.has_ceiling else FAST_RHO
 
     def yardstick(self) -> float:
         """The time of full training. Without a profile it is estimated from the pass."""

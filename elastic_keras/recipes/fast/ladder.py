@@ -24,7 +24,7 @@ def train(problem: Problem, state: State) -> float:
         reason = decide.reason_to_stop() or _climb(first, state)
         if reason in (ONE_PASS_ONLY, NO_MISTAKES) and problem.options.augment == "mirror":
             rungs.more_views(first, state, turns=1)
-    elif problem.options.stated:
+    elif problem.options.has_ceiling:
         first.close()
         return in_place.train(problem, state)
     else:

@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common import console
-from elastic_keras.data.splits import judging_order, stated_groups
+from elastic_keras.data.splits import group_numbers, judging_order
 from elastic_keras.errors import warn
 from elastic_keras.features.cache import NoRoomError, Storage, Table
 from elastic_keras.features.reader import Reader, Stop
@@ -63,7 +63,7 @@ class OnePass:
         self.problem, self.decide, self._name, self._judged = problem, decide, name, judged
         self.order, self._may_drop = order_of(problem), last_depth is None
         self.labels, self._outputs = problem.train.labels[self.order], head_layer(anatomy).kernel.shape[-1]
-        groups = stated_groups(problem.train)
+        groups = group_numbers(problem.train)
         self._groups = None if groups is None else groups[self.order]
         for examples in filter(None, (problem.train, problem.validation)):
             problem.task.check_outputs(examples.labels, self._outputs)
@@ -72,7 +72,7 @@ class OnePass:
 
         self.taps = Taps(anatomy.model, anatomy.example)
         self.taps.keep_first(decide.depths_in_time(self.taps) if last_depth is None else last_depth + 1)
-        roomy = not options.batch_size and session.limit.stated is None
+        roomy = not options.batch_size and session.limit.ceiling is None
         size = decide.choices.decide("pass batch", lambda: max(anatomy.batch_size, _LEAST_BATCH * roomy))
         self.inputs = tf.TensorSpec([size, *anatomy.example.shape], anatomy.example.dtype)
         self._pilot_rows = min(max(_PILOT, _PER_CLASS * self._outputs), _MOST_TUNED)

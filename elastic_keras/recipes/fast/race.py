@@ -213,7 +213,7 @@ class Race:
         return trial
 
     def _score(self, trial: Trial) -> float:
-        return self._task.accuracy(trial.left_out, self._labels)
+        return self._task.main_score(trial.left_out, self._labels)
 
     def _beats(self, new: Trial, old: Trial) -> bool:
         return clearly_better(new.left_out, old.left_out, self._labels, self._task)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from elastic_keras.common import console
-from elastic_keras.data.splits import stated_groups
+from elastic_keras.data.splits import group_numbers
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.modes import restore, snapshot
@@ -106,9 +106,9 @@ def rounds(problem: Problem, decide: Decisions, state: State) -> str:
     assert floor
     held = floor.examples[: min(int(HELD_OUT * len(floor.examples)), ANCHORS)]
     others = np.setdiff1d(floor.examples, [*held, *floor.copies[: len(held)].ravel()])
-    if (groups := stated_groups(problem.train)) is not None:
+    if (groups := group_numbers(problem.train)) is not None:
         others = others[~np.isin(groups[others], groups[held])]
-    options = problem.options if problem.options.stated else replace(problem.options, rho=FAST_RHO)
+    options = problem.options if problem.options.has_ceiling else replace(problem.options, rho=FAST_RHO)
     train, validation = problem.train.subset(others), problem.train.subset(held)
     if not len(others):
         return "there are too few distinct images to validate deeper training on"

@@ -71,7 +71,7 @@ class Decisions:
 
     @recorded("rho")
     def _rho(self) -> float | None:
-        return self._options.rho if self._options.stated else FAST_RHO
+        return self._options.rho if self._options.has_ceiling else FAST_RHO
 
     @recorded("below floor")
     def _rho_is_too_low(self) -> bool:
@@ -105,7 +105,7 @@ class Decisions:
     @recorded("taps")
     def _taps(self) -> dict[str, int | None]:
         """The cut that the first round will likely want cached, if that is cheap; and the trial's cut."""
-        job, pricing, stated = self._job, self.pricing, self._options.stated
+        job, pricing, stated = self._job, self.pricing, self._options.has_ceiling
         taps: dict[str, int | None] = {"cache": None, "trial": None}
         if self._rho_is_too_low():
             return taps
@@ -175,7 +175,7 @@ class Decisions:
 
     @recorded("deeper")
     def _deeper(self, features: Features, split: Split) -> bool:
-        return self._options.stated or head.deeper_may_pay(self._job, self._state, features, split)
+        return self._options.has_ceiling or head.deeper_may_pay(self._job, self._state, features, split)
 
     def reason_to_stop_at_the_head(self, features: Features, split: Split) -> str | None:
         if self._cut_short(features):
@@ -204,7 +204,7 @@ class Decisions:
         self._session.clock.enter("planning")
         last = result.rounds[-1] if result.rounds else None
         if last and last["kept"]:
-            if options.num_epochs or not options.stated or last["validation_accuracy"] == 1:
+            if options.num_epochs or not options.has_ceiling or last["validation_accuracy"] == 1:
                 return "the planned training is done"
         elif last:
             diverged = last["validation_accuracy"] is None

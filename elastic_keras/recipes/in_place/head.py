@@ -63,7 +63,7 @@ def calibrate(job: Job, state: State, split: Split) -> None:
         task.thresholds(logits, labels),
         task.summary(logits, labels),
     )
-    result.validation_accuracy = task.accuracy(logits, labels)
+    result.validation_accuracy = task.main_score(logits, labels)
 
 
 def deeper_may_pay(job: Job, state: State, features: Features, split: Split) -> bool:

@@ -61,7 +61,7 @@ class Pricing:
         """
         scores = np.array(importance) if importance else self.guess()
         costs, cuts, work = self._prices(split, first_view_free=not importance)
-        price = _PRICE_OF_A_PASS[self._job.options.stated] / 2**kept
+        price = _PRICE_OF_A_PASS[self._job.options.has_ceiling] / 2**kept
         return plan_round(costs, cuts, scores, work, seconds, epochs, price)
 
     def affordable_depth(self, split: Split, epochs: int) -> int | None:
