@@ -1,0 +1,1 @@
+"""Bring what earlier releases stored into the present formats. Each format has one module."""
