@@ -25,7 +25,7 @@ class Listing:
     """Every entry has a label. `notes` are sentences that tell the user how the data was understood.
 
     For a `task` other than multiclass, `class_names` are the distinct texts that labels have. `title` is
-    that of their column.
+    that of their column. `mentioned` are the labels that a table has a column for, even if no row ticks it.
     """
 
     class_names: list[str]
@@ -33,6 +33,7 @@ class Listing:
     notes: list[str]
     task: str | None = None
     title: str = ""
+    mentioned: tuple[str, ...] = ()
 
     @classmethod
     def of(
