@@ -1,0 +1,105 @@
+"""How well a model did on labelled images. These are fields of result.json and of an evaluation."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from elastic_keras.records.training import Scores
+
+Interval = list[float]
+"""The two ends of a 95% interval."""
+
+_ALWAYS_WRITTEN = (
+    "accuracy",
+    "accuracy_interval",
+    "balanced_accuracy",
+    "balanced_accuracy_interval",
+    "mean_average_precision",
+    "macro_f1",
+    "mean_absolute_error",
+    "root_mean_square_error",
+    "r_squared",
+    "calibration_error",
+    "loss",
+)
+_FIELD_NAMES = {
+    "examples": "test_examples",
+    "classes": "test_classes",
+    "labels": "test_labels",
+    "points": "test_points",
+}
+
+
+class ClassScore(Struct, kw_only=True):
+    name: str
+    examples: int
+    recall: float | None = None
+    recall_interval: Interval | None = None
+    precision: float | None = None
+
+    @property
+    def found(self) -> int:
+        return round((self.recall or 0) * self.examples)
+
+
+class LabelScore(Struct, kw_only=True):
+    """`curve` has pairs of recall and precision."""
+
+    name: str
+    examples: int
+    average_precision: float | None = None
+    recall: float | None = None
+    precision: float | None = None
+    curve: list[list[float]] = []
+
+
+class Mistake(Struct, kw_only=True):
+    """The labels are as `Task.stored` gives them. The thumbnail is a JPEG file in base64."""
+
+    file: str
+    label: Any
+    predicted: Any
+    probability: float | None = None
+    thumbnail: str = ""
+
+
+class Scorecard(Struct, kw_only=True, rename=_FIELD_NAMES):
+    """An empty one stands for a model that was not tested.
+
+    `confusion` has rows of true class, predicted class and count. `points` has pairs of a true and a
+    predicted value. `reliability` has rows of probability given, share that came true, and count.
+    """
+
+    examples: int = 0
+    metrics: Scores = {}
+    intervals: dict[str, Interval] = {}
+    classes: list[ClassScore] = []
+    labels: list[LabelScore] = []
+    points: list[list[float]] = []
+    confusion: list[tuple[int, int, int]] = []
+    reliability: list[list[float]] = []
+    mistakes: list[Mistake] = []
+
+    def as_fields(self) -> dict[str, Any]:
+        """Flat, as files have it: a metric is `test_<name>`, and its interval `test_<name>_interval`."""
+        fields = msgspec.to_builtins(self)
+        fields["confusion"] = [list(row) for row in self.confusion]
+        numbers = dict.fromkeys(_ALWAYS_WRITTEN) | fields.pop("metrics")
+        numbers |= {f"{name}_interval": ends for name, ends in fields.pop("intervals").items()}
+        return {f"test_{name}": value for name, value in numbers.items()} | fields
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "Scorecard":
+        """Picks its own from a whole document. Raises `msgspec.ValidationError` for a damaged one."""
+        metrics = {}
+        intervals = {}
+        for key, value in fields.items():
+            if not key.startswith("test_") or key in _FIELD_NAMES.values() or value is None:
+                continue
+            name = key.removeprefix("test_")
+            if name.endswith("_interval"):
+                intervals[name.removesuffix("_interval")] = value
+            elif name in _ALWAYS_WRITTEN or isinstance(value, float):
+                metrics[name] = value
+        return msgspec.convert({**fields, "metrics": metrics, "intervals": intervals}, cls)
