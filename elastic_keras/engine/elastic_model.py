@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -103,7 +104,7 @@ class ElasticModel(keras.Model):
     @property
     def selections(self) -> list[dict[str, Any]]:
         """Each selection so far: its `step`, `epoch`, `tensors`, predicted and measured seconds, and more."""
-        return self._state.journal.selections()
+        return msgspec.to_builtins(self._state.journal.selections())
 
     def build(self, input_shape: Any) -> None:
         """The wrapped model builds itself on its first call."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 
@@ -14,6 +15,7 @@ from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy, repeating
 from elastic_keras.planning.deadline import DeadlineSchedule
+from elastic_keras.records.training import Selection
 from elastic_keras.session.checkpoints import Saved
 from elastic_keras.session.session import Session
 
@@ -37,13 +39,14 @@ class _Progress:
         self.loop, self.journal, self.logs = loop, Journal(), np.zeros(3)
 
     def state(self) -> Saved:
-        selections, tensors = self.journal.selections(), self.loop.policy.tensors
+        selections, tensors = msgspec.to_builtins(self.journal.selections()), self.loop.policy.tensors
         weights = {f"weight-{i}": tensors[i] for selection in selections for i in selection["positions"]}
         own = {"steps": self.journal.steps, "selections": selections, "logs": self.logs}
         return {**own, **self.loop.state(), **weights}
 
     def restore(self, state: Saved) -> None:
-        self.journal, self.logs = Journal(state["steps"], state["selections"]), state["logs"]
+        self.journal = Journal(state["steps"], msgspec.convert(state["selections"], list[Selection]))
+        self.logs = state["logs"]
         self.loop.restore(state)
         for position, tensor in enumerate(self.loop.policy.tensors):
             if f"weight-{position}" in state:
@@ -70,7 +73,7 @@ class Epochs:
         batches: Batches,
         rates: DeadlineSchedule | None,
         on_epoch: Callable[[Row], None],
-    ) -> Journal:
+    ) -> "Trained":
         """`on_epoch` gets each epoch's row of history. Without `rates`, the optimizer sets its own rate."""
         session.clock.enter("training")
         trainer, policy = ElasticModel(self.model), self.policy
@@ -79,7 +82,8 @@ class Epochs:
             self.optimizer, keras.losses.get(self.objective[0]), metrics=metrics or None, jit_compile=self.xla
         )
         if (earlier := session.choices.selections) is not None:
-            policy = repeating(policy, [made for made in earlier if made.get("round") == self.round])
+            ours = [made for made in earlier if made.get("round") == self.round]
+            policy = repeating(policy, msgspec.convert(ours, list[Selection]))
         targets = tf.type_spec_from_value(batches.targets(np.zeros(batches.inputs.shape[0], int)))
         progress = _Progress(Loop(trainer, policy, (batches.inputs, targets), self.interval, self.seed))
         session.attach("epochs", progress)
@@ -117,4 +121,10 @@ class Epochs:
             if logs[0]:
                 end_epoch()
         session.detach("epochs")
-        return journal
+        return Trained(journal.steps, lambda: msgspec.to_builtins(journal.selections()))
+
+
+@dataclass(frozen=True)
+class Trained:
+    steps: int
+    selections: Callable[[], list[Row]]

@@ -147,9 +147,9 @@ class Loop:
     def _repeat(self, policy: ScriptedPolicy, journal: Journal) -> None:
         for selection in policy.by_step.get(journal.steps, []):
             policy.mask = policy.mask_of(selection)
-            for position, mean_square in selection["joined"]:
+            for position, mean_square in selection.joined:
                 self._mean_square_gradient[position] = mean_square
-            journal.note_selection(policy, selection["reason"])
+            journal.note_selection(policy, selection.reason)
 
     def _select(self, policy: ElasticPolicy, data: Any) -> None:
         too_soon = self._mask is None or (self._brisk and self._seen < SHORT_INTERVAL)

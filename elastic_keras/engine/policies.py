@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
 
 import keras
 import numpy as np
@@ -19,6 +18,7 @@ from elastic_keras.planning.planner import Costs
 from elastic_keras.planning.profiles import Forms, Profile
 from elastic_keras.planning.schemes import Scheme
 from elastic_keras.profiling.profiler import forms_of
+from elastic_keras.records.training import Selection
 
 # Steps are planned on this share of the time that rho allows. The rest absorbs errors, of which the largest
 # is the yardstick's own, so the margin is on the whole step and not only on its backward pass.
@@ -95,27 +95,27 @@ class ElasticPolicy(Policy):
 class ScriptedPolicy(Policy):
     """Repeats the `selections` of an earlier run, each at the step where it was made."""
 
-    selections: list[dict[str, Any]]
+    selections: list[Selection]
 
     @property
     def changes_often(self) -> bool:
-        return self.selections[0]["reason"] != "last_k"
+        return self.selections[0].reason != "last_k"
 
     @cached_property
-    def by_step(self) -> dict[int, list[dict[str, Any]]]:
-        return {step: list(group) for step, group in groupby(self.selections, itemgetter("step"))}
+    def by_step(self) -> dict[int, list[Selection]]:
+        return {step: list(group) for step, group in groupby(self.selections, attrgetter("step"))}
 
     def candidates(self) -> np.ndarray:
         return self.mask_of(*self.selections)
 
-    def mask_of(self, *selections: dict[str, Any]) -> np.ndarray:
-        return np.isin(np.arange(len(self.tensors)), [p for s in selections for p in s["positions"]])
+    def mask_of(self, *selections: Selection) -> np.ndarray:
+        return np.isin(np.arange(len(self.tensors)), [p for s in selections for p in s.positions])
 
 
-def repeating(policy: Policy, selections: list[dict[str, Any]]) -> Policy:
+def repeating(policy: Policy, selections: list[Selection]) -> Policy:
     """In place of `policy`, one that makes the selections of an earlier run."""
     script = ScriptedPolicy(policy.tensors, policy.mask, policy.forms, policy.costs, selections=selections)
-    if all(selection["reason"] == "constant" for selection in selections):
+    if all(selection.reason == "constant" for selection in selections):
         return Policy(policy.tensors, script.candidates(), policy.forms, policy.costs, policy.l1_penalty)
     return script
 

@@ -37,6 +37,15 @@ def symbolic(structure: Any) -> list[keras.KerasTensor]:
     return [x for x in keras.tree.flatten(structure) if isinstance(x, keras.KerasTensor)]
 
 
+def makers(calls: list[Call]) -> dict[int, Call]:
+    """The call that made each tensor, by the tensor's id."""
+    return {id(tensor): call for call in calls for tensor in call.outputs}
+
+
+def is_masked(tensor: keras.KerasTensor) -> bool:
+    return getattr(tensor, "_keras_mask", None) is not None
+
+
 def make_names_unique(calls: list[Call], taken: set[str]) -> None:
     """Layers of nested models may share a name, which they cannot do side by side in one model."""
     for operation in {id(call.operation): call.operation for call in calls}.values():
@@ -47,7 +56,8 @@ def make_names_unique(calls: list[Call], taken: set[str]) -> None:
 
 def leading_to(calls: list[Call], tensor: keras.KerasTensor) -> list[Call]:
     """Those of `calls` that `tensor` depends on."""
-    needed, found = {id(tensor)}, []
+    needed = {id(tensor)}
+    found = []
     for call in reversed(calls):
         if needed & set(map(id, call.outputs)):
             needed.update(map(id, call.inputs))
@@ -62,7 +72,8 @@ def bottlenecks(calls: list[Call], ends: list[keras.KerasTensor]) -> list[keras.
     """
     last_use = {id(tensor): position for position, call in enumerate(calls) for tensor in call.inputs}
     last_use.update({id(tensor): len(calls) for tensor in ends})
-    live, found = calls[0].inputs[:1] if calls else [], []
+    live = calls[0].inputs[:1] if calls else []
+    found = []
     for position, call in enumerate(calls):
         live = [tensor for tensor in live + call.outputs if last_use.get(id(tensor), -1) > position]
         found.append(live[0] if len(live) == 1 and _storable(live[0]) else None)
@@ -70,5 +81,5 @@ def bottlenecks(calls: list[Call], ends: list[keras.KerasTensor]) -> list[keras.
 
 
 def _storable(tensor: keras.KerasTensor) -> bool:
-    masked = getattr(tensor, "_keras_mask", None) is not None
-    return "float" in tensor.dtype and None not in tensor.shape[1:] and tensor.shape[0] is None and not masked
+    known_shape = tensor.shape[0] is None and None not in tensor.shape[1:]
+    return "float" in tensor.dtype and known_shape and not is_masked(tensor)

@@ -5,8 +5,8 @@ import numpy as np
 from keras import layers
 
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.graph.replay import Call, graph_of, make_names_unique, replay
-from elastic_keras.graph.taps import POOLS
+from elastic_keras.graph.pooling import POOLS
+from elastic_keras.graph.replay import Call, graph_of, make_names_unique, makers, replay
 
 _SCORE_ACTIVATIONS = ("linear", "softmax", "log_softmax", "sigmoid")
 _AFTER_A_HEAD = (
@@ -58,12 +58,10 @@ def _split_off_head(
     calls: list[Call], output: keras.KerasTensor
 ) -> tuple[keras.KerasTensor, keras.Layer | None]:
     """The head's input and the head. For a backbone without one, its output and None."""
-    made_by = {
-        id(tensor): (operation, inputs) for operation, inputs, outputs, _ in calls for tensor in outputs
-    }
+    made_by = makers(calls)
     tensor = output
     while len(output.shape) == 2 and id(tensor) in made_by:
-        operation, inputs = made_by[id(tensor)]
+        operation, inputs, *_ = made_by[id(tensor)]
         one_vector = all(side == 1 for side in inputs[0].shape[1:-1])
         if isinstance(operation, layers.Dense | layers.Conv2D) and one_vector:
             pointwise = np.prod(operation.kernel.shape[:-2]) == 1

@@ -25,6 +25,7 @@ from elastic_keras.heads import unknown
 from elastic_keras.heads.logistic import Linear
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.kernels import bfloat16
+from elastic_keras.migrations.models import with_recorded_taps
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.fast.rungs import note_estimates
 from elastic_keras.recipes.state import Result, TappedHead
@@ -57,6 +58,7 @@ def update(parent: FinishedRun, settings: Settings, outputs: Outputs) -> dict[st
 
 def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Clock) -> dict[str, Any]:
     model, kept, then = load_classifier(parent), Kept.read(parent.folder), parent.result
+    model = with_recorded_taps(model, kept.evidence.widths)
     if model.layers[-1].input.shape[-1] != width_of(kept.evidence.widths):
         raise ElasticError(f"{parent.folder / HEAD} belongs to another model. Put the run's own file back.")
     outputs.check_room(4 * model.count_params() + (parent.folder / HEAD).stat().st_size)
@@ -71,7 +73,7 @@ def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Cl
     clock.enter("one pass")
     side = settings.side
     inputs = tf.TensorSpec([_BATCH_SIZE, side, side, 3])
-    tapped = TappedPass(Taps(model, tf.TensorSpec([side, side, 3]), kept.evidence.widths), xla=False)
+    tapped = TappedPass(Taps.recorded(model, tf.TensorSpec([side, side, 3])), xla=False)
     reader = Reader(tapped, new, np.arange(len(new)), inputs, settings.seed)
     if len(new):  # in the parent's precision, or its rounding would tell the old photos from the new
         reader.start(then["chosen"].get("precision") == "bfloat16" and bfloat16.is_native())

@@ -1,5 +1,7 @@
 """Taps, and the pass through them. Stock Keras is the independent answer."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from elastic_keras.backbones.build import build_classifier
 from elastic_keras.backbones.records import find_record
 from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.taps import Taps
+from elastic_keras.migrations.models import with_recorded_taps
 
 
 def taps_of(model):
@@ -64,3 +67,42 @@ def test_the_folded_pass_equals_the_saved_model(make):
     assert len(taps.depths) > 1
     np.testing.assert_allclose(saved(x), features @ kernel + bias, atol=1e-3)
     assert taps_of(saved).widths == taps.widths  # so a run can start from another's model
+
+
+@pytest.mark.parametrize("depths", [[0], [1, 3], [0, 2, 4], [4]])
+def test_a_saved_model_records_the_taps_and_depths_that_its_head_takes(depths):
+    blocks = [layers.Conv2D(width, 3, padding="same", activation="relu") for width in (2, 2, 3, 4)]
+    top = [layers.Flatten(), layers.Dense(5), layers.Dense(6), layers.Dense(2)]
+    taps = taps_of(keras.Sequential([keras.Input((4, 4, 3)), *blocks, layers.Conv2D(4, 1), *top]))
+    rng = np.random.default_rng(0)
+    kernel = rng.normal(size=(sum(map(sum, taps.widths)), 2))
+    taps.classifier(depths, kernel, np.zeros(2)).save("tapped.keras")
+    saved = keras.models.load_model("tapped.keras")
+    assert with_recorded_taps(saved) is saved
+
+    recorded = Taps.recorded(saved, tf.TensorSpec([4, 4, 3]))
+    assert recorded.widths == [taps.widths[depth] for depth in depths]
+    assert recorded.names == [taps.names[depth] for depth in depths]
+    x = rng.normal(size=(3, 4, 4, 3)).astype("float32")
+    features = TappedPass(recorded, xla=False)(tf.constant(x), len(depths)).numpy()
+    np.testing.assert_allclose(saved(x), features @ saved.layers[-1].kernel.numpy(), atol=1e-4)
+
+
+def test_an_ordinary_head_takes_one_tap():
+    assert Taps.recorded(depthwise(), tf.TensorSpec([8, 8, 3])).widths == [[36]]
+
+
+def test_a_model_of_an_earlier_release_gains_its_record_and_answers_the_same():
+    """Its head takes four of five depths: two taps, one, a pooled vector, and a hidden layer."""
+    file = Path(__file__).parents[1] / "fixtures" / "one_pass_v1.keras"
+    widths = [[2, 2, 2, 2], [4, 4], [4], [5]]
+    example = tf.TensorSpec([4, 4, 3])
+    x = np.random.default_rng(0).normal(size=(3, 4, 4, 3)).astype("float32")
+    old = keras.models.load_model(file)
+    new = with_recorded_taps(old, widths)
+    np.testing.assert_array_equal(new(x), old(x))
+    recorded = Taps.recorded(new, example)
+    assert (recorded.widths, recorded.names) == (widths, ["conv1", "conv3", "pool", "hidden"])
+
+    bare = with_recorded_taps(keras.models.load_model(file))
+    assert taps_of(bare).names == ["conv1", "conv2", "conv3", "pool", "hidden"]
