@@ -5,12 +5,15 @@ import io
 import json
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
+
+import msgspec
 
 from elastic_keras.errors import ElasticError, brief
 
@@ -19,7 +22,7 @@ MAX_OWN_DOCUMENT_BYTES = 4 * 2**30  # for one that starts as ours do
 MAX_NESTING = 16
 _OUR_START = re.compile(rb'{\s*"format_version"')
 _chosen_scratch = ContextVar[str | Path | None]("chosen_scratch", default=None)
-_PARTIAL = ".partial-"
+PARTIAL = ".partial-"
 
 
 def user_cache() -> Path:
@@ -71,7 +74,7 @@ def check_writable(folder: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a file to write. After a power cut, `path` holds either its old content or all of the new."""
-    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
+    partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -95,8 +98,11 @@ def _sync_folder(folder: Path) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """What a killed writer left behind. The caller must know that no writer is alive."""
-    for path in folder.glob(f"{_PARTIAL}*"):
-        path.unlink()
+    for path in folder.glob(f"{PARTIAL}*"):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
 
 
 def write_text(path: Path, text: str, encoding: str = "utf-8") -> None:
@@ -108,6 +114,11 @@ def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     write_text(path, text.getvalue(), "utf-8-sig")  # without the mark, Excel garbles it
+
+
+def plain(record: object) -> Any:
+    """A record as the dicts, lists and numbers of JSON. NumPy's numbers and arrays become Python's."""
+    return msgspec.to_builtins(record, enc_hook=lambda value: value.tolist())
 
 
 def write_document(path: Path, version: int, content: dict[str, Any]) -> None:
@@ -156,8 +167,8 @@ def parse_document(file: IO[bytes], size: int, version: int, label: str) -> dict
     return content
 
 
-def read_document(path: Path, version: int, kind: str, fix: str) -> dict[str, Any]:
-    """The fields of a document, less its version. `fix` tells the user what to do about a damaged one."""
+def read_versioned(path: Path, version: int, kind: str, fix: str) -> tuple[int, dict[str, Any]]:
+    """A document's version and its other fields. `fix` tells the user what to do about a damaged one."""
     try:
         with path.open("rb") as file:
             content = parse_document(file, path.stat().st_size, version, f"{kind} {path}")
@@ -165,5 +176,9 @@ def read_document(path: Path, version: int, kind: str, fix: str) -> dict[str, An
         raise
     except (OSError, ValueError) as error:
         raise ElasticError(f"The {kind} {path} is damaged or unreadable: {brief(error)}. {fix}") from error
-    del content["format_version"]
-    return content
+    return content.pop("format_version"), content
+
+
+def read_document(path: Path, version: int, kind: str, fix: str) -> dict[str, Any]:
+    """The fields of a document whose earlier versions need no migration."""
+    return read_versioned(path, version, kind, fix)[1]

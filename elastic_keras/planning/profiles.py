@@ -3,8 +3,7 @@
 import hashlib
 import json
 import math
-import re
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from elastic_keras.common import console
 from elastic_keras.common.files import read_document, user_cache, write_document
 from elastic_keras.device.boards import slug
 from elastic_keras.errors import ElasticError, brief
+from elastic_keras.records.conditions import Conditions
 
 FORMAT_VERSION = 3
 POOLED = "pooled"
@@ -32,35 +32,6 @@ Updates = tuple[str, ...]
 
 Forms = dict[str, dict[str, str]]
 """For each convolution's signature, the form that computes each of its passes."""
-
-
-@dataclass(frozen=True)
-class Conditions:
-    """Everything that must be equal for a profile to apply."""
-
-    device: str
-    hardware: str
-    gpu: str | None
-    threads: str
-    tensorflow: str
-    keras: str
-    onednn: str
-    xla: bool
-    kernels: str
-    fingerprint: str
-    input_shapes: list[list[int]]
-    batch_size: int
-    yardstick_batch_size: int
-    power_mode: str | None = None
-    clocks: str | None = None
-
-    def of_any_sibling(self) -> "Conditions":
-        """Without what tells two boards of one model apart."""
-        return replace(self, device="", hardware=re.sub(r" Rev [\d.]+$", "", self.hardware))
-
-    def differences(self, now: "Conditions") -> list[str]:
-        pairs = ((f.name, getattr(self, f.name), getattr(now, f.name)) for f in fields(self))
-        return [f"{name} was {old}, is now {new}" for name, old, new in pairs if old != new]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def write_run_page(runs: list[FinishedRun], path: Path) -> None:
     columns = []
     for name, run in zip(names, runs, strict=True):
         try:
-            columns.append(_column(name, run.result))
+            columns.append(_column(name, run.result.as_fields()))
         except _ODD_CONTENT as error:
             raise damaged(run.folder, f"{type(error).__name__}: {error}") from error
     try:

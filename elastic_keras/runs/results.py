@@ -1,101 +1,59 @@
-"""result.json, and finding a finished run's files."""
+"""A finished run: its folder, and the files in it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from elastic_keras.common.files import read_document, write_document
-from elastic_keras.errors import ElasticError
-from elastic_keras.tasks.scores import METRICS, scores_from
+import msgspec
 
-FORMAT_VERSION = 5
-RESULT, MODEL, REPORT, CHECKPOINTS = "result.json", "model.keras", "report.html", "checkpoints"
-SPLITS, DOUBTS, HEAD = "splits.csv", "doubts.csv", "head.npz"
-UNTESTED: dict[str, Any] = {
-    **{f"test_{name}": None for name in (*METRICS, "loss")},
-    "test_examples": 0,
-    **scores_from([], []),
-    **{name: [] for name in ("confusion", "reliability", "test_labels", "test_points", "mistakes")},
-}
+from elastic_keras.common.files import read_versioned, write_document
+from elastic_keras.errors import ElasticError, brief
+from elastic_keras.migrations.results import migrated
+from elastic_keras.records.result import FORMAT_VERSION, Result
+from elastic_keras.records.scores import Scorecard
+from elastic_keras.runs.settings import RecordedSettings
+
+RESULT = "result.json"
+MODEL = "model.keras"
+HEAD = "head.npz"
+SPLITS = "splits.csv"
+DOUBTS = "doubts.csv"
+REPORT = "report.html"
+CHECKPOINTS = "checkpoints"
+UNTESTED: dict[str, Any] = Scorecard().as_fields()
+
 _FIX = "Restore it from a copy, or remove its folder and run it again."
-_REQUIRED = {
-    "settings": dict,
-    "class_names": list,
-    "history": list,
-    "selections": list,
-    "train_seconds": int | float,
-}
-
-
-def write_result(folder: Path, content: dict[str, Any]) -> None:
-    write_document(folder / RESULT, FORMAT_VERSION, content)
-
-
-def read_result(folder: Path) -> dict[str, Any]:
-    """In the present format. What earlier versions did not record is empty."""
-    content = read_document(folder / RESULT, FORMAT_VERSION, "result", _FIX)
-    for field, kind in _REQUIRED.items():
-        if not isinstance(content.get(field), kind):  # type: ignore[arg-type]
-            raise damaged(folder, f"its {field} is missing or of the wrong kind")
-    since_version_2: dict[str, Any] = {
-        "source": {key: content["settings"].get(key) for key in ("dataset", "data_dir")},
-        "skipped_reasons": {},
-        "phases": {},
-        "planned_phases": {},
-        "telemetry": None,
-        "plan": None,
-    }
-    since_version_4: dict[str, Any] = {
-        **dict.fromkeys(
-            ("estimated_accuracy", "estimated_accuracy_interval", "validation_accuracy_interval")
-        ),
-        **{"rungs": [], "depths": [], "warnings": [], "pixel_ranges": {}, "trained_on": None},
-    }
-    since_version_5: dict[str, Any] = {
-        **{"task": "multiclass", "thresholds": None, "estimated_scores": {}, "validation_scores": {}},
-        **{"doubted": [], "candidates": [], "latency_seconds": None, "update": None, "federation": None},
-    }
-    try:
-        scores = scores_from(content.get("confusion", []), content["class_names"])
-    except (ArithmeticError, TypeError, ValueError) as error:
-        raise damaged(folder, "its confusion is not a list of counts") from error
-    added = {
-        **UNTESTED,
-        **since_version_2,
-        "yardstick_estimated": False,
-        **since_version_4,
-        **since_version_5,
-    }
-    return {**added, **scores, **content}
-
-
-def damaged(folder: Path, cause: str) -> ElasticError:
-    return ElasticError(f"The result {folder / RESULT} is damaged: {cause}. {_FIX}")
+_REQUIRED = ("settings", "class_names", "history", "selections", "train_seconds")
 
 
 @dataclass(frozen=True)
-class FinishedRun:
+class Run:
     folder: Path
-    result: dict[str, Any]
+    result: Result
 
     @classmethod
-    def open(cls, path: str | Path) -> "FinishedRun":
+    def open(cls, path: str | Path) -> "Run":
         """`path` is the run's folder, or its result or model file."""
         folder = Path(path).expanduser()
         if folder.name in (RESULT, MODEL):
             folder = folder.parent
         if not (folder / RESULT).exists():
-            fix = (
-                "Finish it with --resume."
-                if (folder / CHECKPOINTS).exists()
-                else "Give the folder that train wrote."
-            )
+            is_unfinished = (folder / CHECKPOINTS).exists()
+            fix = "Finish it with --resume." if is_unfinished else "Give the folder that train wrote."
             raise ElasticError(f"{path} is not a finished run: there is no {folder / RESULT}. {fix}")
-        return cls(folder, read_result(folder))
+        return cls(folder, _read(folder))
+
+    @cached_property
+    def settings(self) -> RecordedSettings:
+        try:
+            return msgspec.convert(self.result.settings, RecordedSettings)
+        except msgspec.ValidationError as error:
+            raise damaged(self.folder, f"in its settings, {error}") from error
 
     @property
     def trained_on(self) -> frozenset[str]:
-        return frozenset((self.result["trained_on"] or "").split())
+        return frozenset((self.result.trained_on or "").split())
 
     @property
     def model_file(self) -> Path:
@@ -106,3 +64,31 @@ class FinishedRun:
         raise ElasticError(
             f"The run {self.folder} has no {MODEL}. main.py saves one only with --save_model or --out."
         )
+
+
+def _read(folder: Path) -> Result:
+    version, fields = read_versioned(folder / RESULT, FORMAT_VERSION, "result", _FIX)
+    for name in _REQUIRED:
+        if name not in fields:
+            raise damaged(folder, f"its {name} is missing")
+    try:
+        if version < FORMAT_VERSION:
+            fields = migrated(version, fields)
+        return Result.from_fields(fields)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise damaged(folder, brief(error)) from error
+
+
+def damaged(folder: Path, cause: str) -> ElasticError:
+    return ElasticError(f"The result {folder / RESULT} is damaged: {cause}. {_FIX}")
+
+
+FinishedRun = Run
+
+
+def write_result(folder: Path, content: dict[str, Any]) -> None:
+    write_document(folder / RESULT, FORMAT_VERSION, content)
+
+
+def read_result(folder: Path) -> dict[str, Any]:
+    return _read(folder).as_fields()

@@ -1,56 +1,162 @@
-"""What every finished run stores, however it was trained."""
+"""Write a finished run's folder. Training, an update, a federation and `adapt` all end here."""
 
+import tempfile
+import zipfile
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import keras
-from keras.src.saving import saving_lib
+import msgspec
 
 import elastic_keras
-from elastic_keras.common.files import replacing
+from elastic_keras.common.files import PARTIAL, replacing, write_document, write_table, write_text
+from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
-from elastic_keras.graph.modes import replaced
+from elastic_keras.records.conditions import Conditions
+from elastic_keras.records.federation import Federation
+from elastic_keras.records.result import FORMAT_VERSION, Result, Source
+from elastic_keras.records.scores import Mistake, Scorecard
+from elastic_keras.records.training import Training
+from elastic_keras.records.update import Update
+from elastic_keras.reports.run_page import write_run_page
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.kept import Kept
-from elastic_keras.runs.results import FinishedRun
+from elastic_keras.runs.recording import Recording
+from elastic_keras.runs.results import DOUBTS, REPORT, RESULT, Run
 from elastic_keras.runs.settings import Settings
 
 
-def save(model: keras.Model, kept: Kept | None, outputs: Outputs) -> None:
-    path = outputs.folder
+class StoredHead(Protocol):
+    def write(self, folder: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """The training images whose labels cross-validation most disagrees with, and the rows of doubts.csv."""
+
+    worst: list[Mistake] = field(default_factory=list)
+    table: list[list[object]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """All that a run consists of. `settings` name the model and the input size that were used.
+
+    `head` is what an update starts from, and `parent` is the run that this one has carried on from.
+    """
+
+    settings: Settings
+    data: Dataset
+    model: keras.Model
+    head: StoredHead | None
+    training: Training
+    conditions: Conditions
+    tensor_names: list[str]
+    test: Scorecard = field(default_factory=Scorecard)
+    doubts: Doubts = field(default_factory=Doubts)
+    parent: Run | None = None
+    plan: Any = None
+    update: Update | None = None
+    federation: Federation | None = None
+
+
+def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
+    """A folder counts as finished once it has its result, so all that the result speaks of comes first."""
+    folder = outputs.folder
     try:
         for path in outputs.models:
-            # Keras would put the whole file together in memory, and set the run's peak with it.
-            with (
-                replacing(path) as partial_file,
-                replaced("is_memory_sufficient", [saving_lib], lambda *_: lambda _: False),
-            ):
-                model.save(partial_file)
-        if kept and outputs.models:
-            kept.write(path := outputs.folder)
+            _save_model(outcome.model, path)
+        if outcome.head and outputs.models:
+            outcome.head.write(folder)
+        if outcome.doubts.table:
+            write_table(folder / DOUBTS, outcome.doubts.table)
+        result = _result(outcome, recording, folder)
+        if outputs.text:
+            write_text(outputs.text, _hours_and_percent(result))
+        write_document(folder / RESULT, FORMAT_VERSION, result.as_fields())
     except OSError as error:
-        sequel = "The training is not lost: free" if outputs.checkpoints.numbers() else "Free"
-        raise ElasticError(
-            f"Could not save {path}: {error.strerror or error}. {sequel} some space or make the folder "
-            f"writable, and run again{' with --resume' * bool(outputs.checkpoints.numbers())}."
-        ) from error
+        raise _not_saved(error, outputs) from error
+    run = Run.open(folder)
+    write_run_page([run], folder / REPORT)
+    return run
 
 
-def facts(settings: Settings, data: Dataset, parent: FinishedRun | None, folder: Path) -> dict[str, Any]:
-    """The result's fields about the process and the data. This writes splits.csv."""
+def _save_model(model: keras.Model, path: Path) -> None:
+    """Keras would put the whole archive together in memory, and set the run's peak with it."""
+    with replacing(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as unzipped:
+        keras.saving.save_model(model, unzipped, zipped=False)
+        with zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
+            for file in filter(Path.is_file, sorted(Path(unzipped).rglob("*"))):
+                archive.write(file, file.relative_to(unzipped))
+
+
+def _result(outcome: Outcome, recording: Recording, folder: Path) -> Result:
+    """This also writes the table of the images."""
+    settings = outcome.settings.recorded()
+    settings["num_classes"] = len(outcome.data.class_names)
+    settings["resize"] = RESIZE_METHOD
+    return Result(
+        **msgspec.structs.asdict(outcome.training),
+        **run_data.record(outcome.data, outcome.parent, folder),
+        version=elastic_keras.__version__,
+        settings=settings,
+        conditions=outcome.conditions,
+        source=_source(outcome.settings),
+        test=outcome.test,
+        warnings=recording.warnings,
+        peak_rss_mb=round(boards.peak_rss_mb(), 1),
+        update=outcome.update,
+        federation=outcome.federation,
+        telemetry=recording.telemetry(),
+        tensor_names=outcome.tensor_names,
+        plan=outcome.plan,
+        doubted=outcome.doubts.worst,
+    )
+
+
+def _source(settings: Settings) -> Source:
+    def from_anywhere(name: str | None) -> str | None:
+        if not name or name == "digits":
+            return name
+        path = Path(name).expanduser()
+        return str(path.resolve()) if path.exists() else name
+
+    return Source(dataset=from_anywhere(settings.dataset), data_dir=from_anywhere(settings.data_dir))
+
+
+def _hours_and_percent(result: Result) -> str:
+    accuracy = result.test.metrics.get("accuracy")
+    percent = float("nan") if accuracy is None else 100 * accuracy
+    return f"{result.train_seconds / 3600}\n{percent}\n"
+
+
+def _not_saved(error: OSError, outputs: Outputs) -> ElasticError:
+    cause = f"Could not save {error.filename or outputs.folder}: {error.strerror or error}."
+    if outputs.checkpoints.numbers():
+        return ElasticError(
+            f"{cause} The training is not lost: free some space or make the folder writable, and run again "
+            "with --resume."
+        )
+    return ElasticError(f"{cause} Free some space or make the folder writable, and run again.")
+
+
+def save(model: keras.Model, kept: StoredHead | None, outputs: Outputs) -> None:
+    try:
+        for path in outputs.models:
+            _save_model(model, path)
+        if kept and outputs.models:
+            kept.write(outputs.folder)
+    except OSError as error:
+        raise _not_saved(error, outputs) from error
+
+
+def facts(settings: Settings, data: Dataset, parent: Run | None, folder: Path) -> dict[str, Any]:
     return {
         "peak_rss_mb": round(boards.peak_rss_mb(), 1),
         "version": elastic_keras.__version__,
-        "source": _source(settings),
+        "source": msgspec.structs.asdict(_source(settings)),
         **run_data.record(data, parent, folder),
     }
-
-
-def _source(settings: Settings) -> dict[str, str | None]:
-    """The data's flags, in a form that works from any folder."""
-    flags = {"dataset": settings.dataset, "data_dir": settings.data_dir}
-    paths = {name: Path(value).expanduser() for name, value in flags.items() if value and value != "digits"}
-    return {**flags, **{name: str(path.resolve()) for name, path in paths.items() if path.exists()}}

@@ -105,3 +105,11 @@ class Settings(Options):
     @property
     def record(self) -> Record:
         return find_record(self.model, self.weights, prefer="keras" if self.original else "hub")
+
+
+@dataclass(frozen=True)
+class RecordedSettings(Settings):
+    """A finished run's. `weights` names their source, and the model and its size are those that were used."""
+
+    def __post_init__(self) -> None:
+        """They were checked when the run began, and the files that they name may be gone by now."""

@@ -12,12 +12,12 @@ import numpy as np
 import pytest
 from helpers import fails, write_images
 from PIL import Image
+from results import read_result
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from elastic_keras import cli
 from elastic_keras.cli import flags
 from elastic_keras.planning import profiles
-from elastic_keras.runs.results import read_result
 from elastic_keras.runs.settings import Settings
 
 TINY = ["--model", "resnet18", "--weights", "none", "--input-size", "32", "--profile_dir", "profiles"]

@@ -1,0 +1,20 @@
+"""result.json of versions 1 to 5.
+
+Most later fields have a default that stands for 'not recorded', so only a few have to be worked out.
+"""
+
+from typing import Any
+
+from elastic_keras.tasks.scores import scores_from
+
+
+def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
+    """The fields of the present version. Damaged ones raise LookupError, TypeError or ValueError."""
+    fields = dict(stored)
+    if version < 2:
+        fields["source"] = {name: stored["settings"].get(name) for name in ("dataset", "data_dir")}
+    if version < 4:
+        fields |= scores_from(stored.get("confusion", []), stored["class_names"])
+    fields["plan"] = None  # it named the choices of recipes that have changed since
+    fields["migrated_from"] = version
+    return fields
