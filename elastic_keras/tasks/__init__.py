@@ -1,1 +1,46 @@
-"""What depends on the kind of label: targets, losses and scores."""
+"""What depends on the kind of label. Each task is a folder here, and one line in `TASKS`.
+
+The names can be listed without loading NumPy. A task's code is loaded when it is first looked up.
+"""
+
+import pkgutil
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from elastic_keras.errors import ElasticError
+
+if TYPE_CHECKING:
+    from elastic_keras.tasks.task import Task
+
+
+class Registry(Mapping[str, "Task"]):
+    """Each task as it applies to a finished model, by name. A place is written 'module:attribute'."""
+
+    def __init__(self, **places: str) -> None:
+        self.places = places
+
+    def __getitem__(self, name: str) -> "Task":
+        return pkgutil.resolve_name(self.places[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def check(self, name: object) -> None:
+        """Refuse a name that a user gave, if it is no task's."""
+        if not isinstance(name, str) or name not in self:
+            *others, last = map(repr, self)
+            raise ElasticError(f"task must be {', '.join(others)} or {last}; got {name!r}.")
+
+
+TASKS = Registry(
+    multiclass="elastic_keras.tasks.multiclass:MULTICLASS",
+    multilabel="elastic_keras.tasks.multilabel:MULTILABEL",
+    regression="elastic_keras.tasks.regression:REGRESSION",
+)
+DEFAULT_TASK = "multiclass"

@@ -1,11 +1,11 @@
 """Scores of a classifier from its counts of right and wrong answers, each with a 95% interval."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-_Z = 1.96
+from elastic_keras.tasks.intervals import interval_of_mean, wilson
+
 METRICS = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -17,19 +17,6 @@ METRICS = {
     "calibration_error": "Calibration error",
 }
 """Those of all the tasks, with their titles."""
-
-
-def wilson(share: float, count: int) -> list[float]:
-    half = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
-    centre, scale = share + _Z**2 / (2 * count), 1 + _Z**2 / count
-    return [max(centre - half, 0) / scale, min((centre + half) / scale, 1)]
-
-
-def interval_of_mean(recalls: Sequence[tuple[float, int]]) -> list[float]:
-    """For the mean of the classes' recalls, each given with its count. Their margins add in squares."""
-    mean = sum(share for share, _ in recalls) / len(recalls)
-    below, above = zip(*([end - share for end in wilson(share, n)] for share, n in recalls), strict=True)
-    return [mean - math.hypot(*below) / len(recalls), mean + math.hypot(*above) / len(recalls)]
 
 
 def scores_from(confusion: Sequence[Sequence[int]], class_names: Sequence[str]) -> dict[str, Any]:

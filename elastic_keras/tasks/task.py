@@ -1,4 +1,4 @@
-"""The interface of a task. The recipes get their targets, losses and scores from it."""
+"""The interface of a task: how its labels are read, trained on, scored and shown."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -8,13 +8,19 @@ from typing import Any, ClassVar
 import numpy as np
 
 from elastic_keras.errors import ElasticError
+from elastic_keras.records.scores import Scorecard
+from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
+from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer
 
 _CLEAR_GAIN = 0.02
 _TEMPERATURES = np.geomspace(0.2, 5, 21)
 
 Thresholds = list[float] | None
 """For each label, the probability from which on it counts as present."""
+
+Units = tuple[Any, Any]
+"""A factor and an offset. Each is a number, or has one for each output."""
 
 
 @dataclass(frozen=True)
@@ -32,28 +38,85 @@ class Score:
 
 
 class Task(ABC):
-    """Arrays have one row per example. `smoothing` is the share of a target that is spread evenly.
+    """Arrays have one row per example. A model's raw outputs are called logits, whatever the task.
 
-    A model's raw outputs are called logits, and its main score is called accuracy, whatever the task.
+    `names` are those of a model's outputs. `smoothing` is the share of a target that is spread evenly.
+    The defaults suit labels that have one column for each output.
     """
 
     name: ClassVar[str]
     score_name: ClassVar[str]
+    """Of `main_score`."""
+    metrics: ClassVar[dict[str, str]]
+    """The titles of what `summary` gives."""
+    main_metric: ClassVar[str]
+    """The one of them that a user is told first."""
+    lower_is_better: ClassVar[bool] = False
+    by_output_name: ClassVar[str]
+
+    has_classes: ClassVar[bool] = False
+    """Whether the outputs are named after values in the data, so that more data can bring more of them."""
+    is_one_class: ClassVar[bool] = False
+    """Whether a label is the number of an example's one class."""
+    may_try_logistic: ClassVar[bool] = False
+    """Whether a logistic head is worth trying beside the least-squares one."""
+    can_keep_columns: ClassVar[bool] = False
+    """Whether a trained last layer's columns serve the classes of the same names in new data."""
     is_balanced = False
     """Whether rare labels count for as much as common ones."""
 
-    @property
-    def units(self) -> tuple[Any, Any]:
-        """The factor and the offset that make a finished model's outputs of those in training."""
-        return 1.0, 0.0
+    activation: ClassVar[str | None] = None
+    """What `probabilities` applies, by its name in Keras."""
+    output_name: ClassVar[str]
+    """An export's output has this name, so that it is never taken for another task's."""
+    output_meaning: ClassVar[str]
+    answer_columns: ClassVar[tuple[AnswerColumn, ...]]
 
-    def weights(self, labels: np.ndarray) -> np.ndarray:
-        """How much each of these examples counts. The mean is 1."""
-        return np.ones(len(labels), np.float32)
+    @property
+    def takes_several(self) -> bool:
+        """Whether an example can have any number of the classes."""
+        return self.has_classes and not self.is_one_class
+
+    # Labels
+
+    @abstractmethod
+    def from_text(self, column: Column) -> tuple[list[str], np.ndarray]:
+        """The names of the outputs, and the label that each of the column's texts stands for."""
+
+    @abstractmethod
+    def texts(self, labels: np.ndarray, names: list[str]) -> list[str]:
+        """Each label as a table states it, so that `from_text` reads it back."""
 
     @abstractmethod
     def labels(self, given: np.ndarray, name: str) -> np.ndarray:
-        """The labels that a user gave for the data called `name`, in the form that the other methods take."""
+        """The array that a program gave for the data called `name`, in the form of labels."""
+
+    def merged(self, labels: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        """If it `takes_several`: a label for each owner, from those of all its rows."""
+        raise NotImplementedError
+
+    def check_labels(self, labels: np.ndarray, names: list[str], files: Sequence[str]) -> None:  # noqa: B027
+        """Refuse labels that would ruin a model or its scores, and name their files."""
+
+    def known(self, labels: np.ndarray) -> np.ndarray | None:
+        """For each example and output, whether the truth is known. None if it is for all."""
+        return None
+
+    def counts(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        """For each output, how many of these examples show it."""
+        return np.full(outputs, len(labels))
+
+    def renumbered(self, labels: np.ndarray, names: list[str], known: list[str]) -> np.ndarray:
+        """Labels for outputs with the `names`, as labels for outputs with the `known` names."""
+        return labels
+
+    def has_output(self, labels: np.ndarray) -> np.ndarray:
+        """Which examples still have a label after they were `renumbered`."""
+        return np.ones(len(labels), bool)
+
+    def numbered_names(self, outputs: int) -> list[str]:
+        """For labels that came without names."""
+        return [str(number) for number in range(outputs)]
 
     def check_outputs(self, labels: np.ndarray, outputs: int) -> None:
         """Refuse a model whose number of outputs does not suit the labels."""
@@ -62,6 +125,126 @@ class Task(ABC):
                 f"The labels have {labels.shape[1]} column(s), but the model has {outputs} output(s). "
                 "Give it one output for each."
             )
+
+    # The task as it is for some training data
+
+    def for_labels(self, labels: np.ndarray, balance: str = "auto") -> "Task":
+        outputs = labels.shape[1] if labels.ndim > 1 else 0
+        return self.for_counts(self.counts(labels, outputs), balance, self.units_of(labels))
+
+    def for_counts(self, counts: np.ndarray, balance: str = "auto", units: Units = (1.0, 0.0)) -> "Task":
+        """Where the labels are not at hand. `balance` is 'auto', 'on' or 'off'. `units` may be lists."""
+        if balance == "on":
+            raise ElasticError(
+                f"Balancing is for one class per image, and this task is {self.name}. Leave it out."
+            )
+        return self
+
+    def for_last_layer(self, layer: LastLayer, labels: np.ndarray) -> "Task":
+        """For training a user's own model in place, on the labels as the program gave them."""
+        if layer.activation != "linear":
+            raise self._unsuitable(layer, f"the task {self.name}", "no activation")
+        return self.for_labels(self.labels(labels, "train"), "off")
+
+    def _unsuitable(self, layer: LastLayer, job: str, fix: str) -> ElasticError:
+        if layer.activation is None:
+            return ElasticError(
+                "For finetune, a model must end in a trainable Dense layer with no activation, a softmax or "
+                "a sigmoid. For any other model, use ElasticModel."
+            )
+        return ElasticError(f"A {layer.activation} at the model's end does not suit {job}. End it in {fix}.")
+
+    def units_of(self, labels: np.ndarray) -> Units:
+        """The spread and the mean of these labels, if the task trains on standardised ones."""
+        return 1.0, 0.0
+
+    @property
+    def units(self) -> Units:
+        """What makes a finished model's outputs of those in training."""
+        return 1.0, 0.0
+
+    def class_weights(self, counts: np.ndarray) -> np.ndarray:
+        """What one example of each class counts for, where the classes have so many."""
+        return np.ones(len(counts))
+
+    def weights(self, labels: np.ndarray, class_weights: np.ndarray | None = None) -> np.ndarray:
+        """How much each example counts. By default it is weighed among these alone, and the mean is 1."""
+        return np.ones(len(labels), np.float32)
+
+    # Training
+
+    @abstractmethod
+    def encoded(self, labels: np.ndarray, outputs: int) -> np.ndarray:
+        """One float for each output: what a least-squares head is fitted to."""
+
+    def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
+        """What `keras_objective` compares a model's outputs with."""
+        return self.encoded(labels, outputs)
+
+    @abstractmethod
+    def keras_objective(self, smoothing: float, from_logits: bool) -> tuple[Any, dict[str, Any] | None]:
+        """For Keras's `get`: the loss, and a metric named 'accuracy' if one batch can show it."""
+
+    @abstractmethod
+    def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Of each example."""
+
+    def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float:
+        return float(self.losses(logits, labels).mean())
+
+    @abstractmethod
+    def summed_loss_and_gradient(
+        self, logits: np.ndarray, labels: np.ndarray
+    ) -> tuple[float, np.ndarray]: ...
+
+    def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
+        """The factor, within `bounds`, and the offset that make logits of held-out examples' scores."""
+        return 1.0, 0.0
+
+    def thresholds(self, logits: np.ndarray, labels: np.ndarray) -> Thresholds:
+        """Chosen on held-out examples, if the task has any."""
+        return None
+
+    # Scores
+
+    @abstractmethod
+    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
+        """The score that training goes by. It is 1 at best."""
+
+    def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float] | None:
+        """The ends of a 95% interval for the main score."""
+        return None
+
+    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
+        calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
+        return Score(self.main_score(logits, labels), self.loss(logits, labels), calibrated)
+
+    @abstractmethod
+    def summary(self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None) -> Scores:
+        """The task's `metrics`."""
+
+    @abstractmethod
+    def by_output(self, logits: np.ndarray, labels: np.ndarray) -> list[float | None]:
+        """Each output's own score, which is called `by_output_name`."""
+
+    def scorecard(
+        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds = None
+    ) -> Scorecard:
+        """All that a report says of a test, but for the images of the mistakes."""
+        if not len(labels):
+            return Scorecard()
+        card = self._details(logits, labels, names, thresholds)
+        card.examples = len(labels)
+        card.metrics = {**self.summary(logits, labels, thresholds), "loss": self.loss(logits, labels)}
+        return card
+
+    def _details(
+        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds
+    ) -> Scorecard:
+        """The intervals, and what a report's tables and plots are made from."""
+        return Scorecard()
+
+    # Answers
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return logits
@@ -73,71 +256,52 @@ class Task(ABC):
     def logits(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities
 
-    @abstractmethod
-    def encoded(self, labels: np.ndarray, outputs: int) -> np.ndarray:
-        """One float for each output: what a least-squares head is fitted to."""
+    def top_probabilities(self, logits: np.ndarray) -> np.ndarray | None:
+        """How sure each answer is, where one number can say that."""
+        return None
 
     @abstractmethod
     def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """In the form of labels."""
 
-    @abstractmethod
-    def main_score(self, logits: np.ndarray, labels: np.ndarray) -> float:
-        """The score that training goes by. It is 1 at best."""
-
-    def shown(self, accuracy: float) -> str:
-        return f"{accuracy:.1%}" if self.score_name == "accuracy" else f"{self.score_name} {accuracy:.3f}"
-
-    def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float] | None:
-        """The ends of a 95% interval for the accuracy."""
-        return None
+    def are_wrong(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        return (answers != labels).any(axis=tuple(range(1, labels.ndim)))
 
     @abstractmethod
-    def losses(self, logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Of each example."""
+    def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
+        """From one image's logits, as `predict` gives it."""
 
     @abstractmethod
-    def loss(self, logits: np.ndarray, labels: np.ndarray, smoothing: float = 0.0) -> float: ...
+    def agreement(
+        self, expected: np.ndarray, found: np.ndarray, thresholds: Thresholds = None
+    ) -> tuple[np.ndarray, float]:
+        """Where an export's logits give the model's answers, a row for each image; and how far they moved."""
 
-    @abstractmethod
-    def summed_loss_and_gradient(
-        self, logits: np.ndarray, labels: np.ndarray
-    ) -> tuple[float, np.ndarray]: ...
+    # Words
 
-    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
-        calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
-        return Score(self.main_score(logits, labels), self.loss(logits, labels), calibrated)
+    def stored(self, label: np.ndarray, names: list[str]) -> Any:
+        """One label as plain values, for a result's mistakes."""
+        return label.tolist()
 
-    def calibration(self, scores: np.ndarray, labels: np.ndarray, bounds: Bounds) -> tuple[Any, Any]:
-        """The factor, within `bounds`, and the offset that make logits of held-out examples' scores."""
-        return 1.0, 0.0
+    def in_words(self, stored: Any, names: list[str]) -> str:
+        return str(stored)
 
-    def thresholds(self, logits: np.ndarray, labels: np.ndarray) -> Thresholds:
-        """Chosen on held-out examples, if the task has any."""
-        return None
+    def titles(self, names: list[str]) -> list[str]:
+        """What the user calls the outputs, where their names say more."""
+        return names
 
-    @abstractmethod
-    def summary(
-        self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None
-    ) -> dict[str, Any]:
-        """The task's usual metrics, by their names in `scores.METRICS`."""
+    def outputs_in_words(self, names: list[str]) -> str:
+        return ", ".join(names)
 
-    @abstractmethod
-    def details(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds = None
-    ) -> dict[str, Any]:
-        """The result's fields that a report's tables and plots are made from."""
+    def shown(self, main_score: float) -> str:
+        return f"{self.score_name} {main_score:.3f}"
 
-    @abstractmethod
-    def by_output(self, logits: np.ndarray, labels: np.ndarray) -> list[float | None]:
-        """Each class's recall, each label's average precision, or each target's mean absolute error."""
+    def number(self, value: float, metric: str | None = None) -> str:
+        """A metric's value as text. By default it is the main metric, or one of `by_output`."""
+        return f"{value:.1%}" if (metric or self.main_metric).endswith("accuracy") else f"{value:.3g}"
 
-    def targets(self, labels: np.ndarray, outputs: int, smoothing: float) -> np.ndarray:
-        """What `keras_objective` compares a model's outputs with."""
-        return self.encoded(labels, outputs)
-
-    @abstractmethod
-    def keras_objective(
-        self, smoothing: float, from_logits: bool
-    ) -> tuple[dict[str, Any], dict[str, Any] | None]:
-        """The Keras configurations of the loss, and of a metric named 'accuracy' if one batch can show it."""
+    def headline(self, scores: Scores) -> str:
+        """The main metric of a `summary`, with its name."""
+        value = scores.get(self.main_metric)
+        number = "not measured" if value is None else self.number(value)
+        return f"{self.metrics[self.main_metric].lower()} {number}"
