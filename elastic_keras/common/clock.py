@@ -4,7 +4,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-START_UP, PROFILING, TESTING = "start-up", "profiling", "testing"
+START_UP = "start-up"
+PROFILING = "profiling"
+TESTING = "testing"
 NOT_TRAINING = (START_UP, PROFILING, TESTING)
 
 
@@ -14,7 +16,8 @@ class Clock:
     def __init__(self, phase: str = START_UP, on_phase: Callable[[str], None] = lambda _: None) -> None:
         self._on_phase = on_phase
         self._seconds: dict[str, float] = {}
-        self._phase, self._since = phase, time.perf_counter()
+        self._phase = phase
+        self._since = time.perf_counter()
         on_phase(phase)
 
     def __call__(self) -> float:
@@ -28,7 +31,9 @@ class Clock:
         return {name: seconds for name, seconds in self.phases().items() if name not in NOT_TRAINING}
 
     def enter(self, phase: str) -> None:
-        self._seconds, self._phase, self._since = self.phases(), phase, time.perf_counter()
+        self._seconds = self.phases()
+        self._phase = phase
+        self._since = time.perf_counter()
         self._on_phase(phase)
 
     @contextmanager

@@ -51,6 +51,14 @@ def parse_size(text: str, name: str = "memory_limit") -> float:
     return _quantity(text, _BYTES, f"{name} must be a positive size such as 1.5GB, 800MB or 2GiB")
 
 
+def parse_truth(word: str, name: str) -> bool:
+    if word.lower() in ("true", "t", "yes", "y", "1"):
+        return True
+    if word.lower() in ("false", "f", "no", "n", "0"):
+        return False
+    raise ElasticError(f"{name} must be True or False; got '{word}'.")
+
+
 def _quantity(text: str, units: dict[str, float], complaint: str) -> float:
     found = re.fullmatch(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)", text.strip().lower())
     if not found or found[2] not in units or not float(found[1]):
@@ -88,6 +96,7 @@ def check_positive(name: str, value: float | None, *, whole: bool = False, most:
     if value is None:
         return
     if not isinstance(value, numbers.Integral if whole else numbers.Real) or not 0 < value < math.inf:
-        raise ElasticError(f"{name} must be a positive {'whole ' * whole}number; got {value!r}.")
+        kind = "whole number" if whole else "number"
+        raise ElasticError(f"{name} must be a positive {kind}; got {value!r}.")
     if value > most:
         raise ElasticError(f"{name} must be at most {most:,.10g}; got {reprlib.repr(value)}.")

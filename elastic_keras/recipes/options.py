@@ -1,10 +1,19 @@
 """What a user may ask of a recipe."""
 
+import numbers
 from dataclasses import dataclass
 
-from elastic_keras.common.units import LARGEST, check_positive, check_rho
+from elastic_keras.common.declared import check_declared, count_up_to, or_zero, setting
+from elastic_keras.common.units import (
+    check_positive,
+    check_rho,
+    parse_duration,
+    parse_energy,
+    parse_latency,
+    parse_size,
+)
 from elastic_keras.errors import ElasticError
-from elastic_keras.planning.schemes import DEFAULT_SCHEME, find_scheme
+from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES, find_scheme
 
 PAPER_EPOCHS = 12
 PAPER_BATCH_SIZE = 4
@@ -18,52 +27,162 @@ AUGMENTS = ("auto", "none", "mirror")
 TASK_NAMES = ("multiclass", "multilabel", "regression")
 
 
+def _check_seed(name: str, seed: object) -> None:
+    if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**31:
+        raise ElasticError(f"{name} must lie between 0 and {2**31 - 1}; got {seed!r}.")
+
+
 @dataclass(frozen=True)
 class Options:
     """None leaves a choice to the recipe. Units are seconds, watt-hours and bytes."""
 
-    recipe: str = "fast"
-    train_type: str = DEFAULT_SCHEME
-    rho: float | None = None
-    budget: float | None = None
-    energy_budget: float | None = None
-    num_epochs: int | None = None
-    batch_size: int | None = None
-    optimizer: str | None = None
-    learning_rate: float | None = None
-    weight_decay: float | None = None
-    interval: float = 4.0
-    interval_steps: int | None = None
-    seed: int = 0
-    cache_dir: str | None = None
-    memory_limit: float | None = None
-    kernels: str = "measured"
-    profile_dir: str | None = None
-    device_name: str | None = None
-    balance: str = "auto"
-    augment: str = "auto"
-    task: str | None = None
-    max_latency: float | None = None
+    recipe: str = setting(
+        "fast",
+        group="model",
+        choices=("fast", "paper"),
+        help="fast runs the model once over the images; paper is ElasticTrainer's (default: %(default)s)",
+    )
+    train_type: str = setting(
+        DEFAULT_SCHEME,
+        group="training",
+        metavar="SCHEME",
+        check=lambda _, name: find_scheme(name),
+        help=f"which weights to train: {', '.join(SCHEMES)} (default: the first)",
+    )
+    rho: float | None = setting(
+        None,
+        group="ceilings",
+        metavar="SHARE",
+        check=lambda _, rho: check_rho(rho),
+        help=f"on training time, as a share of full training's (default: fast one pass, paper {PAPER_RHO})",
+    )
+    budget: float | None = setting(
+        None,
+        group="ceilings",
+        metavar="TIME",
+        parse=parse_duration,
+        check=check_positive,
+        help="on training time, such as 90s, 10m or 2h",
+    )
+    energy_budget: float | None = setting(
+        None,
+        group="ceilings",
+        metavar="ENERGY",
+        parse=parse_energy,
+        check=check_positive,
+        help="on training's energy, such as 5Wh; needs a power sensor or --watts",
+    )
+    num_epochs: int | None = setting(
+        None,
+        group="training",
+        metavar="N",
+        check=count_up_to(10**9),
+        help=f"default: paper {PAPER_EPOCHS}; fast plans them",
+    )
+    batch_size: int | None = setting(
+        None,
+        group="model",
+        metavar="N",
+        check=count_up_to(2**16),
+        help=f"default: {PAPER_BATCH_SIZE}; the fast recipe takes up to 32 for small images",
+    )
+    optimizer: str | None = setting(
+        None, group="training", choices=OPTIMIZERS, help="default: fast adam, paper sgd"
+    )
+    learning_rate: float | None = setting(
+        None,
+        group="training",
+        metavar="RATE",
+        check=check_positive,
+        help="default: by the weights; 1e-4 for Keras's with sgd",
+    )
+    weight_decay: float | None = setting(
+        None,
+        group="training",
+        metavar="RATE",
+        check=or_zero(check_positive),
+        help=f"decoupled (default: fast 0, paper {PAPER_WEIGHT_DECAY})",
+    )
+    interval: float = setting(
+        4.0,
+        group="training",
+        metavar="EPOCHS",
+        check=check_positive,
+        help="between selections of the weights to train (default: %(default)g)",
+    )
+    interval_steps: int | None = setting(
+        None,
+        group="training",
+        metavar="N",
+        check=count_up_to(),
+        help="steps between selections; overrides --interval",
+    )
+    seed: int = setting(0, group="training", metavar="N", check=_check_seed, help="default: %(default)s")
+    cache_dir: str | None = setting(
+        None,
+        group="training",
+        metavar="DIR",
+        on_resume="no effect",
+        help="for large temporary files (default: the run's folder)",
+    )
+    memory_limit: float | None = setting(
+        None,
+        group="device",
+        metavar="SIZE",
+        parse=parse_size,
+        check=check_positive,
+        on_resume="no effect",  # what it allowed is in the plan
+        help="plan to stay within this, such as 1.5GB (default: what is available)",
+    )
+    kernels: str = setting(
+        "measured",
+        group="device",
+        choices=("measured", "stock"),
+        help="stock turns off the faster convolutions and fused updates (default: %(default)s)",
+    )
+    profile_dir: str | None = setting(
+        None,
+        group="device",
+        metavar="DIR",
+        on_resume="no effect",
+        help="for this device's timings (default: ./profiles if it exists, else the user's cache folder)",
+    )
+    device_name: str | None = setting(
+        None,
+        group="device",
+        metavar="NAME",
+        on_resume="may change",
+        help="this device's folder there (default: after the hardware)",
+    )
+    balance: str = setting(
+        "auto",
+        group="learning from the data",
+        choices=BALANCES,
+        help="make every class count the same (default: auto, when they are very unequal)",
+    )
+    augment: str = setting(
+        "auto",
+        group="learning from the data",
+        choices=AUGMENTS,
+        help="altered views of the images (default: auto, those that keep the labels)",
+    )
+    task: str | None = setting(
+        None,
+        group="learning from the data",
+        choices=TASK_NAMES,
+        help="default: read from the data; numbers are classes",
+    )
+    max_latency: float | None = setting(
+        None,
+        group="ceilings",
+        metavar="TIME",
+        parse=parse_latency,
+        check=check_positive,
+        help="on the time that one image takes in LiteRT on this device, such as 20ms",
+    )
 
     def __post_init__(self) -> None:
-        find_scheme(self.train_type)
-        if self.rho is not None:
-            check_rho(self.rho)
-        for name in ("budget", "energy_budget", "memory_limit", "learning_rate", "interval", "max_latency"):
-            check_positive(name, getattr(self, name))
-        for name, most in (("num_epochs", 10**9), ("batch_size", 2**16), ("interval_steps", LARGEST)):
-            check_positive(name, getattr(self, name), whole=True, most=most)
-        check_positive("weight_decay", self.weight_decay or None)
-        if self.optimizer not in (None, *OPTIMIZERS):
-            raise ElasticError(f"optimizer must be {' or '.join(OPTIMIZERS)}; got {self.optimizer!r}.")
-        if self.balance not in BALANCES:
-            raise ElasticError(f"balance must be 'auto', 'on' or 'off'; got {self.balance!r}.")
-        if self.augment not in AUGMENTS:
-            raise ElasticError(f"augment must be 'auto', 'none' or 'mirror'; got {self.augment!r}.")
-        if self.task not in (None, *TASK_NAMES):
-            raise ElasticError(f"task must be 'multiclass', 'multilabel' or 'regression'; got {self.task!r}.")
-        if not 0 <= self.seed < 2**31:
-            raise ElasticError(f"seed must lie between 0 and {2**31 - 1}; got {self.seed}.")
+        check_declared(self)
 
     @property
     def has_ceiling(self) -> bool:

@@ -10,67 +10,186 @@ from elastic_keras.backbones.records import (
     UNKNOWN_WEIGHTS,
     Record,
     find_record,
+    model_names,
 )
-from elastic_keras.common.units import LARGEST, check_positive
+from elastic_keras.common.declared import count_up_to, or_zero, setting
+from elastic_keras.common.units import check_positive, parse_duration, parse_truth
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 
+AUTO = "auto"
+
+
+def _size_or_auto(word: str, name: str) -> int | str:
+    try:
+        return word if word == AUTO else int(word)
+    except ValueError:
+        raise ElasticError(f"{name} must be a number of pixels or auto; got '{word}'.") from None
+
+
+def _check_run_name(_: str, name: str) -> None:
+    if name in (".", "..") or set(name) & set("/\\"):
+        raise ElasticError(f"--run_name must be a plain name; got '{name}'. For a path, use --out.")
+
+
+def _column(help: str) -> Any:
+    return setting(None, group="data", metavar="TITLE", help=f"a table's column of {help}")
+
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """The fields are the flags. `original` selects the habits of main.py over those of `train`.
+    """The last three fields have no flag. `original` selects the habits of main.py over those of `train`.
 
-    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race sets.
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race settles.
     """
 
-    dataset: str = ""
-    data_dir: str | None = None
-    path_column: str | None = None
-    label_column: str | None = None
-    split_column: str | None = None
-    group_column: str | None = None
-    model: str = "resnet50"
-    weights: str | None = None
-    input_size: int | None = None
-    num_classes: int | None = None
-    max_per_class: int | None = None
-    test_every: int = 0
-    out: str | None = None
-    run_name: str | None = None
-    save_model: bool = False
-    save_txt: bool = False
-    checkpoint_every: float = 300.0
-    resume: bool = False
-    plan: str | None = None
-    watts: float | None = None
+    dataset: str = setting(
+        "",
+        group="data",
+        alias="dataset_name",
+        help="a folder, a zip or tar file, a CSV file, digits, or a tensorflow-datasets name",
+    )
+    data_dir: str | None = setting(
+        None,
+        group="data",
+        metavar="DIR",
+        on_resume="may change",
+        help="a tensorflow-datasets directory, an extracted archive, or a CSV's images",
+    )
+    path_column: str | None = _column("paths: title or number")
+    label_column: str | None = _column("labels: title or number")
+    split_column: str | None = _column("splits: title or number, or none")
+    group_column: str | None = _column("groups: title or number, or none")
+    model: str = setting(
+        "resnet50",
+        group="model",
+        metavar="NAME",
+        alias="model_name",
+        help=f"{', '.join(model_names())}, a .keras file, or an earlier run's folder; "
+        "in training also auto (default: %(default)s)",
+    )
+    weights: str | None = setting(
+        None,
+        group="model",
+        metavar="SOURCE",
+        help="hub, keras, none or a file (default: hub, or for the original scripts keras, if it has them)",
+    )
+    input_size: int | None = setting(
+        None,
+        group="model",
+        metavar="N",
+        parse=_size_or_auto,
+        check=count_up_to(MAX_INPUT_SIZE),
+        help=f"the side of the images in pixels; in training also auto (default: {DEFAULT_INPUT_SIZE}, "
+        "or a model file's own)",
+    )
+    num_classes: int | None = setting(
+        None,
+        group="model",
+        metavar="N",
+        check=count_up_to(10**5),
+        on_resume="no effect",
+        help="never needed: the data decides, and profiles serve any count",
+    )
+    max_per_class: int | None = setting(
+        None,
+        group="learning from the data",
+        metavar="N",
+        check=count_up_to(),
+        help="thin every split, for a quick run",
+    )
+    test_every: int = setting(
+        0,
+        group="output",
+        metavar="N",
+        check=or_zero(count_up_to()),
+        on_resume="may change",
+        help="epochs between tests in the paper recipe; 0 tests only at the end (default: %(default)s)",
+    )
+    out: str | None = setting(
+        None,
+        group="output",
+        metavar="DIR",
+        on_resume="may change",
+        help="for the model, the result and the report (default: runs/<run_name>, or main.py's in logs/)",
+    )
+    run_name: str | None = setting(
+        None,
+        group="output",
+        metavar="NAME",
+        check=_check_run_name,
+        on_resume="may change",
+        help="TensorBoard logs go to logs/NAME/ (default: auto, the model and the time)",
+    )
+    save_model: bool = setting(
+        False,
+        group="output",
+        metavar="True|False",
+        parse=parse_truth,
+        on_resume="no effect",
+        help="write saved_models/<run_name>.keras",
+    )
+    save_txt: bool = setting(
+        False,
+        group="output",
+        metavar="True|False",
+        parse=parse_truth,
+        on_resume="may change",
+        help="write the hours and the accuracy to logs/<run_name>.txt",
+    )
+    checkpoint_every: float = setting(
+        300.0,
+        group="stopping and repeating",
+        metavar="TIME",
+        parse=parse_duration,
+        on_resume="no effect",
+        help="training time between checkpoints (default: %(default)gs)",
+    )
+    resume: bool = setting(
+        False,
+        group="stopping and repeating",
+        on_resume="no effect",
+        help="carry on from the last checkpoint, if there is one",
+    )
+    plan: str | None = setting(
+        None,
+        group="stopping and repeating",
+        metavar="RUN",
+        help="repeat that run's plan and selections, whatever the clock says",
+    )
+    watts: float | None = setting(
+        None,
+        group="device",
+        metavar="W",
+        check=check_positive,
+        on_resume="no effect",
+        help="the power under load, read off a meter; replaces any sensor",
+    )
     original: bool = False
     auto_model: bool = False
     auto_size: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, most in (
-            ("num_classes", 10**5),
-            ("max_per_class", LARGEST),
-            ("input_size", MAX_INPUT_SIZE),
-        ):
-            check_positive(name, getattr(self, name), whole=True, most=most)
-        check_positive("test_every", self.test_every or None, whole=True)
-        check_positive("watts", self.watts)
         if self.record is not UNKNOWN_WEIGHTS:  # a model in a file has a size of its own
             object.__setattr__(self, "input_size", self.side)
             if self.side < MIN_INPUT_SIZE:
                 raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.side}.")
         if find_scheme(self.train_type).trains:
             object.__setattr__(self, "recipe", "paper")  # the baselines have no other
-        for flag, given in (
-            ("--energy_budget", self.energy_budget),
-            ("--model auto", self.auto_model),
-            ("--input_size auto", self.auto_size),
-            ("--max_latency", self.max_latency),
-        ):
-            if given and self.recipe != "fast":
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        only_when_fast = {
+            "--energy_budget": self.energy_budget,
+            "--model auto": self.auto_model,
+            "--input_size auto": self.auto_size,
+            "--max_latency": self.max_latency,
+            "--balance on": self.balance == "on",
+        }
+        for flag, is_given in only_when_fast.items():
+            if is_given and self.recipe != "fast":
                 raise ElasticError(f"{flag} needs the fast recipe and an elastic --train_type. Use those.")
         if self.auto_size and self.record is UNKNOWN_WEIGHTS:
             raise ElasticError(
@@ -78,20 +197,16 @@ class Settings(Options):
             )
         if self.auto_model and self.weights not in (None, "hub", "none"):
             raise ElasticError("--model auto chooses among the hub's weights. Leave out --weights.")
-        if self.balance == "on" and self.recipe != "fast":
-            raise ElasticError("--balance on needs the fast recipe and an elastic --train_type. Use those.")
-        if self.run_name and (self.run_name in (".", "..") or set(self.run_name) & set("/\\")):
-            raise ElasticError(
-                f"--run_name must be a plain name; got '{self.run_name}'. For a path, use --out."
-            )
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "Settings":
-        if flags.get("model") == "auto":
-            flags = {**flags, "model": cls.model, "auto_model": True}
-        if flags.get("input_size") == "auto":
-            flags = {**flags, "input_size": None, "auto_size": True}
-        return cls(**{field.name: flags[field.name] for field in fields(cls) if field.name in flags})
+        """Flags that are no settings are passed over."""
+        values = {field.name: flags[field.name] for field in fields(cls) if field.name in flags}
+        if values.get("model") == AUTO:
+            values.update(model=cls.model, auto_model=True)
+        if values.get("input_size") == AUTO:
+            values.update(input_size=None, auto_size=True)
+        return cls(**values)
 
     @property
     def side(self) -> int:
