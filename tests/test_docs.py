@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from elastic_keras import cli
-from elastic_keras.cli import bench, deploy, evaluate, flags, update
+from elastic_keras.cli import bench, deploy, evaluate, flags, profile, update
 
 ROOT = Path(__file__).parents[1]
 
@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
     ("page", "add_flags"),
     [
         ("train", flags.add_training),
-        ("profile", flags.add_profiling),
+        ("profile", profile.add_flags),
         ("predict", deploy.add_predicting),
         ("export", deploy.add_exporting),
         ("report", deploy.add_reporting),

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import bench, commands, deploy, doctor, evaluate, federate, flags, fleet, update
+from elastic_keras.cli import bench, deploy, doctor, evaluate, federate, flags, fleet, profile, train, update
 from elastic_keras.cli.guard import guarded
 
 
@@ -13,8 +13,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subcommands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for name, summary, add_flags, command in (
-        ("train", "Fine-tune a pretrained model on a set of images.", flags.add_training, commands.train),
-        ("profile", "Measure a model's training step on this device.", flags.add_profiling, commands.profile),
+        ("train", "Fine-tune a pretrained model on a set of images.", train.add_flags, train.command),
+        ("profile", "Measure a model's training step on this device.", profile.add_flags, profile.command),
         (
             "update",
             "Add photos or classes to a run, without its old photos.",
@@ -49,15 +49,16 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def original_main(argv: Sequence[str] | None = None) -> None:
     """`main.py`."""
-    parser = flags.Parser("main.py", description="Train with ElasticTrainer's recipe, flags and defaults.")
+    summary = "Train with ElasticTrainer's recipe, flags and defaults."
+    parser = flags.Parser("main.py", description=f"{summary} {train.WHEN_TRAIN_IS_WANTED}")
     flags.add_training(parser, original=True)
     arguments = vars(parser.parse_args(argv))
-    guarded(lambda: commands.train(arguments))
+    guarded(lambda: train.command(arguments))
 
 
 def original_profiler(argv: Sequence[str] | None = None) -> None:
     """`profiler.py`."""
     parser = flags.Parser("profiler.py", description="Measure a model on this device, for main.py.")
-    flags.add_profiling(parser, original=True)
+    profile.add_flags(parser, original=True)
     arguments = vars(parser.parse_args(argv))
-    guarded(lambda: commands.profile(arguments))
+    guarded(lambda: profile.command(arguments))

@@ -98,19 +98,13 @@ def add_device(parser: argparse.ArgumentParser) -> AddArgument:
     return add
 
 
-def add_profiling(parser: argparse.ArgumentParser, original: bool = False) -> None:
-    _add_groups(parser, ("model", "device"), original)
-    parser.add_argument(
-        "--samples", type=int, metavar="N", help="timings of each whole step; use 100 to compare boards"
-    )
-
-
 def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
     every_group = [flag.group for flag in flags_of(Settings).values()]
-    _add_groups(parser, dict.fromkeys([*_FIRST_GROUPS, *every_group]), original)
+    add_groups(parser, dict.fromkeys([*_FIRST_GROUPS, *every_group]), original)
 
 
-def _add_groups(parser: argparse.ArgumentParser, groups: Iterable[str], original: bool) -> None:
+def add_groups(parser: argparse.ArgumentParser, groups: Iterable[str], original: bool) -> None:
+    """With `original`, the defaults are those of ElasticTrainer's scripts."""
     for group in groups:
         add_group(parser, group, _ELASTIC_TRAINERS if original else _OURS)
     parser.set_defaults(original=original)

@@ -16,7 +16,7 @@ Check = Callable[[str, Any], object]
 class Flag:
     """How a user states a setting. `parse` takes the text and what to call it, where the type is not enough.
 
-    `on_resume` says whether a resumed run must keep the value, may change it, or does not depend on it at all.
+    `on_resume` says whether a resumed run must keep the value, may change it, or does not depend on it.
     """
 
     group: str

@@ -22,7 +22,6 @@ MAX_OWN_DOCUMENT_BYTES = 4 * 2**30  # for one that starts as ours do
 MAX_NESTING = 16
 _OUR_START = re.compile(rb'{\s*"format_version"')
 _chosen_scratch = ContextVar[str | Path | None]("chosen_scratch", default=None)
-PARTIAL = ".partial-"
 
 
 def user_cache() -> Path:
@@ -71,10 +70,15 @@ def check_writable(folder: Path) -> None:
         raise ElasticError(f"Cannot write to {nearest}: {error.strerror}. Choose another --out.") from error
 
 
+def partial_prefix() -> str:
+    """Starts the name of whatever is still being written."""
+    return f".partial-{os.getpid()}-"
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a file to write. After a power cut, `path` holds either its old content or all of the new."""
-    partial = path.with_name(f"{PARTIAL}{os.getpid()}-{path.name}")
+    partial = path.with_name(partial_prefix() + path.name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -98,7 +102,7 @@ def _sync_folder(folder: Path) -> None:
 
 def remove_partial_files(folder: Path) -> None:
     """What a killed writer left behind. The caller must know that no writer is alive."""
-    for path in folder.glob(f"{PARTIAL}*"):
+    for path in folder.glob(".partial-[0-9]*-*"):
         if path.is_dir():
             shutil.rmtree(path)
         else:

@@ -5,7 +5,7 @@ Most later fields have a default that stands for 'not recorded', so only a few h
 
 from typing import Any
 
-from elastic_keras.tasks.scores import scores_from
+from elastic_keras.tasks.multiclass.confusion import from_confusion
 
 
 def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
@@ -14,7 +14,8 @@ def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
     if version < 2:
         fields["source"] = {name: stored["settings"].get(name) for name in ("dataset", "data_dir")}
     if version < 4:
-        fields |= scores_from(stored.get("confusion", []), stored["class_names"])
+        derived = from_confusion(stored.get("confusion", []), stored["class_names"])
+        fields = derived.as_fields() | fields
     fields["plan"] = None  # it named the choices of recipes that have changed since
     fields["migrated_from"] = version
     return fields

@@ -14,6 +14,7 @@ from elastic_keras.common.units import (
 )
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES, find_scheme
+from elastic_keras.tasks import TASKS
 
 PAPER_EPOCHS = 12
 PAPER_BATCH_SIZE = 4
@@ -24,7 +25,7 @@ MAX_INPUT_SIZE = 8192
 OPTIMIZERS = ("sgd", "adam")
 BALANCES = ("auto", "on", "off")
 AUGMENTS = ("auto", "none", "mirror")
-TASK_NAMES = ("multiclass", "multilabel", "regression")
+TASK_NAMES = TASKS
 
 
 def _check_seed(name: str, seed: object) -> None:
@@ -169,7 +170,7 @@ class Options:
     task: str | None = setting(
         None,
         group="learning from the data",
-        choices=TASK_NAMES,
+        choices=TASKS,
         help="default: read from the data; numbers are classes",
     )
     max_latency: float | None = setting(

@@ -2,7 +2,9 @@
 
 import hashlib
 import itertools
+import os
 import shutil
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -11,14 +13,15 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from elastic_keras.common.files import check_writable, nearest_existing, remove_partial_files
+from elastic_keras.common.files import check_writable, nearest_existing, remove_partial_files, replacing
 from elastic_keras.errors import ElasticError
 from elastic_keras.runs import identity
-from elastic_keras.runs.results import CHECKPOINTS, DOUBTS, HEAD, MODEL, RESULT, SPLITS
+from elastic_keras.runs.results import CHECKPOINTS, DOUBTS, HEAD, IMAGES, MODEL, REPORT, RESULT, SPLITS
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.checkpoints import Checkpoints
 
-_LOCK = ".lock"
+_LOCK = ".elastic-keras.lock"
+_SAVING = ".elastic-keras.saving"
 _SMALL_FILES_BYTES = 2**21
 
 
@@ -48,19 +51,43 @@ class Outputs:
             return self.folder / CHECKPOINTS / "cached-features"
         return Path(self.cache_dir).expanduser() / f"elastic-keras-{self.tag}"
 
+    @property
+    def files(self) -> list[Path]:
+        """All that saving the run may write."""
+        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SPLITS, DOUBTS, REPORT)]
+        text = [self.text] if self.text else []
+        return [*inside, *self.models, *text]
+
     def check_room(self, model_bytes: int) -> None:
         """Now, and not after hours of training. The last checkpoint may be as large as the model."""
-        for folder in {self.folder, *(path.parent for path in self.models)}:
-            copies = sum(path.parent == folder for path in self.models) + (folder == self.folder)
-            needed, free = (
-                copies * model_bytes + _SMALL_FILES_BYTES,
-                shutil.disk_usage(nearest_existing(folder)).free,
-            )
+        copies = Counter([self.folder, *(path.parent for path in self.models)])
+        for folder, count in copies.items():
+            needed = count * model_bytes + _SMALL_FILES_BYTES
+            free = shutil.disk_usage(nearest_existing(folder)).free
             if free < needed:
                 raise ElasticError(
                     f"The disk of {folder} has {free / 1e6:.0f} MB free, and this run needs at least "
                     f"{needed / 1e6:.0f} MB there. Free some space, or choose another --out."
                 )
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        """If the block is cut short, a note stays, by which the next attempt knows its own files."""
+        note = self.folder / _SAVING
+        with replacing(note) as partial:
+            partial.write_bytes(b"\0".join(map(self._as_noted, self.files)))
+        yield
+        note.unlink()
+
+    def half_saved(self) -> list[Path]:
+        """The files of an attempt to save this run that was cut short."""
+        note = self.folder / _SAVING
+        noted = note.read_bytes().split(b"\0") if note.exists() else []
+        return [path for path in self.files if self._as_noted(path) in noted]
+
+    def _as_noted(self, path: Path) -> bytes:
+        is_inside = path.parent == self.folder
+        return os.fsencode(path.name if is_inside else path.resolve())
 
 
 def plan_outputs(settings: Settings, root: Path) -> Outputs:
@@ -70,8 +97,11 @@ def plan_outputs(settings: Settings, root: Path) -> Outputs:
         name = _latest_unfinished(settings, parent)
     name = name or _fresh_name(settings)
     folder = Path(settings.out).expanduser() if settings.out else parent / name
-    models = [folder / MODEL] if settings.out or not settings.original else []
-    models += [root / "saved_models" / f"{name}.keras"] if settings.save_model else []
+    models = []
+    if settings.out or not settings.original:
+        models.append(folder / MODEL)
+    if settings.save_model:
+        models.append(root / "saved_models" / f"{name}.keras")
     tensorboard = root / "logs" / name if settings.original or settings.run_name else None
     text = root / "logs" / f"{name}.txt" if settings.save_txt else None
     return Outputs(folder, models, tensorboard, text, settings.cache_dir)
@@ -99,13 +129,7 @@ def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
     features remain only if there is something to resume.
     """
     folder = outputs.folder
-    files = [
-        folder / RESULT,
-        *outputs.models,
-        *filter(None, [outputs.text]),
-        *(folder / name for name in (SPLITS, HEAD, DOUBTS)),
-    ]
-    for path in files:
+    for path in outputs.files:
         check_writable(path.parent)
     made = [path for path in [folder, *folder.parents] if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
@@ -118,7 +142,7 @@ def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
     try:
         with lock:
             try:
-                _refuse_earlier_work(outputs, settings, files)
+                _make_way(outputs, settings)
                 remove_partial_files(folder)
                 remove_partial_files(outputs.checkpoints.folder)
                 yield
@@ -134,20 +158,34 @@ def claimed(outputs: Outputs, settings: Settings) -> Iterator[None]:
                 path.rmdir()
 
 
-def _refuse_earlier_work(outputs: Outputs, settings: Settings, files: list[Path]) -> None:
+def _make_way(outputs: Outputs, settings: Settings) -> None:
+    """Refuse to replace any file but those of this run's own attempt to save itself, which are removed."""
+
     def flag_for(path: Path) -> str:
         return "--out" if settings.out and path.parent == outputs.folder else "--run_name"
 
     result = outputs.folder / RESULT
-    finished, started = result.exists(), bool(outputs.checkpoints.numbers())
-    if settings.resume and (finished or started):
-        return
-    if started and not finished:
+    if result.exists():
+        if settings.resume:
+            return
+        raise ElasticError(
+            f"{result} holds an earlier run's work. Choose another {flag_for(result)}, or remove its folder."
+        )
+    is_started = bool(outputs.checkpoints.numbers())
+    if is_started and not settings.resume:
         raise ElasticError(
             f"{outputs.folder} holds an unfinished run. Add --resume to carry on with it, "
             f"choose another {flag_for(result)}, or remove the folder."
         )
-    if path := next(filter(Path.exists, files), None):
-        raise ElasticError(
-            f"{path} holds an earlier run's work. Choose another {flag_for(path)}, or remove it."
-        )
+    ours = outputs.half_saved()
+    if is_started and not ours and any(path.exists() for path in outputs.models):
+        # Earlier releases left no note. They saved the model first, and the report after the result.
+        ours = [path for path in outputs.files if path.name != REPORT]
+    for path in outputs.files:
+        if os.path.lexists(path) and path not in ours:
+            raise ElasticError(
+                f"{path} is an earlier run's or your own, and this run would replace it. "
+                f"Choose another {flag_for(path)}, or move the file."
+            )
+    for path in [*ours, outputs.folder / _SAVING]:
+        path.unlink(missing_ok=True)

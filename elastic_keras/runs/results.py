@@ -9,7 +9,6 @@ import msgspec
 
 from elastic_keras.common.files import read_versioned, write_document
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.migrations.results import migrated
 from elastic_keras.records.result import FORMAT_VERSION, Result
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.settings import RecordedSettings
@@ -74,6 +73,8 @@ def _read(folder: Path) -> Result:
             raise damaged(folder, f"its {name} is missing")
     try:
         if version < FORMAT_VERSION:
+            from elastic_keras.migrations.results import migrated  # it loads NumPy, which --help must not
+
             fields = migrated(version, fields)
         return Result.from_fields(fields)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

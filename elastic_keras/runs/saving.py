@@ -10,7 +10,7 @@ import keras
 import msgspec
 
 import elastic_keras
-from elastic_keras.common.files import PARTIAL, replacing, write_document, write_table, write_text
+from elastic_keras.common.files import partial_prefix, replacing, write_document, write_table, write_text
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device import boards
@@ -67,16 +67,17 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
     """A folder counts as finished once it has its result, so all that the result speaks of comes first."""
     folder = outputs.folder
     try:
-        for path in outputs.models:
-            _save_model(outcome.model, path)
-        if outcome.head and outputs.models:
-            outcome.head.write(folder)
-        if outcome.doubts.table:
-            write_table(folder / DOUBTS, outcome.doubts.table)
-        result = _result(outcome, recording, folder)
-        if outputs.text:
-            write_text(outputs.text, _hours_and_percent(result))
-        write_document(folder / RESULT, FORMAT_VERSION, result.as_fields())
+        with outputs.saving():
+            for path in outputs.models:
+                _save_model(outcome.model, path)
+            if outcome.head and outputs.models:
+                outcome.head.write(folder)
+            if outcome.doubts.table:
+                write_table(folder / DOUBTS, outcome.doubts.table)
+            result = _result(outcome, recording, folder)
+            if outputs.text:
+                write_text(outputs.text, _hours_and_percent(result))
+            write_document(folder / RESULT, FORMAT_VERSION, result.as_fields())
     except OSError as error:
         raise _not_saved(error, outputs) from error
     run = Run.open(folder)
@@ -86,7 +87,10 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
 
 def _save_model(model: keras.Model, path: Path) -> None:
     """Keras would put the whole archive together in memory, and set the run's peak with it."""
-    with replacing(path) as partial, tempfile.TemporaryDirectory(prefix=PARTIAL, dir=path.parent) as unzipped:
+    with (
+        replacing(path) as partial,
+        tempfile.TemporaryDirectory(prefix=partial_prefix(), dir=path.parent) as unzipped,
+    ):
         keras.saving.save_model(model, unzipped, zipped=False)
         with zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
             for file in filter(Path.is_file, sorted(Path(unzipped).rglob("*"))):

@@ -1,0 +1,30 @@
+"""`--resume` on a run that has already finished."""
+
+from elastic_keras.common import console
+from elastic_keras.errors import ElasticError
+from elastic_keras.runs import identity
+from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.results import REPORT, Run
+from elastic_keras.runs.settings import Settings
+
+
+def reopen(settings: Settings, outputs: Outputs) -> Run:
+    """The run, if it is the one that these settings ask for."""
+    run = Run.open(outputs.folder)
+    identity.refuse(identity.setting_differences(run.result.settings, settings), run.folder, "settings")
+    for path in outputs.models:
+        if not path.exists():
+            raise ElasticError(
+                f"{run.folder} has finished, but its model {path} is gone. Put it back, or remove the "
+                "folder to train again."
+            )
+    console.say(f"{run.folder} has already finished.")
+    write_missing_report(run)
+    return run
+
+
+def write_missing_report(run: Run) -> None:
+    if not (run.folder / REPORT).exists():
+        from elastic_keras.reports.run_page import write_run_page
+
+        write_run_page([run], run.folder / REPORT)
