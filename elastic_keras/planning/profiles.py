@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from elastic_keras.common import console
@@ -122,7 +123,8 @@ class Profile:
     def in_bfloat16(self) -> "Profile":
         """With the times that our passes take in that precision. The yardstick stays as it is."""
         assert self.bfloat16 is not None
-        forward, step = self.bfloat16.forward, self.bfloat16.step
+        forward = self.bfloat16.forward
+        step = self.bfloat16.step
         return replace(
             self,
             steps=[
@@ -155,27 +157,15 @@ def typical(samples: list[list[float]]) -> np.ndarray:
 
 
 def load(path: Path) -> Profile:
+    """Later versions have only added fields, whose defaults stand for 'not measured'. So none is migrated."""
     content = read_document(path, FORMAT_VERSION, "profile", _FIX)
     try:
-        pool = content.get("pool")  # version 1 has no pool, telemetry, power mode or clocks
-        profile = Profile(
-            model=content["model"],
-            conditions=Conditions(**content["conditions"]),
-            profile_seconds=content["profile_seconds"],
-            steps=[StepSamples(**step) for step in content["steps"]],
-            forms=content["forms"],
-            layers=[LayerCost(**layer) for layer in content["layers"]],
-            tensors=[TensorCost(**tensor) for tensor in content["tensors"]],
-            telemetry=content.get("telemetry"),
-            pool=Pool(**{**pool, "members": [Conditions(**c) for c in pool["members"]]}) if pool else None,
-            pieces=int(content.get("pieces", 1)),  # this and the rest since version 3
-            litert=LiteRT(**content["litert"]) if content.get("litert") else None,
-            bfloat16=BFloat16(**content["bfloat16"]) if content.get("bfloat16") else None,
-        )
+        profile = msgspec.convert(content, Profile)
         _validate(profile)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else brief(error)
-        raise damaged(path, cause) from error
+    except KeyError as error:
+        raise damaged(path, f"{error} is missing") from error
+    except ValueError as error:
+        raise damaged(path, brief(error)) from error
     return profile
 
 
@@ -212,7 +202,7 @@ def default_directory() -> Path:
 
 
 def _digest(conditions: Conditions) -> str:
-    # Conditions that version 1 lacks count only where they are known, so that its files keep their names.
+    """It is part of a stored file's name, so it must not change for a device without a mode or clocks."""
     known = {
         k: v for k, v in asdict(conditions).items() if v is not None or k not in ("power_mode", "clocks")
     }
