@@ -3,7 +3,20 @@
 from collections.abc import Sequence
 
 from elastic_keras import __version__
-from elastic_keras.cli import bench, deploy, doctor, evaluate, federate, flags, fleet, profile, train, update
+from elastic_keras.cli import (
+    bench,
+    deploy,
+    doctor,
+    evaluate,
+    federate,
+    flags,
+    fleet,
+    predict,
+    profile,
+    report,
+    train,
+    update,
+)
 from elastic_keras.cli.guard import guarded
 
 
@@ -22,19 +35,14 @@ def main(argv: Sequence[str] | None = None) -> None:
             update.command,
         ),
         ("evaluate", "Score a run or an export on labelled images.", evaluate.add_flags, evaluate.command),
-        (
-            "predict",
-            "Give the answers of a run or an export for images.",
-            deploy.add_predicting,
-            deploy.predict,
-        ),
+        ("predict", "Give the answers of a run or an export for images.", predict.add_flags, predict.command),
         (
             "export",
             "Convert a run's model for deployment, and check it.",
             deploy.add_exporting,
             deploy.export,
         ),
-        ("report", "Write one HTML page about one or more runs.", deploy.add_reporting, deploy.report),
+        ("report", "Write one HTML page about one or more runs.", report.add_flags, report.command),
         ("federate", "Train one model on the photos of many boards.", federate.add_flags, federate.command),
         ("fleet", "Compare or pool the profiles of several boards.", fleet.add_flags, fleet.command),
         ("bench", "Benchmark this device from loading to serving.", bench.add_flags, bench.command),

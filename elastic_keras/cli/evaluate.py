@@ -4,18 +4,21 @@ import argparse
 import json
 from typing import Any
 
-from elastic_keras.cli import deploy, flags
-from elastic_keras.common import console
-from elastic_keras.common.files import check_writable
+import msgspec
 
-FORMAT_VERSION = 1
-_PAGE = "evaluation.html"
+from elastic_keras.cli import flags
+from elastic_keras.cli.predict import RUN_OR_EXPORT
+from elastic_keras.common import console
+from elastic_keras.common.files import check_writable, plain
+from elastic_keras.records.evaluation import Evaluation
+from elastic_keras.records.scores import Scorecard
+from elastic_keras.reports import places
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="MODEL", help=deploy.RUN_OR_EXPORT)
+    parser.add_argument("run", metavar="MODEL", help=RUN_OR_EXPORT)
     parser.add_argument("--format", choices=("table", "json"), default="table", help="default: table")
-    parser.add_argument("--out", metavar="FILE", help=f"for the report (default: {_PAGE})")
+    parser.add_argument("--out", metavar="FILE", help=f"for the report (default: {places.EVALUATION})")
     flags.add_data(parser)
 
 
@@ -23,18 +26,19 @@ def command(given: dict[str, Any]) -> None:
     from elastic_keras.data.readers.columns import Columns
     from elastic_keras.deploy.evaluate import evaluate
     from elastic_keras.deploy.models import open_deployed
-    from elastic_keras.reports.scores_page import evaluation_facts, write_evaluation_page
+    from elastic_keras.reports import facts, tables
+    from elastic_keras.reports.scores_page import write_evaluation_page
 
-    out = deploy.page_path(given["out"] or ".", _PAGE)
+    out = places.chosen_place(given["out"] or ".", places.EVALUATION)
     check_writable(out.parent)
     columns = Columns(*(given[f"{role}_column"] for role in ("path", "label", "split", "group")))
-    result = evaluate(open_deployed(given["run"]), given["dataset"], given["data_dir"], columns)
-    write_evaluation_page(given["run"], given["dataset"], result, out)
+    found = evaluate(open_deployed(given["run"]), given["dataset"], given["data_dir"], columns)
+    evaluation = msgspec.convert(plain(found), Evaluation)
+    evaluation.test = Scorecard.from_fields(plain(found))
+    write_evaluation_page(given["run"], given["dataset"], evaluation, out)
     if given["format"] == "json":
-        result["mistakes"] = [
-            {k: v for k, v in row.items() if k != "thumbnail"} for row in result["mistakes"]
-        ]
-        fields = {name.removeprefix("test_"): value for name, value in result.items()}
-        print(json.dumps({"format_version": FORMAT_VERSION, **fields, "report": str(out)}))
-    else:
-        console.print_table([*evaluation_facts(result).items(), ("Saved", out)])
+        print(json.dumps({**evaluation.as_fields(), "report": str(out)}))
+        return
+    if outputs := tables.outputs(evaluation.test):
+        console.print_table([*outputs, []])
+    console.print_table([*facts.of_evaluation(evaluation).items(), ("Saved", out)])

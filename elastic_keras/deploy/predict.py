@@ -1,39 +1,41 @@
-"""A model's answers for image files, with the preprocessing of training."""
+"""A model's answers for images, with the preprocessing of training."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+import msgspec
 
+from elastic_keras.data.examples import Examples
 from elastic_keras.deploy.models import Deployed
+from elastic_keras.tasks.forms import Answer
 
 
-def predict(model: Deployed, paths: Sequence[str], top: int) -> tuple[list[dict[str, Any]], dict[str, str]]:
-    """For each readable file, the answer; and for each of the others, why it is not readable."""
-    examples = model.unlabelled(paths)
+@dataclass(frozen=True)
+class Prediction:
+    """`unknown_score` is None for a model that cannot tell unfamiliar images."""
+
+    file: str
+    answer: Answer
+    unknown_score: float | None
+
+    @property
+    def unknown(self) -> bool | None:
+        return None if self.unknown_score is None else self.unknown_score >= 1
+
+    def as_fields(self) -> dict[str, Any]:
+        """As `--format json` prints it."""
+        answer = msgspec.to_builtins(self.answer)
+        return {"file": self.file, **answer, "unknown": self.unknown, "unknown_score": self.unknown_score}
+
+
+def predict(model: Deployed, examples: Examples, top: int) -> list[Prediction]:
+    """For the readable examples. Their ledger says why any others were skipped."""
     indices, logits, unknown = model(examples, "Predicting")
-    scores = [None] * len(indices) if unknown is None else unknown.tolist()
-    predictions = [
-        {
-            "file": examples.names[index],
-            **_answer(model, row, top),
-            "unknown": score and score >= 1,
-            "unknown_score": score,
-        }
-        for index, row, score in zip(indices, logits, scores, strict=True)
+    return [
+        Prediction(
+            file=examples.names[index],
+            answer=model.task.answer(logits[row], model.about.class_names, model.about.thresholds, top),
+            unknown_score=None if unknown is None else float(unknown[row]),
+        )
+        for row, index in enumerate(indices)
     ]
-    return predictions, examples.ledger.skipped
-
-
-def _answer(model: Deployed, logits: np.ndarray, top: int) -> dict[str, Any]:
-    task, names = model.task, model.about.class_names
-    if task.name == "regression":
-        return {"value": float(logits[0])}
-    [probabilities], ranked, found = task.probabilities(logits[None]), np.argsort(-logits), {}
-    if task.name == "multilabel":
-        [present] = task.answers(logits[None], model.about.thresholds)
-        found["labels"] = [names[number] for number in ranked if present[number]]
-        ranked = np.array([number for rank, number in enumerate(ranked) if rank < top or present[number]])
-    else:
-        ranked = ranked[:top]
-    return {"top": [{"class": names[n], "probability": float(probabilities[n])} for n in ranked], **found}

@@ -55,11 +55,13 @@ class LabelScore(Struct, kw_only=True):
 
 
 class Mistake(Struct, kw_only=True):
-    """The labels are as `Task.stored` gives them. The thumbnail is a JPEG file in base64."""
+    """The labels are as `Task.stored` gives them, and in words. The thumbnail is a JPEG file in base64."""
 
     file: str
     label: Any
     predicted: Any
+    label_name: str | None = None
+    predicted_name: str | None = None
     probability: float | None = None
     thumbnail: str = ""
 

@@ -36,9 +36,13 @@ def save(figure: Figure, stem: Path, note: str = "") -> Path:
 
 
 def time_unit(results: Results) -> tuple[float, str]:
-    """Hours, as in the paper, unless the runs are too short to read that way."""
-    longest = max(result["train_seconds"] for result in results)
-    seconds, name = (
-        (3600, "hours") if longest > 1800 else (60, "minutes") if longest > 180 else (1, "seconds")
-    )
-    return seconds, f"Training time ({name})"
+    return time_unit_for(max(result["train_seconds"] for result in results))
+
+
+def time_unit_for(longest: float) -> tuple[float, str]:
+    """Its seconds, and an axis's title. It is hours, as in the paper, unless the runs are too short."""
+    if longest > 1800:
+        return 3600, "Training time (hours)"
+    if longest > 180:
+        return 60, "Training time (minutes)"
+    return 1, "Training time (seconds)"

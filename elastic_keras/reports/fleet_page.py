@@ -17,14 +17,13 @@ def deviations(samples: Samples, outliers: set[str]) -> Figure:
     mean = np.mean([sample.mean() for sample in samples.values()])
     for place, (name, sample) in enumerate(samples.items()):
         low, first, median, third, high = np.percentile(100 * (sample / mean - 1), [0, 25, 50, 75, 100])
-        axes.plot([low, high], [place] * 2, color="0.3", marker="|", linewidth=1, zorder=1)
+        axes.plot([low, high], [place, place], color="0.3", marker="|", linewidth=1, zorder=1)
         colour = COLOURS[5 if name in outliers else 1]
         axes.barh(place, third - first, 0.6, first, color=colour, edgecolor="0.3", zorder=2)
-        axes.plot([median] * 2, [place - 0.3, place + 0.3], color="black", zorder=3)
+        axes.plot([median, median], [place - 0.3, place + 0.3], color="black", zorder=3)
     axes.axvline(0, color="0.7", zorder=0)
-    axes.set_yticks(
-        range(len(samples)), [short(name) + " (outlier)" * (name in outliers) for name in samples]
-    )
+    titles = [f"{short(name)} (outlier)" if name in outliers else short(name) for name in samples]
+    axes.set_yticks(range(len(samples)), titles)
     axes.set(xlabel="Deviation from the mean over all boards (%): range, quartiles and median")
     axes.invert_yaxis()
     return figure

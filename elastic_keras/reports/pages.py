@@ -14,12 +14,8 @@ from matplotlib.figure import Figure
 from elastic_keras.common.console import printable
 from elastic_keras.common.files import write_text
 from elastic_keras.common.units import format_duration
-
-NOT_MEASURED = "not measured"
-
-
-def shown(value: Any, pattern: str = "{}") -> str:
-    return NOT_MEASURED if value is None else pattern.format(value)
+from elastic_keras.reports.facts import shown
+from elastic_keras.reports.places import check_place, sealed
 
 
 def drawn(draw: Callable[..., Figure], *arguments: Any) -> str:
@@ -47,4 +43,6 @@ def write_page(path: Path, template: str, **values: Any) -> None:
         lstrip_blocks=True,
     )
     environment.filters.update(shown=shown, duration=format_duration)
-    write_text(path, environment.get_template(template).render(values))
+    page = environment.get_template(template).render(values)
+    check_place(path)
+    write_text(path, sealed(page))

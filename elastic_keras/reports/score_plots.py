@@ -1,10 +1,9 @@
 """The figures of a model's scores on labelled images."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 
+from elastic_keras.records.scores import LabelScore
 from elastic_keras.reports.figures import COLOURS, new_figure
 from elastic_keras.reports.pages import short
 
@@ -31,17 +30,17 @@ def reliability(bands: list[list[float]]) -> Figure:
     return figure
 
 
-def precision_and_recall(labels: list[dict[str, Any]]) -> Figure:
+def precision_and_recall(labels: list[LabelScore]) -> Figure:
     """Of the commonest labels."""
     figure, [axes] = new_figure(size=(6.4, 3.8))
-    shown = sorted((row for row in labels if row["curve"]), key=lambda row: -row["examples"])
+    shown = sorted((row for row in labels if row.curve), key=lambda row: -row.examples)
     lines = [
-        axes.plot(*100 * np.array(row["curve"]).T, color=c)[0] for row, c in zip(shown, COLOURS, strict=False)
+        axes.plot(*100 * np.array(row.curve).T, color=c)[0] for row, c in zip(shown, COLOURS, strict=False)
     ]
     axes.set(xlabel="Recall (%)", ylabel="Precision (%)", xlim=(0, 100), ylim=(0, 102))
     figure.legend(
         lines,
-        [short(row["name"], 24) for row in shown[: len(lines)]],
+        [short(row.name, 24) for row in shown[: len(lines)]],
         loc="outside right upper",
         frameon=False,
     )
@@ -51,7 +50,8 @@ def precision_and_recall(labels: list[dict[str, Any]]) -> Figure:
 def values(points: list[list[float]], name: str) -> Figure:
     figure, [axes, errors] = new_figure(1, 2, (8.0, 3.8))
     true, predicted = np.array(points).T
-    axes.plot(*[[true.min(), true.max()]] * 2, color="0.7", linewidth=1)
+    ends = [true.min(), true.max()]
+    axes.plot(ends, ends, color="0.7", linewidth=1)
     axes.scatter(true, predicted, 10, COLOURS[0], alpha=0.4, linewidths=0, zorder=2)
     axes.set(xlabel=f"True {short(name)}", ylabel="Predicted")
     errors.hist(predicted - true, 30, color=COLOURS[0])

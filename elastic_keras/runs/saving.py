@@ -18,27 +18,20 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.conditions import Conditions
 from elastic_keras.records.federation import Federation
 from elastic_keras.records.result import FORMAT_VERSION, Result, Source
-from elastic_keras.records.scores import Mistake, Scorecard
+from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Training
 from elastic_keras.records.update import Update
-from elastic_keras.reports.run_page import write_run_page
+from elastic_keras.reports.run_page import write_report
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.recording import Recording
-from elastic_keras.runs.results import DOUBTS, REPORT, RESULT, Run
+from elastic_keras.runs.results import DOUBTS, RESULT, Run
+from elastic_keras.runs.scoring import Doubts
 from elastic_keras.runs.settings import Settings
 
 
 class StoredHead(Protocol):
     def write(self, folder: Path) -> None: ...
-
-
-@dataclass(frozen=True)
-class Doubts:
-    """The training images whose labels cross-validation most disagrees with, and the rows of doubts.csv."""
-
-    worst: list[Mistake] = field(default_factory=list)
-    table: list[list[object]] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +74,7 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
     except OSError as error:
         raise _not_saved(error, outputs) from error
     run = Run.open(folder)
-    write_run_page([run], folder / REPORT)
+    write_report(folder, run.result)
     return run
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,14 @@ from elastic_keras.tasks.task import Task, Thresholds
 
 _SHOWN = 24
 _THUMBNAIL = 112
+
+
+@dataclass(frozen=True)
+class Doubts:
+    """The training images whose labels cross-validation most disagrees with, and the rows of doubts.csv."""
+
+    worst: list[Mistake] = field(default_factory=list)
+    table: list[list[object]] = field(default_factory=list)
 
 
 def scorecard(
@@ -43,38 +52,36 @@ def metrics(
 
 
 def doubts(data: Dataset, *others: Any) -> list[dict[str, Any]]:
-    return msgspec.to_builtins(doubted(data.class_names, *others))
+    found = doubted(data.class_names, *others[:-1])
+    if found.table:
+        write_table(others[-1] / DOUBTS, found.table)
+    return msgspec.to_builtins(found.worst)
 
 
 def doubted(
-    names: list[str],
-    trained: Task,
-    thresholds: Thresholds,
-    examples: Examples,
-    left_out: np.ndarray,
-    folder: Path,
-) -> list[Mistake]:
-    """The training images whose labels cross-validation most disagrees with. A table lists all of them."""
+    names: list[str], trained: Task, thresholds: Thresholds, examples: Examples, left_out: np.ndarray
+) -> Doubts:
+    """`left_out` has each example's logits, in the units of training, from a head fitted without it."""
     task = TASKS[trained.name]
     factor, offset = trained.units
     logits = left_out * factor + offset
-    if examples.ledger.digests:
-        _write_doubts(task, names, thresholds, examples, logits, folder / DOUBTS)
     with examples.ledger.lenient():
-        return _worst(task, names, thresholds, examples, logits)
+        worst = _worst(task, names, thresholds, examples, logits)
+    are_files = bool(examples.ledger.digests)
+    return Doubts(worst, _ranked(task, names, thresholds, examples, logits) if are_files else [])
 
 
-def _write_doubts(
-    task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray, path: Path
-) -> None:
+def _ranked(
+    task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
+) -> list[list[object]]:
     losses = task.losses(logits, examples.labels)
     given = task.texts(examples.labels, names)
     found = task.texts(_answers(task, logits, thresholds), names)
-    rows = [
+    rows: list[list[object]] = [
         [Path(examples.names[i]).absolute(), as_cell(given[i]), as_cell(found[i]), f"{losses[i]:.4g}"]
         for i in np.argsort(-losses, kind="stable")
     ]
-    write_table(path, [["path", "label", "predicted", "loss"], *rows])
+    return [["path", "label", "predicted", "loss"], *rows]
 
 
 def _answers(task: Task, logits: np.ndarray, thresholds: Thresholds) -> np.ndarray:
@@ -96,16 +103,21 @@ def _worst(
     sureness = task.top_probabilities(logits)
     wrong = np.flatnonzero(task.are_wrong(answers, labels))
     worst = wrong[np.argsort(-task.losses(logits, labels)[wrong], kind="stable")[:_SHOWN]]
-    return [
-        Mistake(
+
+    def mistake(index: int, pixels: np.ndarray) -> Mistake:
+        label = task.stored(labels[index], names)
+        predicted = task.stored(answers[index], names)
+        return Mistake(
             file=examples.names[index],
-            label=task.stored(labels[index], names),
-            predicted=task.stored(answers[index], names),
+            label=label,
+            predicted=predicted,
+            label_name=task.in_words(label, names),
+            predicted_name=task.in_words(predicted, names),
             probability=None if sureness is None else float(sureness[index]),
             thumbnail=_thumbnail(pixels),
         )
-        for [index], [pixels] in examples.batches(worst, 1)
-    ]
+
+    return [mistake(index, pixels) for [index], [pixels] in examples.batches(worst, 1)]
 
 
 def _thumbnail(pixels: np.ndarray) -> str:

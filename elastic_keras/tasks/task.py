@@ -300,6 +300,10 @@ class Task(ABC):
         """A metric's value as text. By default it is the main metric, or one of `by_output`."""
         return f"{value:.1%}" if (metric or self.main_metric).endswith("accuracy") else f"{value:.3g}"
 
+    def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
+        """The sentence that a report opens with."""
+        return f"The model's {self.metrics[metric].lower()} is {self.number(value, metric)}."
+
     def headline(self, scores: Scores) -> str:
         """The main metric of a `summary`, with its name."""
         value = scores.get(self.main_metric)

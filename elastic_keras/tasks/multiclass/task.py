@@ -211,6 +211,10 @@ class Multiclass(Task):
     def outputs_in_words(self, names: list[str]) -> str:
         return f"{len(names)} classes"
 
+    def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
+        sequel = ", if every class counts the same" if metric == "balanced_accuracy" else ""
+        return f"The model names the right class for {value:.1%} of new images{sequel}."
+
     def shown(self, main_score: float) -> str:
         return f"{main_score:.1%}"
 

@@ -220,6 +220,12 @@ class Multilabel(Task):
     def in_words(self, stored: Any, names: list[str]) -> str:
         return ", ".join(names[number] for number in stored) or "no label"
 
+    def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
+        return (
+            f"The model's mean average precision is {self.number(value)}. It would be 1 if the images that "
+            "show a label always ranked above those that do not."
+        )
+
     def outputs_in_words(self, names: list[str]) -> str:
         return f"{len(names)} labels, any number to an image"
 

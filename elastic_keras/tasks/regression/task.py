@@ -144,7 +144,7 @@ class Regression(Task):
         return logits.astype(float) * self.spread + self.mean
 
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
-        return Answer(value=float(logits[0]) + origin.origin_of(names[0]))
+        return Answer(value=_as_stated(logits[0], names[0]))
 
     def agreement(
         self, expected: np.ndarray, found: np.ndarray, thresholds: Thresholds = None
@@ -158,11 +158,15 @@ class Regression(Task):
 
     def in_words(self, stored: Any, names: list[str]) -> str:
         zero = origin.origin_of(names[0])
-        digits = 7 if zero else 5
-        return f"{float(f'{stored - zero:.{digits}g}') + zero:.15g}"
+        rounded = float(f"{stored - zero:.5g}")
+        return f"{rounded + zero:.15g}"
 
     def titles(self, names: list[str]) -> list[str]:
         return [origin.title_of(name) for name in names]
+
+    def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
+        title = origin.title_of(names[0])
+        return f"On new images, the model's {title} is off by {self.number(value)} on average."
 
     def outputs_in_words(self, names: list[str]) -> str:
         return f"a number, {names[0]}"
@@ -170,7 +174,8 @@ class Regression(Task):
 
 def _as_stated(value: float, name: str) -> float:
     """With the digits that a model's output has, and counted from zero."""
-    return float(f"{value:.7g}") + origin.origin_of(name)
+    counted = float(f"{value:.7g}") + origin.origin_of(name)
+    return float(f"{counted:.15g}")
 
 
 def _refuse_wild(values: np.ndarray, title: str, files: Sequence[str]) -> None:

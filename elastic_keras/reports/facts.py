@@ -1,0 +1,107 @@
+"""A page's tables of facts: titles with their values."""
+
+from elastic_keras.common.units import format_duration
+from elastic_keras.records.evaluation import Evaluation
+from elastic_keras.records.result import Result
+from elastic_keras.records.telemetry import Level, Telemetry
+from elastic_keras.reports import readings
+from elastic_keras.reports.readings import Reading
+from elastic_keras.tasks import TASKS
+
+NOT_MEASURED = "not measured"
+
+Facts = dict[str, str]
+
+
+def shown(value: object, pattern: str = "{}") -> str:
+    return NOT_MEASURED if value is None else pattern.format(value)
+
+
+def of_evaluation(evaluation: Evaluation) -> Facts:
+    scores = readings.all_tested(TASKS[evaluation.task], evaluation.test)
+    return {
+        **{reading.title: str(reading) for reading in scores},
+        "Marked unknown": shown(evaluation.unknown_share, "{:.1%}"),
+        "Images": f"{evaluation.test.examples}: {evaluation.split}",
+    }
+
+
+def of_run(result: Result) -> Facts:
+    task = TASKS[result.task]
+    settings = result.settings
+    tests = {
+        f"Test: {title}": shown(readings.tested(task, result.test, m)) for m, title in task.metrics.items()
+    }
+    return {
+        **tests,
+        "Validation": with_source(readings.validated(result)),
+        "Estimated": with_source(readings.estimated(result)),
+        "Training time": training_time(result),
+        "Ceiling": _ceiling(result),
+        "Trained": trained(result),
+        "Stopped because": result.stop_reason,
+        "Model": "{model} at {input_size} px, {recipe} recipe, {train_type}".format(**settings),
+        "Data": f"{_source(result)}, {task.outputs_in_words(result.class_names)}",
+        "Images": f"{result.train_examples} training, {result.validation_examples} validation, "
+        f"{result.test.examples} test, {len(result.skipped_files)} skipped",
+        "Peak memory": f"{result.peak_rss_mb:.0f} MB",
+    }
+
+
+def with_source(reading: Reading | None) -> str:
+    return f"{reading.named}, {reading.source}" if reading else NOT_MEASURED
+
+
+def training_time(result: Result) -> str:
+    words = f"{format_duration(result.train_seconds)}, {result.rho_achieved:.3f} of full training's"
+    return f"{words}, which was estimated" if result.yardstick_estimated else words
+
+
+def trained(result: Result) -> str:
+    return f"the head and {result.backbone_tensors_trained} other tensors"
+
+
+def _source(result: Result) -> object:
+    return result.settings.get("dataset") or ("on the boards" if result.federation else "from a program")
+
+
+def _ceiling(result: Result) -> str:
+    settings = result.settings
+    ceilings = []
+    if isinstance(budget := settings.get("budget"), int | float):
+        ceilings.append(format_duration(budget))
+    if energy := settings.get("energy_budget"):
+        ceilings.append(f"{energy:g} Wh")
+    is_one_pass = result.rungs and not (settings.get("rho") or result.rounds)
+    if result.rho_requested and not is_one_pass:
+        ceilings.append(f"rho {result.rho_requested:g}")
+    return ", ".join(ceilings) or "none"
+
+
+def of_device(telemetry: Telemetry) -> Facts:
+    board = telemetry.board
+    power = _level(telemetry.watts, " W")
+    if telemetry.watts:
+        power += f" ({telemetry.power_source})"
+    throttled = NOT_MEASURED
+    if telemetry.throttled is not None:
+        throttled = ", ".join(telemetry.throttled) or "no"
+    energy_pattern = "{:.3g} Wh (stated)" if telemetry.power_stated else "{:.3g} Wh"
+    return {
+        "Board": f"{board.hardware}, {board.cores} cores, {board.memory_mb} MB",
+        "Power mode": shown(board.power_mode_name or board.power_mode),
+        "Clock limits": shown(board.clocks),
+        "Power": power,
+        "Energy of training": shown(telemetry.train_watt_hours, energy_pattern),
+        "Throttled": throttled,
+        "Swapped": shown(telemetry.swapped_mb, "{:.0f} MB"),
+        "Temperature": _level(telemetry.temperature_c, " °C"),
+        "CPU use": _level(telemetry.cpu_percent, "%"),
+        "CPU clock": _level(telemetry.cpu_mhz, " MHz"),
+        "GPU use": _level(telemetry.gpu_percent, "%"),
+        "Memory in use": _level(telemetry.memory_mb, " MB"),
+    }
+
+
+def _level(level: Level | None, unit: str) -> str:
+    return f"mean {level.mean:.1f}{unit}, peak {level.peak:.1f}{unit}" if level else NOT_MEASURED
