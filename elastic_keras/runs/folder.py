@@ -16,7 +16,17 @@ from filelock import FileLock, Timeout
 from elastic_keras.common.files import check_writable, nearest_existing, remove_partial_files, replacing
 from elastic_keras.errors import ElasticError
 from elastic_keras.runs import identity
-from elastic_keras.runs.results import CHECKPOINTS, DOUBTS, HEAD, IMAGES, MODEL, REPORT, RESULT, SPLITS
+from elastic_keras.runs.results import (
+    CHECKPOINTS,
+    DOUBTS,
+    HEAD,
+    IMAGES,
+    MODEL,
+    REPORT,
+    RESULT,
+    SAMPLE,
+    SPLITS,
+)
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.checkpoints import Checkpoints
 
@@ -54,7 +64,7 @@ class Outputs:
     @property
     def files(self) -> list[Path]:
         """All that saving the run may write."""
-        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SPLITS, DOUBTS, REPORT)]
+        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SAMPLE, SPLITS, DOUBTS, REPORT)]
         text = [self.text] if self.text else []
         return [*inside, *self.models, *text]
 
