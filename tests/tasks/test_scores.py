@@ -6,18 +6,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import fails, train, write_model, write_stripes
+from results import read_result
 from scipy.stats import binomtest
 from sklearn import metrics
 
 from elastic_keras import cli
-from elastic_keras.runs.results import read_result
-from elastic_keras.tasks.scores import interval_of_mean, no_better_than_largest_class, scores_from
+from elastic_keras.reports.weakness import no_better_than_guessing
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.intervals import interval_of_mean
+from elastic_keras.tasks.multiclass.confusion import from_confusion
 
 
-def result_of(true, named):
+def card_of(true, named):
     confusion = [[*pair, count] for pair, count in Counter(zip(true, named, strict=True)).items()]
-    plain = {"test_accuracy": metrics.accuracy_score(true, named), "test_examples": len(true)}
-    return {**plain, **scores_from(confusion, "abc")}
+    return from_confusion(confusion, "abc")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -25,7 +27,7 @@ def test_scores_equal_scikit_learns(seed):
     rng = np.random.default_rng(seed)
     true = rng.choice(3, 200, p=[0.8, 0.15, 0.05])
     named = np.where(rng.random(200) < 0.7, true, rng.choice(3, 200))
-    result = result_of(true.tolist(), named.tolist())
+    result = card_of(true.tolist(), named.tolist()).as_fields()
     assert result["test_balanced_accuracy"] == pytest.approx(metrics.balanced_accuracy_score(true, named))
     for field, score in (("recall", metrics.recall_score), ("precision", metrics.precision_score)):
         assert [row[field] for row in result["test_classes"]] == pytest.approx(
@@ -42,10 +44,24 @@ def test_the_interval_of_a_balanced_accuracy_holds_the_truth_about_19_times_in_2
     assert 0.93 < np.mean((intervals[:, 0] < recalls.mean()) & (recalls.mean() < intervals[:, 1])) < 0.98
 
 
+@pytest.mark.parametrize("name", ["multilabel", "regression"])
+def test_the_other_tasks_intervals_hold_the_truth_at_least_9_times_in_10(name):
+    rng = np.random.default_rng(0)
+    task = TASKS[name]
+
+    def tested(count):
+        truth = (rng.random((count, 2)) < [0.4, 0.2]).astype(np.int8)
+        return task.scorecard(2 * truth + rng.normal(size=truth.shape), truth, "ab")
+
+    true_score = tested(100_000).metrics[task.main_metric]
+    low, high = np.array([tested(120).intervals[task.main_metric] for _ in range(300)]).T
+    assert 0.9 < np.mean((low < true_score) & (true_score < high)) < 0.995
+
+
 def test_always_naming_the_largest_class_is_called_that():
     true = [0] * 12 + [1]
-    assert "largest class, 'a', which gets 92.3%" in no_better_than_largest_class(result_of(true, [0] * 13))
-    assert no_better_than_largest_class(result_of(true, true)) is None
+    assert "largest class, 'a', which gets 92.3%" in no_better_than_guessing(card_of(true, [0] * 13))
+    assert no_better_than_guessing(card_of(true, true)) is None
 
 
 def test_rare_classes_are_balanced_by_default_and_warnings_are_kept(tmp_path, capsys):

@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from helpers import convnet, fails, run_json, train, write_spots
 from keras import layers
+from results import read_result
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from elastic_keras import ElasticError, adapt, cli, finetune
 from elastic_keras.recipes.fast import one_pass
-from elastic_keras.runs.results import read_result
 from elastic_keras.tasks.calibration import RIDGE_SCALES
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.multilabel import MULTILABEL
