@@ -19,7 +19,8 @@ from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
 
 MAX_SKIPPED_SHARE = 0.1
-_MOST_RANGES, _LEAST_IN_A_RANGE = 5, 20
+_MOST_RANGES = 5
+_LEAST_IN_A_RANGE = 20
 Loader = Callable[[], np.ndarray]
 
 
@@ -45,12 +46,22 @@ class ReadingSeconds(NamedTuple):
     again: float
 
 
+class Look(NamedTuple):
+    """What finds an image's near-duplicates: a small grey picture, numbers for its tints and its texture,
+    and the mean colour of each quarter."""
+
+    thumbnail: np.ndarray
+    traits: np.ndarray
+    colours: np.ndarray
+
+
 @dataclass
 class Ledger:
     """What reading a data set has shown, shared by its splits. All dictionaries but `ranges` are by name.
 
     A file's digest stands for its content. So does its mark, in the form that checkpoints have stored.
-    `groups` are those that the user stated.
+    `groups` are those that the user stated. An image that has been compared with the others has one of the
+    `families`, which it shares with its near-duplicates.
     """
 
     total: int = 0
@@ -59,6 +70,8 @@ class Ledger:
     marks: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
+    families: dict[str, str] = field(default_factory=dict)
+    looks: dict[str, Look] = field(default_factory=dict)
     deep_kinds: dict[str, str] = field(default_factory=dict)
     ranges: Ranges = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -69,11 +82,14 @@ class Ledger:
     @contextmanager
     def lenient(self) -> Iterator[None]:
         """Once a model is trained, no number of unreadable files is worth losing it for."""
-        before, known, self.is_strict = self.is_strict, len(self.skipped), False
+        was_strict = self.is_strict
+        known = len(self.skipped)
+        self.is_strict = False
         try:
             yield
         finally:
-            self.is_strict, self.forgiven = before, self.forgiven + len(self.skipped) - known
+            self.is_strict = was_strict
+            self.forgiven += len(self.skipped) - known
 
     def check(self) -> None:
         if self.is_strict and len(self.skipped) - self.forgiven > MAX_SKIPPED_SHARE * self.total:

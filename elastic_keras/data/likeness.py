@@ -1,93 +1,180 @@
 """Find near-duplicates from small thumbnails: bursts, video frames, and the copies that augmentation makes.
 
-Each image is first given a few candidates that have its colours and its texture. Their middles are then
-laid over it at many places and sizes, mirrored and turned. Labels and models play no part.
+Each image is compared with a few candidates that have its colours and its texture, and with a few strangers.
+What counts as close is relative to both, so that parts photographed on one rig do not all become one family.
+No model plays a part.
 """
 
-import math
 from collections.abc import Iterator
-from functools import cache
-from itertools import product
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
+from elastic_keras.data import thumbnails
 from elastic_keras.data.examples import Examples
 
-_SIDE = 32  # of a thumbnail
-_MARGIN = 3  # of its pixels, where a shift or a turn leaves a border
-_TERMS = 13  # cosines along each side of a window
-_MIDDLE = 0.75
-_WINDOWS = {0.62: 7, 0.68: 7, 0.75: 9, 0.82: 5, 0.9: 3}  # sizes, each with its number of places along a side
-_CANDIDATES, _STRANGERS = 20, 8
-_LEAF, _TREES = 1024, 3
-# Distance is one less the correlation. A pair must be far closer than either is to its other candidates.
-# In a long burst those are all near-duplicates too, so it may instead be very much closer than strangers are.
-_SHARE_OF_CANDIDATES, _SHARE_OF_STRANGERS = 0.33, 0.06
-_SAME, _FARTHEST = 1e-4, 0.3
-_BATCH = 16
+SURE = 0.5
+"""The tolerance for telling the user of a pair. A false one does a split no harm, but makes a false alarm."""
+
+_CANDIDATES = 20
+_STRANGERS = 8
+_LEAF = 1024
+_TREES = 3
+# A pair must be far closer than either is to its other candidates, or very much closer than strangers are.
+_SHARE_OF_CANDIDATES = 0.33
+_SHARE_OF_STRANGERS = 0.06
+_SAME = 1e-4
+_FARTHEST = 0.3
+_CROWD = 6  # this many frames of one burst among an image's candidates begin to hide all else
+_BURST_LEVELS = np.geomspace(0.003, _FARTHEST, 21)
+_STILL_LEVELS = np.geomspace(2e-4, 4e-3, 10)  # differences in colour, as shares of the mean brightness
+_BURST_GAP = 2.0
+_MOST_ROUNDS = 4
+
+
+def joined(count: int, *pairs: np.ndarray) -> np.ndarray:
+    """One number for all that a chain of pairs joins. Pairs of indices come one to a row."""
+    ends = np.concatenate(pairs).T
+    return connected_components(sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)))[1]
 
 
 def near_duplicates(examples: Examples, tolerance: float = 1.0) -> np.ndarray:
-    """Pairs of indices, one to a row. They link the members of a burst, but need not list every pair.
+    """Pairs of indices. They link the members of a burst of any size, but need not list every pair.
 
-    A `tolerance` below 1 finds only the surer pairs.
+    Images that the ledger has put into families already are not compared with each other again.
     """
-    indices, thumbnails, traits = _look_at(examples)
-    if (count := len(indices)) < 2:
+    thumbnails.look_at(examples)
+    ledger = examples.ledger
+    indices = np.flatnonzero([name in ledger.looks for name in examples.names])
+    names = [examples.names[index] for index in indices]
+    rows = np.flatnonzero([name not in ledger.families for name in names])
+    if len(names) < 2 or not len(rows):
         return np.empty((0, 2), int)
-    strangers = np.argsort(traits[:, -1] % 1e-3, kind="stable")[:_STRANGERS]  # drawn by content, not by name
-    others = np.hstack([_candidates(traits), np.tile(strangers, (count, 1))])
-    batches = np.array_split(np.arange(count), math.ceil(count / _BATCH))
-    distances = np.concatenate([_distances(thumbnails, rows, others[rows]) for rows in batches])
-    distances[others == np.arange(count)[:, None]] = 1
-    similar, usual = (np.median(part, axis=1) for part in np.split(distances, [-len(strangers)], axis=1))
-    limits = np.maximum(_SHARE_OF_CANDIDATES * np.minimum(similar, usual), _SHARE_OF_STRANGERS * usual)
-    limits = np.clip(tolerance * limits, _SAME, _FARTHEST)
-    rows, columns = np.nonzero(distances < np.minimum(limits[:, None], limits[others]))
-    return indices[np.stack([rows, others[rows, columns]], axis=1)]
+    gallery = _Gallery(
+        np.stack([ledger.looks[name].thumbnail for name in names]),
+        np.stack([ledger.looks[name].traits for name in names]),
+        np.stack([ledger.looks[name].colours for name in names]),
+        examples.strata[indices],
+        tolerance,
+    )
+    settled = pairs_sharing(map(ledger.families.get, names))
+    return indices[gallery.pairs(rows, settled)]
 
 
-@cache
-def _shrinking(side: int) -> np.ndarray:
-    """The matrix that averages a side's pixels to a thumbnail's."""
-    edges = np.linspace(0, side, _SIDE + 1)[:, None]
-    overlap = np.diff(np.clip(edges - np.arange(side), 0, 1), axis=0)
-    return (overlap * _SIDE / side).astype(np.float32)
+def pairs_sharing(keys: Iterator[str | None]) -> np.ndarray:
+    """Each position with the first that has its key."""
+    first: dict[str, int] = {}
+    return np.array([(first.setdefault(key, i), i) for i, key in enumerate(keys) if key], int).reshape(-1, 2)
 
 
-def _look_at(examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The readable examples' indices, their grey thumbnails, and their traits."""
-    found = []
-    for indices, x in examples.batches(range(len(examples)), 16):
-        planes = np.nan_to_num(x).transpose(0, 3, 1, 2).astype(np.float32)
-        small = _shrinking(x.shape[1]) @ planes @ _shrinking(x.shape[2]).T
-        inner = small[..., _MARGIN:-_MARGIN, _MARGIN:-_MARGIN]
-        found.append((indices, _standard_grey(small).astype(np.float16), _traits(inner)))
-    if not found:
-        return np.empty(0, int), np.empty(0), np.empty(0)
-    indices, thumbnails, traits = map(np.concatenate, zip(*found, strict=True))
-    return indices, thumbnails, traits
+@dataclass(frozen=True)
+class _Comparison:
+    """For each of `rows`: its `others`, of which the last few are strangers, and their `distances`."""
+
+    rows: np.ndarray
+    others: np.ndarray
+    distances: np.ndarray
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        return np.median(self.distances[:, -_STRANGERS:], axis=1)
+
+    def limits(self, tolerance: float) -> np.ndarray:
+        similar = np.minimum(np.median(self.distances[:, :-_STRANGERS], axis=1), self.usual)
+        limits = np.maximum(_SHARE_OF_CANDIDATES * similar, _SHARE_OF_STRANGERS * self.usual)
+        return np.clip(tolerance * limits, _SAME, _FARTHEST)
+
+    def pairs(self, chosen: np.ndarray) -> np.ndarray:
+        rows, columns = np.nonzero(chosen)
+        return np.stack([self.rows[rows], self.others[rows, columns]], axis=1)
 
 
-def _standard_grey(planes: np.ndarray) -> np.ndarray:
-    grey = planes.mean(axis=1)
-    return (grey - grey.mean(axis=(1, 2), keepdims=True)) / (grey.std(axis=(1, 2), keepdims=True) + 1e-6)
+@dataclass(frozen=True)
+class _Gallery:
+    thumbnails: np.ndarray
+    traits: np.ndarray
+    colours: np.ndarray
+    strata: np.ndarray
+    tolerance: float
 
+    def pairs(self, rows: np.ndarray, settled: np.ndarray) -> np.ndarray:
+        """A burst's frames take all the places for candidates. So one frame then stands for each burst that
+        was found, and the images whose view it blocked are compared again."""
+        count = len(self.traits)
+        members = np.arange(count)
+        found = self._bursts(self._compare_colours(rows), _STILL_LEVELS)
+        for _ in range(_MOST_ROUNDS):
+            comparison, pairs = self._pairs_among(members, rows)
+            found = np.concatenate([found, pairs])
+            families = joined(count, settled, found)
+            is_in_crowd = np.bincount(families[members], minlength=count)[families] >= _CROWD
+            was_blocked = is_in_crowd[comparison.others[:, :-_STRANGERS]].sum(axis=1) >= _CROWD - 1
+            first = np.unique(families, return_index=True)[1][families]
+            stand_ins = np.where(is_in_crowd, first, np.arange(count))
+            members = np.unique(stand_ins[members])
+            rows = np.unique(stand_ins[rows[was_blocked]])
+            if len(members) <= _STRANGERS or not len(rows):
+                break
+        return found
 
-def _traits(planes: np.ndarray) -> np.ndarray:
-    """Numbers that change little with brightness, cropping, mirroring and turning."""
-    grey, count = _standard_grey(planes), len(planes)
-    relative = planes / (np.abs(planes).mean(axis=(1, 2, 3), keepdims=True) + 1e-6)
-    tints = relative - relative.mean(axis=1, keepdims=True)
-    spreads = np.c_[tints.std(axis=(2, 3)), relative.mean(axis=1).std(axis=(1, 2))]
-    shades = np.quantile(grey.reshape(count, -1), [0.05, 0.25, 0.5, 0.75, 0.95], axis=1).T
-    both_ways = np.concatenate([grey, grey.transpose(0, 2, 1)], axis=2)
-    roughness = [np.abs(both_ways[:, step:] - both_ways[:, :-step]).mean(axis=(1, 2)) for step in (1, 3, 8)]
-    waves = np.cos(np.pi * np.arange(3)[:, None] * np.linspace(0, 1, grey.shape[1]))
-    layout = np.abs(waves @ grey @ waves.T)
-    layout = (layout + layout.transpose(0, 2, 1))[:, [0, 0, 1, 1, 2], [1, 2, 1, 2, 2]]
-    logs = np.log(np.column_stack([spreads, *roughness]) + 1e-3)
-    return np.hstack([tints.mean(axis=(2, 3)), logs, shades, layout]).astype(np.float32)
+    def _pairs_among(self, members: np.ndarray, rows: np.ndarray) -> tuple[_Comparison, np.ndarray]:
+        """A pair must be within the limits of both its images."""
+        others = self._others(members, self.traits)
+        comparison = self._compare(rows, others[rows])
+        limits = np.zeros(len(self.traits))
+        limits[rows] = comparison.limits(self.tolerance)
+        is_close = comparison.distances < limits[rows, None]
+        if len(partners := np.setdiff1d(comparison.others[is_close], rows)):
+            limits[partners] = self._compare(partners, others[partners]).limits(self.tolerance)
+        mutual = comparison.pairs(is_close & (comparison.distances < limits[comparison.others]))
+        return comparison, np.concatenate([mutual, self._bursts(comparison, _BURST_LEVELS)])
+
+    def _others(self, members: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """For each member, the members with the nearest `points`, and then the strangers."""
+        others = np.zeros((len(points), min(_CANDIDATES, len(members) - 1) + _STRANGERS), int)
+        others[members, :-_STRANGERS] = members[_candidates(points[members])]
+        by_content = members[np.argsort(self.traits[members, -1] % 1e-3, kind="stable")]
+        others[members, -_STRANGERS:] = np.resize(by_content, _STRANGERS)
+        return others
+
+    def _compare(self, rows: np.ndarray, others: np.ndarray) -> _Comparison:
+        distances = thumbnails.distances(self.thumbnails, rows, others)
+        return _Comparison(rows, others, np.where(others == rows[:, None], 1, distances))
+
+    def _compare_colours(self, rows: np.ndarray) -> _Comparison:
+        """In a scene without texture, noise is all that a thumbnail shows. Its frames still share a colour."""
+        others = self._others(np.arange(len(self.colours)), self.colours)[rows]
+        differences = np.abs(self.colours[others] - self.colours[rows, None]).mean(axis=2)
+        distances = differences / (np.abs(self.colours).mean() + 1e-6)
+        return _Comparison(rows, others, np.where(others == rows[:, None], 1, distances))
+
+    def _bursts(self, comparison: _Comparison, levels: np.ndarray) -> np.ndarray:
+        """The pairs within each crowd that holds together at some distance, and gains no member far beyond.
+
+        The photos of a rig are such a crowd too. But they have several labels, or are most of a class.
+        """
+        count = len(self.strata)
+        ceilings = self.tolerance * _SHARE_OF_CANDIDATES * comparison.usual[:, None]
+        class_sizes = np.bincount(self.strata)[self.strata]
+        is_near = comparison.distances < ceilings
+        is_in_burst = np.zeros_like(is_near)
+        for level in levels:
+            is_linked = is_near & (comparison.distances < level)
+            pairs = comparison.pairs(is_linked)
+            crowds = joined(count, pairs)
+            sizes = np.bincount(crowds)[crowds]
+            if sizes.max() < _CROWD:
+                continue
+            wider = joined(count, comparison.pairs(comparison.distances < _BURST_GAP * level))
+            is_apart = sizes == np.bincount(wider)[wider]
+            across_labels = pairs[self.strata[pairs[:, 0]] != self.strata[pairs[:, 1]]]
+            is_mixed = np.isin(crowds, crowds[across_labels])
+            is_burst = is_apart & ~is_mixed & (sizes >= _CROWD) & (2 * sizes <= class_sizes)
+            is_in_burst |= is_linked & is_burst[comparison.rows, None]
+        return comparison.pairs(is_in_burst)
 
 
 def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -102,54 +189,24 @@ def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -
 
 def _candidates(traits: np.ndarray) -> np.ndarray:
     """For each image, the others with the nearest traits."""
-    count, rng = len(traits), np.random.default_rng(0)
+    count = len(traits)
+    rng = np.random.default_rng(0)
     points = (traits - traits.mean(axis=0)) / (traits.std(axis=0) + 1e-6)
     wanted = min(_CANDIDATES, count - 1)
-    best, gaps = np.zeros((count, wanted), int), np.full((count, wanted), np.inf, np.float32)
+    best = np.zeros((count, wanted), int)
+    gaps = np.full((count, wanted), np.inf, np.float32)
     for _ in range(_TREES if count > _LEAF else 1):
         for members in _leaves(points, np.arange(count), rng):
             squares = np.square(points[members]).sum(axis=1)
             between = squares[:, None] + squares - 2 * points[members] @ points[members].T
             np.fill_diagonal(between, np.inf)
             nearest = np.argpartition(between, wanted - 1, axis=1)[:, :wanted]
-            new, new_gaps = members[nearest], np.take_along_axis(between, nearest, axis=1)
-            new_gaps[(new[:, :, None] == best[members, None]).any(axis=2) & np.isfinite(gaps[members])] = (
-                np.inf
-            )
-            pool, pool_gaps = np.hstack([best[members], new]), np.hstack([gaps[members], new_gaps])
+            new = members[nearest]
+            new_gaps = np.take_along_axis(between, nearest, axis=1)
+            is_listed = (new[:, :, None] == best[members, None]).any(axis=2) & np.isfinite(gaps[members])
+            new_gaps[is_listed] = np.inf
+            pool_gaps = np.hstack([gaps[members], new_gaps])
             kept = np.argsort(pool_gaps, axis=1)[:, :wanted]
-            best[members], gaps[members] = (np.take_along_axis(x, kept, axis=1) for x in (pool, pool_gaps))
+            best[members] = np.take_along_axis(np.hstack([best[members], new]), kept, axis=1)
+            gaps[members] = np.take_along_axis(pool_gaps, kept, axis=1)
     return best
-
-
-@cache
-def _cosines(start: float, size: float) -> np.ndarray:
-    """The matrix from a thumbnail's side to the cosine terms of a window on it."""
-    places = (np.arange(4 * _SIDE) + 0.5) / (4 * _SIDE)
-    pixels = np.clip((start + size * places) * _SIDE - 0.5, 0, _SIDE - 1)
-    sampling = np.maximum(1 - np.abs(pixels[:, None] - np.arange(_SIDE)), 0)
-    return (np.cos(np.pi * np.arange(_TERMS)[:, None] * places) @ sampling).astype(np.float32)
-
-
-def _unit(terms: np.ndarray) -> np.ndarray:
-    """Finer terms count for more, since any two photos may share their coarse ones."""
-    weights = np.hypot(*np.mgrid[:_TERMS, :_TERMS]).astype(np.float32)
-    flat = (terms * weights).reshape(len(terms), -1, _TERMS**2)
-    return flat / (np.sqrt(np.einsum("ijk,ijk->ij", flat, flat))[..., None] + 1e-3)
-
-
-def _distances(thumbnails: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """From each of `rows` to its `others`, where they fit best."""
-    own, windows = thumbnails[rows].astype(np.float32), []
-    for size, places in _WINDOWS.items():
-        sides = np.concatenate([_cosines(start, size) for start in np.linspace(0, 1 - size, places)])
-        terms = (sides @ own @ sides.T).reshape(len(rows), places, _TERMS, places, _TERMS)
-        windows.append(_unit(terms.transpose(0, 1, 3, 2, 4)))
-    distinct, places_in_distinct = np.unique(others, return_inverse=True)
-    middle, flip = _cosines((1 - _MIDDLE) / 2, _MIDDLE), (-1) ** np.arange(_TERMS, dtype=np.float32)
-    terms = middle @ thumbnails[distinct].astype(np.float32) @ middle.T
-    turns = product((terms, terms.transpose(0, 2, 1)), (1, flip), (1, flip[:, None]))
-    middles = _unit(np.stack([square * across * down for square, across, down in turns], axis=1))
-    middles = middles[places_in_distinct.ravel()].reshape(len(rows), -1, _TERMS**2)
-    fits = middles @ np.concatenate(windows, axis=1).transpose(0, 2, 1)
-    return 1 - fits.reshape(*others.shape, -1).max(axis=2)
