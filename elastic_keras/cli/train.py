@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elastic_keras import runtime
-from elastic_keras.cli import commands, flags
+from elastic_keras.cli import flags
 from elastic_keras.runs.results import RESULT, Run
 from elastic_keras.runs.settings import Settings
 
@@ -30,6 +30,7 @@ def command(given: dict[str, Any]) -> None:
 
 def train_and_summarise(settings: Settings, root: Path, *variant: Any) -> None:
     """`root` gets the folders runs/, logs/ and saved_models/."""
+    from elastic_keras.cli.summary import summarise
     from elastic_keras.runs.finished import reopen, write_missing_report
     from elastic_keras.runs.folder import claimed, plan_outputs
 
@@ -44,5 +45,4 @@ def train_and_summarise(settings: Settings, root: Path, *variant: Any) -> None:
             run(settings, outputs, *variant)
             finished = Run.open(outputs.folder)
             write_missing_report(finished)
-    written = [outputs.folder / name for name in commands.WRITTEN]
-    commands.summarise(finished.result.as_fields(), [*outputs.models, *filter(Path.exists, written)])
+    summarise(finished, outputs.models)

@@ -12,7 +12,7 @@ from elastic_keras.data.examples import Examples, Loader
 from elastic_keras.errors import ElasticError
 
 ARRAY = "array"
-"""In a run's pixel ranges: black and white in the arrays that it was made from, unless those are 0 and 255."""
+"""In a run's pixel ranges: the black and white of the arrays that made it, if not 0 and 255."""
 
 _LOOKED_AT = 64
 _OVERSHOOT = 48  # resizing with a sharp filter leaves values a little outside of 0..255

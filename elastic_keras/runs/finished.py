@@ -2,9 +2,10 @@
 
 from elastic_keras.common import console
 from elastic_keras.errors import ElasticError
+from elastic_keras.reports import places
 from elastic_keras.runs import identity
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.results import REPORT, Run
+from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
 
 
@@ -24,7 +25,7 @@ def reopen(settings: Settings, outputs: Outputs) -> Run:
 
 
 def write_missing_report(run: Run) -> None:
-    if not (run.folder / REPORT).exists():
-        from elastic_keras.reports.run_page import write_run_page
+    if not places.place_in(run.folder, places.REPORT).exists():
+        from elastic_keras.reports.run_page import write_report  # it loads Matplotlib
 
-        write_run_page([run], run.folder / REPORT)
+        write_report(run.folder, run.result)

@@ -22,7 +22,6 @@ from elastic_keras.runs.results import (
     HEAD,
     IMAGES,
     MODEL,
-    REPORT,
     RESULT,
     SAMPLE,
     SPLITS,
@@ -63,8 +62,8 @@ class Outputs:
 
     @property
     def files(self) -> list[Path]:
-        """All that saving the run may write."""
-        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SAMPLE, SPLITS, DOUBTS, REPORT)]
+        """All that saving the run may write, but for the report, which finds a free name itself."""
+        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SAMPLE, SPLITS, DOUBTS)]
         text = [self.text] if self.text else []
         return [*inside, *self.models, *text]
 
@@ -189,8 +188,8 @@ def _make_way(outputs: Outputs, settings: Settings) -> None:
         )
     ours = outputs.half_saved()
     if is_started and not ours and any(path.exists() for path in outputs.models):
-        # Earlier releases left no note. They saved the model first, and the report after the result.
-        ours = [path for path in outputs.files if path.name != REPORT]
+        # Earlier releases left no note. They saved the model first.
+        ours = outputs.files
     for path in outputs.files:
         if os.path.lexists(path) and path not in ours:
             raise ElasticError(

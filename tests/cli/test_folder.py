@@ -8,7 +8,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.runs.folder import claimed, plan_outputs
 from elastic_keras.runs.settings import Settings
 
-WRITTEN = ["report.html", "splits.csv", "doubts.csv", "head.npz", "images.npz", "model.keras"]
+WRITTEN = ["splits.csv", "doubts.csv", "head.npz", "images.npz", "sample.npz", "model.keras"]
 
 
 def claim(**flags):
@@ -34,7 +34,7 @@ def test_a_users_file_is_named_and_kept(name, resume):
     assert path.read_text() == "mine" and list(Path("run").iterdir()) == [path]
 
 
-@pytest.mark.parametrize("name", ["report.html", "splits.csv"])
+@pytest.mark.parametrize("name", ["doubts.csv", "splits.csv"])
 def test_so_is_one_that_was_put_into_an_unfinished_run(name):
     claim().checkpoints.write({"part": {"step": 1}})
     path = put(name)
@@ -44,7 +44,7 @@ def test_so_is_one_that_was_put_into_an_unfinished_run(name):
 
 
 def test_other_files_in_the_folder_stay():
-    paths = [put(name) for name in (".lock", ".partial-notes", "checkpoints/best.zip", "index.html")]
+    paths = [put(name) for name in (".lock", ".partial-notes", "checkpoints/best.zip", "report.html")]
     claim()
     assert [path.read_text() for path in paths] == ["mine"] * 4
 
