@@ -12,6 +12,7 @@ from PIL import Image
 
 from elastic_keras.common.files import write_table
 from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.pixels import in_bytes
 from elastic_keras.data.readers.names import as_cell
 from elastic_keras.records.scores import Mistake, Scorecard
 from elastic_keras.runs.results import DOUBTS
@@ -121,7 +122,7 @@ def _worst(
 
 
 def _thumbnail(pixels: np.ndarray) -> str:
-    image = Image.fromarray(pixels)
+    image = Image.fromarray(in_bytes(pixels))
     image.thumbnail((_THUMBNAIL, _THUMBNAIL))
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=80)
