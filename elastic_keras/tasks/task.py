@@ -12,6 +12,7 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
 from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer
+from elastic_keras.tasks.intervals import worth_of_one
 
 _CLEAR_GAIN = 0.02
 _TEMPERATURES = np.geomspace(0.2, 5, 21)
@@ -228,20 +229,31 @@ class Task(ABC):
         """Each output's own score, which is called `by_output_name`."""
 
     def scorecard(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds = None
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str],
+        thresholds: Thresholds = None,
+        groups: np.ndarray | None = None,
     ) -> Scorecard:
-        """All that a report says of a test, but for the images of the mistakes."""
+        """All that a report says of a test, but for its mistakes. Related examples share their `groups`."""
         if not len(labels):
             return Scorecard()
-        card = self._details(logits, labels, names, thresholds)
+        worth = 1.0 if groups is None else worth_of_one(self.losses(logits, labels), groups)
+        card = self._details(logits, labels, names, thresholds, worth)
         card.examples = len(labels)
         card.metrics = {**self.summary(logits, labels, thresholds), "loss": self.loss(logits, labels)}
         return card
 
     def _details(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str],
+        thresholds: Thresholds,
+        worth: float,
     ) -> Scorecard:
-        """The intervals, and what a report's tables and plots are made from."""
+        """What a report's tables and plots show; and intervals, in which an example counts for `worth`."""
         return Scorecard()
 
     # Answers
@@ -298,7 +310,10 @@ class Task(ABC):
 
     def number(self, value: float, metric: str | None = None) -> str:
         """A metric's value as text. By default it is the main metric, or one of `by_output`."""
-        return f"{value:.1%}" if (metric or self.main_metric).endswith("accuracy") else f"{value:.3g}"
+        if (metric or self.main_metric).endswith("accuracy"):
+            return f"{value:.1%}"
+        rounded = float(f"{value:.3g}")
+        return f"{rounded:.12g}"
 
     def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
         """The sentence that a report opens with."""

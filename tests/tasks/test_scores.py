@@ -58,6 +58,22 @@ def test_the_other_tasks_intervals_hold_the_truth_at_least_9_times_in_10(name):
     assert 0.9 < np.mean((low < true_score) & (true_score < high)) < 0.995
 
 
+def test_bursts_of_frames_do_not_narrow_the_interval():
+    rng = np.random.default_rng(0)
+    scenes = np.repeat(np.arange(40), 12)
+
+    def interval(groups):
+        margins = rng.normal(1, 1, 40)[scenes] + rng.normal(0, 0.1, len(scenes))
+        logits = np.c_[margins, 0 * margins]
+        return TASKS["multiclass"].scorecard(logits, 0 * scenes, "ab", None, groups).intervals["accuracy"]
+
+    def coverage(groups):
+        low, high = np.array([interval(groups) for _ in range(300)]).T
+        return np.mean((low < 0.84) & (high > 0.84))
+
+    assert coverage(None) < 0.6 and 0.92 < coverage(scenes) < 0.995
+
+
 def test_always_naming_the_largest_class_is_called_that():
     true = [0] * 12 + [1]
     assert "largest class, 'a', which gets 92.3%" in no_better_than_guessing(card_of(true, [0] * 13))

@@ -166,10 +166,15 @@ class Multiclass(Task):
         return [float(found / count) if count else None for found, count in zip(right, counts, strict=True)]
 
     def _details(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str],
+        thresholds: Thresholds,
+        worth: float,
     ) -> Scorecard:
         pairs = Counter(zip(labels.tolist(), self.answers(logits).tolist(), strict=True))
-        card = from_confusion([(*pair, count) for pair, count in sorted(pairs.items())], names)
+        card = from_confusion([(*pair, count) for pair, count in sorted(pairs.items())], names, worth)
         card.reliability = self._reliability(logits, labels)
         return card
 

@@ -96,7 +96,7 @@ class Multilabel(Task):
         return wider
 
     def has_output(self, labels: np.ndarray) -> np.ndarray:
-        return (labels >= 0).any(axis=1)
+        return np.count_nonzero(labels >= 0, axis=1) > 0
 
     def for_last_layer(self, layer: LastLayer, labels: np.ndarray) -> Task:
         if layer.activation not in ("linear", "sigmoid"):
@@ -167,16 +167,24 @@ class Multilabel(Task):
         return [average_precision(scores, truth) for scores, truth in _known_columns(logits, labels)]
 
     def _details(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str],
+        thresholds: Thresholds,
+        worth: float,
     ) -> Scorecard:
         answers = self.answers(logits, thresholds)
         rows = [
             label_score(name, logits[known, n], labels[known, n], answers[known, n])
             for n, (name, known) in enumerate(zip(names, (labels >= 0).T, strict=True))
         ]
-        intervals = {"accuracy": wilson(float(1 - self.are_wrong(answers, labels).mean()), len(labels))}
+        all_right = float(1 - self.are_wrong(answers, labels).mean())
+        intervals = {"accuracy": wilson(all_right, worth * len(labels))}
         # An average precision is a mean over the label's examples, and varies about as a share of them does.
-        shares = [(row.average_precision, row.examples) for row in rows if row.average_precision is not None]
+        shares = [
+            (row.average_precision, worth * row.examples) for row in rows if row.average_precision is not None
+        ]
         if shares:
             intervals["mean_average_precision"] = interval_of_mean(shares)
         return Scorecard(intervals=intervals, labels=rows, reliability=_reliability(logits, labels))

@@ -128,15 +128,20 @@ class Regression(Task):
         return np.abs(self.answers(logits) - labels).mean(axis=0).tolist()
 
     def _details(
-        self, logits: np.ndarray, labels: np.ndarray, names: Sequence[str], thresholds: Thresholds
+        self,
+        logits: np.ndarray,
+        labels: np.ndarray,
+        names: Sequence[str],
+        thresholds: Thresholds,
+        worth: float,
     ) -> Scorecard:
         answers = self.answers(logits)
         pairs = np.c_[labels[:, 0], answers[:, 0]][:: 1 + len(labels) // _POINTS]
         card = Scorecard(points=[[_as_stated(value, names[0]) for value in pair] for pair in pairs])
-        if len(labels) > 1:
+        if (count := worth * len(labels)) > 1:
             errors = np.abs(answers - labels).mean(axis=1)
             mean = float(errors.mean())
-            margin = float(stdtrit(len(errors) - 1, 0.975) * errors.std(ddof=1) / len(errors) ** 0.5)
+            margin = float(stdtrit(max(count - 1, 1), 0.975) * errors.std(ddof=1) / count**0.5)
             card.intervals["mean_absolute_error"] = [max(mean - margin, 0.0), mean + margin]
         return card
 
@@ -183,7 +188,7 @@ def _refuse_wild(values: np.ndarray, title: str, files: Sequence[str]) -> None:
     if not is_wild.any():
         return
     usual = values[~is_wild]
-    rows = [f"{values[row]:.15g} for {files[row]}" for row in np.flatnonzero(is_wild)]
+    rows = [f"{values[row]:.15g} for {files[row]}" for row in np.flatnonzero(is_wild).tolist()]
     raise ElasticError(
         f"{len(rows)} value(s) of '{title}' lie far from all the others, which run from {usual.min():.15g} "
         f"to {usual.max():.15g}, and would spoil every answer: {some(rows, 10)}. Correct them, or remove "
