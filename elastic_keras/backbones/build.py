@@ -14,9 +14,8 @@ from elastic_keras.errors import ElasticError, brief
 
 _DROPOUT = 0.2
 _HUB_FILE = "model.safetensors"
-_NOT_COUNTED = re.compile(
-    r"^(fc|classifier)\.|position_embeddings"
-)  # a head, and what follows the input size
+# A head, and what follows the input size.
+_NOT_COUNTED = re.compile(r"^(fc|classifier)\.|position_embeddings")
 
 
 def build_classifier(record: Record, weights: str | None, input_size: int, classes: int) -> keras.Model:
@@ -33,27 +32,26 @@ def build_classifier(record: Record, weights: str | None, input_size: int, class
         x = layers.GlobalAveragePooling2D(name="pool")(x)
     else:
         x = import_module(record.architecture).features(x, record.model)
-        file = file or (None if weights == "none" else download(record))
-        if file:
-            _load_checkpoint(record, keras.Model(pixels, x), file)
+        if weights != "none":
+            _load_checkpoint(record, keras.Model(pixels, x), file or download(record))
     x = layers.Dropout(_DROPOUT, name="head_dropout")(x)
     return keras.Model(pixels, layers.Dense(classes, name="head")(x), name=f"{record.model}_{record.source}")
 
 
 def download(record: Record) -> Path:
-    """The hub's file. A cached copy is used without asking the network."""
+    """The hub's file, at the record's revision. A cached copy is used without asking the network."""
     import huggingface_hub
 
-    cached = huggingface_hub.try_to_load_from_cache(record.location, _HUB_FILE)
+    cached = huggingface_hub.try_to_load_from_cache(record.location, _HUB_FILE, None, record.revision)
+    if isinstance(cached, str):
+        return Path(cached)
     try:
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(record.location, _HUB_FILE)
-        )
+        return Path(huggingface_hub.hf_hub_download(record.location, _HUB_FILE, revision=record.revision))
     except Exception as error:  # the client's errors share no base class, and differ between releases
         raise ElasticError(
             f"Could not download {record.location}: {brief(error)}\nCheck the connection, or fetch "
-            f"https://huggingface.co/{record.location}/resolve/main/{_HUB_FILE} elsewhere and pass it "
-            "as --weights FILE."
+            f"https://huggingface.co/{record.location}/resolve/{record.revision}/{_HUB_FILE} elsewhere "
+            "and pass it as --weights FILE."
         ) from error
 
 
@@ -80,7 +78,9 @@ def _load_checkpoint(record: Record, backbone: keras.Model, file: Path) -> None:
 
 
 def _application(record: Record, pretrained: bool, file: Path | None, input_size: int) -> keras.Model:
-    weights = os.fspath(file) if file else "imagenet" if pretrained else None
+    weights = "imagenet" if pretrained else None
+    if file:
+        weights = os.fspath(file)
     constructor = getattr(keras.applications, record.location)
     try:
         return constructor(include_top=False, weights=weights, input_shape=(input_size, input_size, 3))

@@ -45,7 +45,8 @@ def _regrid(table: np.ndarray, side: int) -> np.ndarray:
     old = math.isqrt(len(table))
     centres = (np.arange(side)[:, None] + 0.5) * old / side - 0.5
     sources = np.floor(centres).astype(int) + np.arange(-1, 3)
-    far, a = np.abs(centres - sources), -0.75
+    far = np.abs(centres - sources)
+    a = -0.75
     shares = np.where(far <= 1, ((a + 2) * far - (a + 3)) * far**2 + 1, a * (((far - 5) * far + 8) * far - 4))
     mixing = (shares[..., None] * np.eye(old)[sources.clip(0, old - 1)]).sum(axis=1)
     grid = np.einsum("ai,bj,ijw->abw", mixing, mixing, table.reshape(old, old, -1), optimize=True)

@@ -4,15 +4,14 @@ They differ from `keras.applications.ResNet50` in ways that the weights' shapes 
 on the 3x3 convolution, padding is symmetric, and batch normalisation's epsilon is 1e-5.
 """
 
-from collections.abc import Iterator, Mapping
-
 import keras
 import numpy as np
 from keras import layers
 
+from elastic_keras.backbones.timm_layers import Checkpoint, Converted, converted, convolution, normalisation
+
 _STAGES = {"resnet18": (2, 2, 2, 2), "resnet50": (3, 4, 6, 3)}
-_EPSILON = 1e-5
-_MAX_EARLY_GAIN = 0.05
+_MOST_EARLY_GAIN = 0.05
 
 
 def features(x: keras.KerasTensor, model: str) -> keras.KerasTensor:
@@ -22,7 +21,8 @@ def features(x: keras.KerasTensor, model: str) -> keras.KerasTensor:
     x = layers.MaxPooling2D(3, 2, name="maxpool")(layers.ZeroPadding2D(1, name="maxpool-pad")(x))
     for stage, blocks in enumerate(_STAGES[model]):
         for block in range(blocks):
-            width, stride = 64 << stage, 2 if stage and not block else 1
+            width = 64 << stage
+            stride = 2 if stage and not block else 1
             if model == "resnet18":
                 convs = [(width, 3, stride), (width, 3, 1)]
             else:
@@ -47,34 +47,18 @@ def _block(
 def _conv_bn(
     x: keras.KerasTensor, filters: int, size: int, stride: int, conv: str, bn: str
 ) -> keras.KerasTensor:
-    if stride > 1 and size > 1:  # at stride 2, Keras's "same" is off by a pixel
-        x = layers.ZeroPadding2D(size // 2, name=f"{conv}-pad")(x)
-    x = layers.Conv2D(filters, size, stride, "valid" if stride > 1 else "same", use_bias=False, name=conv)(x)
-    return layers.BatchNormalization(epsilon=_EPSILON, name=bn)(x)
+    return normalisation(convolution(x, filters, size, stride, conv), bn)
 
 
-def convert(
-    backbone: keras.Model, checkpoint: Mapping[str, np.ndarray]
-) -> Iterator[tuple[keras.Layer, list[np.ndarray]]]:
-    for conv in (layer for layer in backbone.layers if isinstance(layer, layers.Conv2D)):
-        norm = backbone.get_layer(conv.name.replace("conv", "bn").replace("downsample.0", "downsample.1"))
-        kernel = checkpoint[f"{conv.name}.weight"].transpose(2, 3, 1, 0)
-        keys = ("weight", "bias", "running_mean", "running_var")
-        arrays = [kernel, *(checkpoint[f"{norm.name}.{key}"] for key in keys)]
-        if conv.name.startswith(("conv1", "layer1.")):
-            arrays = _with_limited_gain(*(array.astype(np.float64) for array in arrays))
-        yield conv, arrays[:1]
-        yield norm, arrays[1:]
+def convert(backbone: keras.Model, checkpoint: Checkpoint) -> Converted:
+    return converted(backbone, checkpoint, _excess_gain)
 
 
-def _with_limited_gain(
-    kernel: np.ndarray, gamma: np.ndarray, beta: np.ndarray, mean: np.ndarray, variance: np.ndarray
-) -> list[np.ndarray]:
-    """The same function, with the normalisation's excess gain moved into the kernel.
+def _excess_gain(name: str, kernel: np.ndarray, gain: np.ndarray) -> np.ndarray | float:
+    """In these checkpoints, the normalisations of the stem and the first stage amplify by up to hundreds.
 
-    In these checkpoints the stem and the first stage have large activations, and normalisations that amplify
-    by up to several hundred. With statistics frozen, their kernels' gradients swamp all the others, and full
-    training with SGD collapses at rates that the rest of the network needs.
+    Left so, their kernels' gradients swamp all the others, and full training with SGD collapses at rates that
+    the rest of the network needs.
     """
-    excess = np.maximum(np.abs(gamma) / np.sqrt(variance + _EPSILON) / _MAX_EARLY_GAIN, 1)
-    return [kernel * excess, gamma, beta, mean * excess, variance + (variance + _EPSILON) * (excess**2 - 1)]
+    is_early = name.startswith(("conv1", "layer1."))
+    return np.maximum(gain / _MOST_EARLY_GAIN, 1) if is_early else 1.0

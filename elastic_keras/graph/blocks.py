@@ -53,12 +53,18 @@ def _blocks(calls: list[Call], last: keras.KerasTensor) -> list[_Block]:
     blocks: list[_Block] = []
     earlier: set[int] = set()
     for output in _outputs_ahead_of(calls, last):
-        wide = _narrowed_from(output, made_by, earlier)
+        source = _linear_source(output, made_by, earlier)
         earlier.add(id(output))
+        if source and isinstance(source.operation, layers.DepthwiseConv2D):
+            continue  # with no activation, it only prepares the block that it is part of
+        if not (source and _narrows(source)):
+            blocks.append(_Block(output, output))
+            continue
+        wide = source.inputs[0]
         # Without a shortcut around them, the wide layers have each passed for a block.
-        while wide is not None and blocks and blocks[-1].output.shape[-1] == wide.shape[-1]:
+        while blocks and blocks[-1].output.shape[-1] == wide.shape[-1]:
             blocks.pop()
-        blocks.append(_Block(output, output if wide is None else wide))
+        blocks.append(_Block(output, wide))
     return [*blocks, _Block(last, last)]
 
 
@@ -75,23 +81,19 @@ def _outputs_ahead_of(calls: list[Call], last: keras.KerasTensor) -> list[keras.
     return list(by_kernels_passed.values())
 
 
-def _narrowed_from(
-    tensor: keras.KerasTensor, made_by: dict[int, Call], earlier: set[int]
-) -> keras.KerasTensor | None:
-    """The input of a 1x1 convolution to fewer channels that reaches `tensor` with no activation.
-
-    That is how a mobile network's blocks end. The search stops at the outputs of `earlier` blocks.
-    """
+def _linear_source(tensor: keras.KerasTensor, made_by: dict[int, Call], earlier: set[int]) -> Call | None:
+    """The convolution that reaches `tensor` with no activation, if any does since the `earlier` blocks."""
     if id(tensor) in earlier or id(tensor) not in made_by:
         return None
-    layer, inputs, *_ = made_by[id(tensor)]
-    if isinstance(layer, _LINEAR):
-        found = (_narrowed_from(source, made_by, earlier) for source in inputs)
-        return next((wide for wide in found if wide is not None), None)
-    is_projection = (
-        isinstance(layer, layers.Conv2D)
-        and layer.kernel_size == (1, 1)
-        and layer.activation is keras.activations.linear
-        and inputs[0].shape[-1] > tensor.shape[-1]
-    )
-    return inputs[0] if is_projection else None
+    call = made_by[id(tensor)]
+    if isinstance(call.operation, _LINEAR):
+        sources = (_linear_source(source, made_by, earlier) for source in call.inputs)
+        return next(filter(None, sources), None)
+    convolves = isinstance(call.operation, layers.Conv2D | layers.DepthwiseConv2D)
+    return call if convolves and call.operation.activation is keras.activations.linear else None
+
+
+def _narrows(convolution: Call) -> bool:
+    """A mobile network's blocks end in a 1x1 convolution to few channels, which pool poorly."""
+    is_pointwise = convolution.operation.kernel_size == (1, 1)
+    return is_pointwise and convolution.inputs[0].shape[-1] > convolution.outputs[0].shape[-1]

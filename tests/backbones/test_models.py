@@ -1,4 +1,6 @@
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -8,12 +10,13 @@ from helpers import LOSS
 from safetensors.numpy import load_file, save_file
 
 from elastic_keras import ElasticError
-from elastic_keras.backbones.build import build_classifier
-from elastic_keras.backbones.records import find_record
+from elastic_keras.backbones.build import build_classifier, download
+from elastic_keras.backbones.records import RECORDS, find_record
 from elastic_keras.data.decode import decode
 from elastic_keras.graph.modes import gradients
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "fixtures" / "reference_logits.json").read_text())
+MOBILE = ["mobilenetv3_small", "mobilenetv3_large", "mobilenetv4_small", "efficientnet_b0"]
 
 
 def pattern(size):
@@ -32,6 +35,26 @@ def test_logits_equal_an_independent_implementations(name, head, hub):
     model = build(name, "hub", 224, 1000)
     model.get_layer("head").set_weights([checkpoint[f"{head}.weight"].T, checkpoint[f"{head}.bias"]])
     np.testing.assert_allclose(model(pattern(224))[0, ::10], REFERENCE[name], atol=2e-3)
+
+
+@pytest.mark.parametrize("size", [pytest.param(224, marks=pytest.mark.slow), 75])
+@pytest.mark.parametrize("name", MOBILE)
+def test_a_mobile_models_logits_equal_timms(name, size, hub):
+    checkpoint = load_file(hub(name))
+    model = build(name, "hub", size, 1000)
+    model.get_layer("head").set_weights([checkpoint["classifier.weight"].T, checkpoint["classifier.bias"]])
+    np.testing.assert_allclose(model(pattern(size))[0, ::10], REFERENCE[name][str(size)], atol=2e-3)
+
+
+def test_every_hub_model_is_fetched_at_a_commit_and_a_cached_one_needs_no_network(hub, monkeypatch):
+    assert all(re.fullmatch("[0-9a-f]{40}", x.revision) for x in RECORDS if x.source == "hub")
+    record = find_record("mobilenetv3_small", "hub")
+    file = hub(record.model)
+    assert file.parent.name == record.revision
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    assert download(record) == file
+    with pytest.raises(ElasticError, match="/resolve/0{40}/"):
+        download(replace(record, revision="0" * 40))
 
 
 @pytest.mark.parametrize(

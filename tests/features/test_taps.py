@@ -26,6 +26,19 @@ def transformer():
     return keras.Model(pixels, layers.Dense(2)(vit.transformer(pixels, vit.PATCH, width=8, depth=2, heads=2)))
 
 
+def inverted():
+    """A depth of it ends behind its last tap, which lies inside a shortcut."""
+    pixels = keras.Input((8, 8, 3))
+    x = pixels
+    for narrow in (4, 4, 5, 5):
+        y = layers.Activation("hard_silu")(layers.BatchNormalization()(layers.Conv2D(12, 1)(x)))
+        y = layers.ReLU()(layers.BatchNormalization()(layers.DepthwiseConv2D(3, padding="same")(y)))
+        y = layers.Multiply()([y, layers.GlobalAveragePooling2D(keepdims=True)(layers.Softmax()(y))])
+        y = layers.BatchNormalization()(layers.Conv2D(narrow, 1)(y))
+        x = layers.Add()([x, y]) if x.shape == y.shape else y
+    return keras.Model(pixels, layers.Dense(2)(layers.GlobalAveragePooling2D()(layers.Conv2D(6, 1)(x))))
+
+
 def depthwise():
     body = [layers.Conv2D(4, 3), layers.BatchNormalization(scale=False), layers.ReLU(6.0)]
     body += [layers.DepthwiseConv2D(3, 2, "same"), layers.BatchNormalization(), layers.ReLU()]
@@ -43,6 +56,26 @@ def test_a_resnet_has_a_tap_after_each_block_and_a_shorter_model_drops_the_rest(
     assert taps_of(short).names == ["layer1.1.out", "layer2.0.out", "layer2.1.out"]
 
 
+@pytest.mark.parametrize(
+    ("name", "widths"),
+    [
+        ("mobilenetv3_large", "16 16 64 72 72 120 120 240 200 184 184 480 672 672 960 960 960 1280"),
+        ("mobilenetv4_small", "32 32 32 96 64 192 192 192 192 192 384 576 512 512 384 512 512 960 1280"),
+    ],
+)
+def test_a_mobile_block_is_tapped_once_where_it_is_wide(name, widths):
+    """The widths are those of the papers' tables."""
+    taps = taps_of(build_classifier(find_record(name, "none"), "none", 32, 3))
+    assert [tap.shape[-1] for depth in taps.depths for tap in depth] == list(map(int, widths.split()))
+
+
+def test_a_narrowing_layer_with_an_activation_or_in_a_transformer_ends_no_mobile_block():
+    assert [tap.shape[-1] for depth in taps_of(transformer()).depths for tap in depth] == [8] * 6
+    stack = [layers.Conv2D(8, 3), layers.Conv2D(2, 1, activation="relu"), layers.Conv2D(4, 1)]
+    model = keras.Sequential([keras.Input((3, 3, 3)), *stack, layers.Flatten(), layers.Dense(2)])
+    assert taps_of(model).widths == [[8, 8], [2, 2], [4]]
+
+
 def test_a_nested_models_taps_are_its_own_layers_outputs():
     model, x = convnet(), np.random.default_rng(0).normal(size=(3, 8, 8, 3)).astype("float32")
     base = model.get_layer("base")
@@ -54,7 +87,7 @@ def test_a_nested_models_taps_are_its_own_layers_outputs():
     np.testing.assert_allclose(found, np.hstack([*pooled, np.mean(last, axis=(1, 2))]), atol=1e-5)
 
 
-@pytest.mark.parametrize("make", [transformer, depthwise, text_model])
+@pytest.mark.parametrize("make", [transformer, depthwise, inverted, text_model])
 def test_the_folded_pass_equals_the_saved_model(make):
     model, rng = make(), np.random.default_rng(0)
     for norm in (layer for layer in model.layers if isinstance(layer, layers.BatchNormalization)):
