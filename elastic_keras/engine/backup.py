@@ -1,6 +1,8 @@
 """The training state that Keras's `BackupAndRestore` needs beside the weights. It goes into their file."""
 
 import json
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +17,47 @@ FORMAT_VERSION = 1
 _GROUP = "elastic_keras"
 
 
-def write(file: str | Path, optimizer: keras.Optimizer, loop: dict[str, Any]) -> None:
-    """`loop` holds arrays and JSON values."""
-    arrays = {f"loop/{name}": value for name, value in loop.items() if hasattr(value, "shape")}
-    arrays.update({f"optimizer/{n}": value for n, value in enumerate(slots.other_variables(optimizer))})
+@dataclass(frozen=True)
+class Backup:
+    """`loop` is a `Loop`'s state: arrays and JSON values. `since_selection` is in steps."""
+
+    loop: Mapping[str, Any]
+    since_selection: float
+    rho: float
+
+
+def write(file: str | Path, optimizer: keras.Optimizer, backup: Backup) -> None:
+    plain = {"since_selection": backup.since_selection, "rho": backup.rho}
     with h5py.File(file, "a") as content:
         group = content.create_group(_GROUP)
+        for name, value in backup.loop.items():
+            if hasattr(value, "shape"):
+                group[f"loop/{name}"] = np.asarray(value)
+            else:
+                plain[name] = value
+        for number, variable in enumerate(slots.other_variables(optimizer)):
+            group[f"optimizer/{number}"] = np.asarray(variable)
         group.attrs["format_version"] = FORMAT_VERSION
         group.attrs["optimizer"] = slots.kind_of(optimizer)
-        group.attrs["loop"] = json.dumps({name: v for name, v in loop.items() if not hasattr(v, "shape")})
-        for name, value in arrays.items():
-            group[name] = np.asarray(value)
+        group.attrs["loop"] = json.dumps(plain)
 
 
-def read(file: str | Path, optimizer: keras.Optimizer) -> dict[str, Any] | None:
-    """Restores the built `optimizer`, and returns the loop's state. None for a file with weights alone."""
+def read(file: str | Path, optimizer: keras.Optimizer) -> Backup | None:
+    """It also restores the built `optimizer`. None for a file with weights alone."""
     with h5py.File(file, "r") as content:
         if (group := content.get(_GROUP)) is None:
             return None
         variables = slots.other_variables(optimizer)
-        theirs = group.attrs.get("optimizer"), len(group.get("optimizer", ()))
-        if group.attrs["format_version"] > FORMAT_VERSION or theirs != (
-            slots.kind_of(optimizer),
-            len(variables),
-        ):
+        same_kind = group.attrs.get("optimizer") == slots.kind_of(optimizer)
+        same_optimizer = same_kind and len(group.get("optimizer", ())) == len(variables)
+        if group.attrs["format_version"] > FORMAT_VERSION or not same_optimizer:
             raise ElasticError(
                 f"The backup {file} is from another optimizer or a later release. Use that one, or remove it."
             )
         for number, variable in enumerate(variables):
             variable.assign(group[f"optimizer/{number}"][()])
-        return {**json.loads(group.attrs["loop"]), **{name: x[()] for name, x in group["loop"].items()}}
+        plain = json.loads(group.attrs["loop"])
+        since_selection = plain.pop("since_selection")
+        rho = plain.pop("rho")
+        arrays = {name: stored[()] for name, stored in group["loop"].items()}
+        return Backup(plain | arrays, since_selection, rho)

@@ -1,7 +1,7 @@
 """`ElasticModel`: Keras's `fit`, with a step that trains only what the time budget allows."""
 
 import inspect
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -20,12 +20,16 @@ from elastic_keras.engine.journal import Journal
 from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy, depth_within, make_policy
 from elastic_keras.engine.schedule import SelectionSchedule
-from elastic_keras.engine.timer import FitTimer
+from elastic_keras.engine.step import Logs
+from elastic_keras.engine.timer import FitTimer, Validation
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.graph.anatomy import dissect
+from elastic_keras.graph.modes import learning_statistics, unset_norms
 from elastic_keras.graph.trace import specs_of
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, find_scheme
 from elastic_keras.profiling.profiler import Profiler
+
+_KERAS_BATCH_SIZE = 32
 
 
 @dataclass
@@ -40,8 +44,9 @@ class _State:
     starting: bool = True
     stop_on_nan: bool = True
     backup_folders: tuple[Path, ...] = ()
-    restored: dict[str, Any] | None = None
+    restored: backup.Backup | None = None
     timer: FitTimer | None = None
+    learning_norms: list[keras.Layer] = field(default_factory=list)
 
 
 class ElasticModel(keras.Model):
@@ -49,8 +54,9 @@ class ElasticModel(keras.Model):
 
     Compile and fit it as you would `model`. Every `interval` epochs it scores the tensors and chooses the
     most important set that the budget allows; gradients are computed for that set alone. The head is always
-    trained, frozen layers never are, and batch normalisation keeps its statistics. The first fit of a model
-    on a device profiles it, and later fits reuse the profile.
+    trained, and frozen layers never are. A pretrained batch normalisation keeps its statistics, while one
+    that has none yet learns them as in stock Keras. The first fit of a model on a device profiles it, and
+    later fits reuse the profile.
 
     Args:
         model: Any Keras model.
@@ -93,9 +99,11 @@ class ElasticModel(keras.Model):
         find_scheme(scheme)
         self.model = model
         self.rho = check_rho(rho)
-        self._scheme, self._seed = scheme, seed
+        self._scheme = scheme
+        self._seed = seed
         self._budget = None if budget is None else parse_duration(budget)
-        self._profile_dir, self._device_name = profile_dir, device_name
+        self._profile_dir = profile_dir
+        self._device_name = device_name
         self._state = _State(SelectionSchedule(interval, interval_steps), Journal())
         if hasattr(model, "output_names"):  # `compile` matches losses and metrics to outputs by these
             self.output_names = model.output_names
@@ -124,7 +132,9 @@ class ElasticModel(keras.Model):
         **kwargs: Any,
     ) -> keras.callbacks.History:
         state = self._state
-        state.timer = state.timer or (FitTimer(self._budget) if self._budget else None)
+        self._note_unset_norms()  # now, since a backup may then bring the statistics that they have learnt
+        if self._budget and not state.timer:
+            state.timer = FitTimer(self._budget)
         ours: list[keras.callbacks.Callback] = [state.schedule, *filter(None, [state.timer])]
         if isinstance(callbacks, keras.callbacks.CallbackList):
             listed = callbacks.callbacks
@@ -134,18 +144,27 @@ class ElasticModel(keras.Model):
                 if callback not in listed:
                     callbacks.append(callback)
         else:
-            callbacks = listed = [*keras.tree.flatten(callbacks or []), *ours]
+            listed = [*keras.tree.flatten(callbacks or []), *ours]
+            callbacks = listed
         state.stop_on_nan = not any(
             isinstance(callback, keras.callbacks.TerminateOnNaN) for callback in listed
         )
         backups = [callback for callback in listed if isinstance(callback, keras.callbacks.BackupAndRestore)]
-        state.starting, state.backup_folders = True, tuple(Path(callback.backup_dir) for callback in backups)
+        state.starting = True
+        state.backup_folders = tuple(Path(callback.backup_dir) for callback in backups)
         check_rho(self.rho)
         if state.timer:
-            given = inspect.signature(super().fit).bind(
+            bound = inspect.signature(super().fit).bind(
                 x, y, batch_size, epochs, verbose, None, *args, **kwargs
             )
-            state.timer.start(given.arguments)
+            given = bound.arguments
+            validation = Validation(
+                given.get("validation_data"),
+                given.get("validation_split") or 0,
+                given.get("validation_steps"),
+                batch_size or _KERAS_BATCH_SIZE,
+            )
+            state.timer.start(validation)
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:
@@ -153,9 +172,9 @@ class ElasticModel(keras.Model):
             self._state.loop = None
             self.train_function = self._iterate
 
-    def _iterate(self, iterator: Any) -> dict[str, Any]:
+    def _iterate(self, iterator: Any) -> Logs:
         state = self._state
-        logs: dict[str, Any] = {}
+        logs: Logs = {}
         for _ in range(self.steps_per_execution):
             try:
                 data = next(iterator)
@@ -166,16 +185,25 @@ class ElasticModel(keras.Model):
             data = keras.tree.map_structure(_as_tensor, data)
             if state.starting or state.loop is None:
                 self._start(data, getattr(iterator, "element_spec", None))
-            assert state.loop is not None
-            state.journal.epoch = state.schedule.epoch
-            reselect = state.schedule.tick()
-            if state.timer:
-                logs = state.timer.step(partial(state.loop.step, data, journal=state.journal), reselect)
-                if self.stop_training:
-                    break
-            else:
-                logs = state.loop.step(data, reselect, state.journal)
+            with learning_statistics(state.learning_norms):
+                logs = self._step(data)
+            if state.timer and self.stop_training:
+                break
         return logs
+
+    def _step(self, data: Any) -> Logs:
+        state = self._state
+        assert state.loop is not None
+        state.journal.epoch = state.schedule.epoch
+        reselect = state.schedule.tick()
+        step = partial(state.loop.step, data, journal=state.journal)
+        return state.timer.step(step, reselect) if state.timer else step(reselect)
+
+    def _note_unset_norms(self) -> None:
+        """They go on learning in later fits. A stated policy was priced with every normalisation frozen."""
+        state = self._state
+        if state.policy is None:
+            state.learning_norms += [x for x in unset_norms(self.model) if x not in state.learning_norms]
 
     def _start(self, data: Any, element_spec: Any) -> None:
         """Set up for the data that this fit brings, unless the last fit's set-up still applies."""
@@ -183,44 +211,47 @@ class ElasticModel(keras.Model):
         x = keras.utils.unpack_x_y_sample_weight(data)[0]
         if not self.built:
             self(x)
+        self._note_unset_norms()
         needs = (specs_of(data), [id(weight) for weight in self.model.trainable_weights], self.rho)
         if state.loop is None or needs != state.built_for:
-            policy = state.policy
-            if policy is None:
-                anatomy = dissect(self.model, specs_of(x))
-                profiler = Profiler(self._profile_dir, self._device_name, bool(self.jit_compile))
-                profile = partial(profiler.obtain, anatomy)
-                profile = partial(state.timer.off_the_clock, profile) if state.timer else profile
-                policy = make_policy(
-                    find_scheme(self._scheme),
-                    anatomy,
-                    self.rho,
-                    self.optimizer,
-                    profile,
-                    lambda: depth_within(anatomy, Limit().room()),
-                )
-            specs = (
-                specs_of(data)
-                if element_spec is None
-                else keras.tree.map_structure(_plain_spec, element_spec)
-            )
+            with learning_statistics(state.learning_norms):
+                policy = state.policy or self._policy_for(x)
+            specs = specs_of(data)
+            if element_spec is not None:
+                specs = keras.tree.map_structure(_plain_spec, element_spec)
             loop = Loop(self, policy, specs, state.schedule.interval, self._seed)
             if state.loop:
                 loop.follow(state.loop)
-            state.loop, state.built_for = loop, needs
+            state.loop = loop
+            state.built_for = needs
         if state.restored:
             self._carry_on(state.loop, state.restored)
         state.restored = None
         state.loop.stop_on_nan = state.stop_on_nan
         state.starting = False
 
-    def _carry_on(self, loop: Loop, saved: dict[str, Any]) -> None:
-        if len(saved["mask"]) != len(loop.policy.tensors):
+    def _policy_for(self, x: Any) -> Policy:
+        anatomy = dissect(self.model, specs_of(x))
+        profiler = Profiler(self._profile_dir, self._device_name, bool(self.jit_compile))
+        profile = partial(profiler.obtain, anatomy)
+        if timer := self._state.timer:
+            profile = partial(timer.off_the_clock, profile)
+        return make_policy(
+            find_scheme(self._scheme),
+            anatomy,
+            self.rho,
+            self.optimizer,
+            profile,
+            lambda: depth_within(anatomy, Limit().room()),
+        )
+
+    def _carry_on(self, loop: Loop, saved: backup.Backup) -> None:
+        if len(saved.loop["mask"]) != len(loop.policy.tensors):
             warn("The backup was made with other layers frozen, so the optimizer's momentum starts again.")
             return
-        loop.restore(saved, same_policy=saved["rho"] == self.rho)
+        loop.restore(saved.loop, same_policy=saved.rho == self.rho)
         self._state.journal.note_selection(loop.policy, "restored")
-        self._state.schedule.since = saved["since_selection"]
+        self._state.schedule.since = saved.since_selection
 
     # Files hold the user's own model, so that they load without this package.
 
@@ -231,10 +262,10 @@ class ElasticModel(keras.Model):
         state = self._state
         if not (state.loop and Path(filepath).parent in state.backup_folders):
             return self.model.save_weights(filepath, *args, **kwargs)
-        more = {"since_selection": state.schedule.since, "rho": self.rho}
+        saved = backup.Backup(state.loop.state(), state.schedule.since, self.rho)
         with replacing(Path(filepath)) as partial_file:
             self.model.save_weights(partial_file)
-            backup.write(partial_file, self.optimizer, {**state.loop.state(), **more})
+            backup.write(partial_file, self.optimizer, saved)
 
     def load_weights(self, filepath: Any, *args: Any, **kwargs: Any) -> None:
         self.model.load_weights(filepath, *args, **kwargs)

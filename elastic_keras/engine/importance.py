@@ -39,8 +39,12 @@ class Probe:
         forms: Forms | None,
         compile_step: Callable[[Callable[..., Any]], Any],
     ) -> None:
-        self._model, self._tensors, self._loss_of = model, tensors, loss_of
-        self._optimizer, self._forms, self._compile = optimizer, forms, compile_step
+        self._model = model
+        self._tensors = tensors
+        self._loss_of = loss_of
+        self._optimizer = optimizer
+        self._forms = forms
+        self._compile = compile_step
         self.forget()
 
     def score(self, metric: str, batches: Sequence[Any], among: np.ndarray) -> Scores:
@@ -63,12 +67,15 @@ class Probe:
 
     def forget(self) -> None:
         """Let go of the trace. The next score makes another."""
-        self._probed, self._metric = np.zeros(len(self._tensors), dtype=bool), ""
+        self._probed = np.zeros(len(self._tensors), dtype=bool)
+        self._metric = ""
         self._gradients: Any = None
 
     def _trace(self, among: np.ndarray, metric: str) -> None:
-        self._probed, self._metric = among, metric
-        self._variables = variables = [self._tensors[i] for i in np.flatnonzero(among)]
+        self._probed = among
+        self._metric = metric
+        variables = [self._tensors[i] for i in np.flatnonzero(among)]
+        self._variables = variables
 
         def scored(batch: Any) -> tuple[tf.Tensor, list[tf.Tensor]]:
             """Each tensor's score and squared gradient. A gradient that is not needed is freed early."""
@@ -108,10 +115,11 @@ class Probe:
 
     def _step(self, found: list[Any]) -> None:
         """One optimizer step that leaves no state. It uses the gradients up, a few tensors at a time."""
-        optimizer, variables = self._optimizer, self._variables
+        optimizer = self._optimizer
+        variables = self._variables
         assert optimizer is not None
         ends = np.cumsum([np.prod(variable.shape) for variable in variables])
-        pieces = ends // _PIECE if slots.updates_apart(optimizer) else 0 * ends
+        pieces = ends // _PIECE if slots.updates_apart(optimizer) else np.zeros_like(ends)
         probed = set(map(id, variables))
         with preserved(v for v in self._model.trainable_variables if id(v) not in probed):
             for piece in np.unique(pieces):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -26,7 +26,8 @@ from elastic_keras.runtime import wait
 # Selections that last fewer steps than this share one gated trace, and are probed no more often than this.
 SHORT_INTERVAL = 16
 _LONG_INTERVAL = 32
-_STEPS_PER_PROBE_BATCH, _MAX_PROBE_BATCHES = 100, 4
+_STEPS_PER_PROBE_BATCH = 100
+_MAX_PROBE_BATCHES = 4
 _NEW_GRADIENTS_WEIGHT = 0.3
 
 
@@ -40,7 +41,8 @@ class Loop:
         memory.keep_freed()
         self.policy = policy
         self.stop_on_nan = True
-        self._model, self._specs = model, specs
+        self._model = model
+        self._specs = specs
         self._rng = np.random.default_rng(seed)
         self._brisk = interval < SHORT_INTERVAL and policy.changes_often
         # Where selections are far apart, the probe's trace and the step's are never in memory together.
@@ -104,7 +106,8 @@ class Loop:
 
     def state(self) -> dict[str, Any]:
         """After a step: the selection, what it was chosen from, and the optimizer's state."""
-        policy, optimizer = self.policy, self._model.optimizer
+        policy = self.policy
+        optimizer = self._model.optimizer
         state = {
             "mask": self._mask,
             "next_mask": policy.mask,
@@ -117,10 +120,12 @@ class Loop:
             state.update(importance=policy.importance, reach=policy.costs.reach, update=policy.costs.update)
         return state
 
-    def restore(self, state: dict[str, Any], same_policy: bool = True) -> None:
+    def restore(self, state: Mapping[str, Any], same_policy: bool = True) -> None:
         policy = self.policy
-        self._mask, self._function = state["mask"], None
-        policy.mask = state["next_mask"] if same_policy else policy.mask
+        self._mask = state["mask"]
+        self._function = None
+        if same_policy:
+            policy.mask = state["next_mask"]
         self._mean_square_gradient = state["mean_square_gradient"]
         if int(self._model.optimizer.iterations) != state["iterations"]:  # a backup has restored it already
             self._model.optimizer.iterations.assign(state["iterations"])
@@ -134,7 +139,8 @@ class Loop:
     def follow(self, earlier: "Loop") -> None:
         """Take over from a loop with another policy, whose slots the optimizer holds."""
         if list(map(id, earlier.policy.tensors)) == list(map(id, self.policy.tensors)):
-            self._mask, self._mean_square_gradient = earlier._mask, earlier._mean_square_gradient
+            self._mask = earlier._mask
+            self._mean_square_gradient = earlier._mean_square_gradient
 
     def _slots(self) -> dict[str, keras.Variable]:
         assert self._mask is not None
@@ -155,7 +161,8 @@ class Loop:
         too_soon = self._mask is None or (self._brisk and self._seen < SHORT_INTERVAL)
         if policy.costs.rule:
             is_planned = self._mask is None and policy.importance is not None
-            policy.importance = policy.importance if is_planned else self._rng.random(len(policy.tensors))
+            if not is_planned:
+                policy.importance = self._rng.random(len(policy.tensors))
         elif policy.importance is None or not too_soon:
             count = min(max(self._seen // _STEPS_PER_PROBE_BATCH, 1), len(self._recent))
             batches = [self._recent[i] for i in self._rng.permutation(len(self._recent))[:count]] or [data]
@@ -166,7 +173,8 @@ class Loop:
             self._scores = self._probe.score(policy.metric, batches, among)
             policy.importance = self._scores.importance
             self._mean_square_gradient = self._scores.mean_square_gradient.copy()
-            self._recent, self._seen = [], 0
+            self._recent = []
+            self._seen = 0
         elif self._scores and policy.metric != "weight":
             # Between probes, a tensor in training rises and falls with the size of its own gradients.
             growth = self._mean_square_gradient / np.maximum(self._scores.mean_square_gradient, 1e-30)
@@ -189,7 +197,8 @@ class Loop:
 
     def _switch(self, journal: Journal, data: Any) -> None:
         """Bring the optimizer's state in line with the policy's selection."""
-        mask, optimizer = self.policy.mask, self._model.optimizer
+        mask = self.policy.mask
+        optimizer = self._model.optimizer
         if self._mask is not None and not np.array_equal(mask, self._mask):
             self._function = None
             slots.keep_only(optimizer, self._selected())
@@ -204,7 +213,8 @@ class Loop:
 
     def _measure_for_adam(self, joining: np.ndarray, data: Any) -> None:
         """A rule chooses without a probe, but Adam needs the size of a newcomer's gradients. Once will do."""
-        policy, is_adam = self.policy, "velocities" in slots.kind_of(self._model.optimizer)
+        policy = self.policy
+        is_adam = "velocities" in slots.kind_of(self._model.optimizer)
         if isinstance(policy, ElasticPolicy) and policy.costs.rule and is_adam and joining.any():
             among = policy.candidates() if policy.costs.rule == "random" else joining
             if not self._mean_square_gradient[joining].any():
@@ -214,7 +224,8 @@ class Loop:
 
     def _trace(self) -> bool:
         """Have a function ready for the selection, and say whether that took a trace."""
-        policy, model = self.policy, self._model
+        policy = self.policy
+        model = self._model
         if self._function is not None:
             return False
         if self._brisk and not model.run_eagerly:

@@ -132,8 +132,11 @@ def make_policy(
 
     `depth` gives the number of tensors that there is memory to choose from.
     """
-    constant = anatomy.everything if rho == 1 else None
-    constant = np.asarray(scheme.trains(anatomy), bool) if scheme.trains else constant
+    constant = None
+    if scheme.trains:
+        constant = np.asarray(scheme.trains(anatomy), bool)
+    elif rho == 1:
+        constant = anatomy.everything
     if not isinstance(profile, Profile):
         if constant is not None:
             return Policy(anatomy.tensors, constant, l1_penalty=scheme.l1_penalty)
@@ -169,7 +172,8 @@ def make_policy(
 
 def _warn_of_head_alone(cause: str, policy: Policy, full_step: float, wanted: np.ndarray) -> None:
     """With the least rho, to a twentieth, at which a `wanted` kernel fits. A bias alone achieves little."""
-    costs, advice = policy.costs, ""
+    costs = policy.costs
+    advice = ""
     assert costs is not None
     if costs.head.all():  # the user has frozen the rest
         return

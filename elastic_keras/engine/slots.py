@@ -18,14 +18,16 @@ from elastic_keras.kernels.updates import can_fuse
 class _OnDemand(list):
     """Stands in for one of an optimizer's lists of slots. Indexing it makes the slot."""
 
-    def __init__(self, optimizer: keras.Optimizer, name: str) -> None:
-        super().__init__([None] * len(optimizer._trainable_variables))
-        self._optimizer, self._name = optimizer, name
+    def __init__(self, optimizer: keras.Optimizer, name: str, tensors: Sequence[keras.Variable]) -> None:
+        super().__init__([None] * len(tensors))
+        self._tensors = tensors
+        self._optimizer = optimizer
+        self._name = name
 
     def __getitem__(self, index: Any) -> Any:
         if super().__getitem__(index) is None:
             with tf.init_scope():
-                tensor = self._optimizer._trainable_variables[index]
+                tensor = self._tensors[index]
                 self[index] = self._optimizer.add_variable_from_reference(tensor, self._name.strip("_"))
         return super().__getitem__(index)
 
@@ -71,11 +73,18 @@ def other_variables(optimizer: keras.Optimizer) -> list[keras.Variable]:
 def build(optimizer: keras.Optimizer, variables: Sequence[keras.Variable]) -> None:
     if optimizer.built:
         return
-    lazy = _is_plain(optimizer)
-    with replaced("add_variable_from_reference", [optimizer] * lazy, lambda *_: lambda *_, **__: None):
+    if not _is_plain(optimizer):
         optimizer.build(variables)
-    for name in _names(optimizer) if lazy else ():
-        vars(optimizer)[name] = _OnDemand(optimizer, name)  # out of sight of Keras, which would copy it
+        return
+
+    def no_slot(*_: Any, **__: Any) -> None:
+        return None
+
+    with replaced("add_variable_from_reference", [optimizer], lambda *_: no_slot):
+        optimizer.build(variables)
+    for name in _names(optimizer):
+        # Out of sight of Keras, which would copy it.
+        vars(optimizer)[name] = _OnDemand(optimizer, name, variables)
 
 
 def of(optimizer: keras.Optimizer, tensor: keras.Variable) -> list[keras.Variable]:

@@ -21,7 +21,7 @@ def forward(model: keras.Model, data: Any) -> tuple[Any, tf.Tensor]:
     """The predictions and the compiled loss for one batch, in training mode."""
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     predictions = model(x, training=True)
-    return predictions, model._compute_loss(x, y, predictions, sample_weight, training=True)
+    return predictions, model.compute_loss(x, y, predictions, sample_weight)
 
 
 def _backward(
@@ -38,7 +38,9 @@ def _backward(
     def objective() -> tf.Tensor:
         nonlocal predictions
         predictions, loss = forward(model, data)
-        model._loss_tracker.update_state(loss, sample_weight=tf.shape(keras.tree.flatten(x)[0])[0])
+        for metric in model.metrics:
+            if metric.name == "loss":
+                metric.update_state(loss, sample_weight=tf.shape(keras.tree.flatten(x)[0])[0])
         return model.optimizer.scale_loss(finish(loss))
 
     with frozen_statistics(model), kernels.faster(model, forms):
@@ -77,7 +79,9 @@ class GatedStep:
         specs: Any,
     ) -> None:
         self.among = among
-        self._model, self._tensors, self._forms = model, tensors, forms
+        self._model = model
+        self._tensors = tensors
+        self._forms = forms
         self._positions = np.flatnonzero(among)
         wanted = tf.TensorSpec([len(tensors)], tf.bool)
         self._function = compiled(partial(GatedStep._gradients, self)).get_concrete_function(specs, wanted)

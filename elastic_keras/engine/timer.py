@@ -5,6 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import keras
@@ -13,10 +14,35 @@ import tensorflow as tf
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import warn
 
-_USABLE, _LATE, _SAFETY = 0.97, 1.02, 1.15
+_USABLE = 0.97
+_LATE = 1.02
+_SAFETY = 1.15
 _VALIDATION_STEP = 0.8  # of a training step, until a validation has been timed
 _UNKNOWN_VALIDATION = 0.25  # of the budget, if its length is not known either
 _Found = TypeVar("_Found")
+
+
+@dataclass(frozen=True)
+class Validation:
+    """What `fit` was told to validate on."""
+
+    data: Any
+    split: float
+    steps: int | None
+    batch_size: int
+
+    def batches(self, training_steps: int) -> float | None:
+        """Of the size that training uses. None if that is not known."""
+        if self.data is None:
+            return math.ceil(training_steps * self.split / (1 - self.split))
+        if isinstance(self.data, tuple | list):
+            return math.ceil(keras.tree.flatten(self.data[0])[0].shape[0] / self.batch_size)
+        if self.steps:
+            return self.steps
+        if isinstance(self.data, tf.data.Dataset):
+            length = int(self.data.cardinality())
+            return length if length >= 0 else None
+        return getattr(self.data, "num_batches", None)
 
 
 class FitTimer(keras.callbacks.Callback):
@@ -26,9 +52,9 @@ class FitTimer(keras.callbacks.Callback):
         super().__init__()
         self._budget = budget
 
-    def start(self, arguments: dict[str, Any]) -> None:
-        """With the arguments of `fit`."""
-        self._start, self._arguments = time.perf_counter(), arguments
+    def start(self, validation: Validation) -> None:
+        self._start = time.perf_counter()
+        self._validation = validation
         self._steps: deque[float] = deque(maxlen=9)
         self._selecting = 0.0
         self._closing: float | None = None
@@ -39,7 +65,8 @@ class FitTimer(keras.callbacks.Callback):
         return self._start + _USABLE * self._budget - time.perf_counter() - _SAFETY * self._closing_seconds()
 
     def off_the_clock(self, work: Callable[[], _Found]) -> _Found:
-        before, found = time.perf_counter(), work()
+        before = time.perf_counter()
+        found = work()
         self._start += time.perf_counter() - before
         return found
 
@@ -47,7 +74,8 @@ class FitTimer(keras.callbacks.Callback):
         """Stop the fit unless there is time for another step. A selection needs time to pay off."""
         reselect = reselect and self._left() > 3 * self._selecting
         before = time.perf_counter()
-        logs, now = train(reselect), time.perf_counter()
+        logs = train(reselect)
+        now = time.perf_counter()
         if reselect or not self._selecting:
             self._selecting = max(self._selecting, now - before)
         else:
@@ -63,7 +91,8 @@ class FitTimer(keras.callbacks.Callback):
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         if self._last_step and (self._validated or self._validation_steps() == 0):
             self._closing = max(time.perf_counter() - self._last_step, (self._closing or 0) / 2)
-        self._last_step, self._validated = None, False
+        self._last_step = None
+        self._validated = False
         if self._left() < 2 * statistics.median(self._steps or [0]):
             self.model.stop_training = True
 
@@ -80,20 +109,9 @@ class FitTimer(keras.callbacks.Callback):
             return self._closing
         if (steps := self._validation_steps()) is None:
             return _UNKNOWN_VALIDATION * self._budget
-        return (
-            steps and _VALIDATION_STEP * steps * statistics.median(self._steps or [0]) + self._selecting / 4
-        )
+        if not steps:
+            return 0.0
+        return _VALIDATION_STEP * steps * statistics.median(self._steps or [0]) + self._selecting / 4
 
     def _validation_steps(self) -> float | None:
-        """In batches of the size that training uses. None if that is not known."""
-        given = self._arguments
-        data, share = given.get("validation_data"), given.get("validation_split") or 0
-        if data is None:
-            return math.ceil((self.params.get("steps") or 0) * share / (1 - share))
-        if isinstance(data, tuple | list):
-            return math.ceil(keras.tree.flatten(data[0])[0].shape[0] / (given.get("batch_size") or 32))
-        if given.get("validation_steps"):
-            return given["validation_steps"]
-        if isinstance(data, tf.data.Dataset):
-            return length if (length := int(data.cardinality())) >= 0 else None
-        return getattr(data, "num_batches", None)
+        return self._validation.batches(self.params.get("steps") or 0)

@@ -3,7 +3,8 @@
 import statistics
 from collections.abc import Callable
 
-_FIRST_WINDOW, _LAST_WINDOW = 5, 320
+_FIRST_WINDOW = 5
+_LAST_WINDOW = 320
 _PAIRS = 7
 
 
@@ -31,7 +32,9 @@ class StepWatch:
         if self._passes is None:
             if len(self._steps) >= self._window:
                 ratio = statistics.median(self._steps) / self._slowdown / predicted
-                self._steps, self._passes = [], None if 0.85 <= ratio <= 1.07 else []
+                self._steps = []
+                if not 0.85 <= ratio <= 1.07:
+                    self._passes = []
             return None
 
         self._passes.append(time_inference() / self._inference_seconds)
@@ -41,5 +44,7 @@ class StepWatch:
         measured = statistics.median(
             step / speed for step, speed in zip(self._steps, self._passes, strict=True)
         )
-        self._steps, self._passes, self._window = [], None, min(4 * self._window, _LAST_WINDOW)
+        self._steps = []
+        self._passes = None
+        self._window = min(4 * self._window, _LAST_WINDOW)
         return measured

@@ -88,7 +88,8 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     handles = {
         inner.op.name: trainable[id(outer)] for outer, inner in graph.captures if id(outer) in trainable
     }
-    owner_of = {id(v): layer for layer in all_layers(model) for v in layer._trainable_variables}
+    outermost_first = sorted(all_layers(model), key=lambda layer: -len(layer.weights))
+    owner_of = {id(weight): layer for layer in outermost_first for weight in layer.weights}
 
     # A shared tensor sits at its first use, which is as deep as the error signal must go for it.
     first_use = {t.op.name: handles[t.op.name] for op in ops for t in op.inputs if t.op.name in handles}
@@ -137,7 +138,9 @@ def _lineage(
     upstream: dict[str, int] = {}
     buried: dict[str, int] = {}
     for op in ops:
-        from_data = from_weights = below = 0
+        from_data = 0
+        from_weights = 0
+        below = 0
         for name in (tensor.op.name for tensor in op.inputs):
             below |= buried[name]
             if name in data:

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from elastic_keras.graph.trace import ancestors, needed_by, parents
 
+_CONTROL_FLOW = ("While", "If", "Case")
+
 
 def gated(gradients: list[tf.Tensor], wanted: tf.Tensor, forward_ops: int) -> list[tf.Tensor]:
     """Gradient i where `wanted[i]` is true, and else an empty tensor that took no work.
@@ -25,7 +27,7 @@ def gated(gradients: list[tf.Tensor], wanted: tf.Tensor, forward_ops: int) -> li
     always = 1 << len(gradients)
     # Stateful ops are chained to one another, so skipping one would skip all that follow it. Loops and
     # branches are rewritten into switches of their own.
-    ends = [(op, always) for op in ops if op._is_stateful or op.type.endswith(("While", "If", "Case"))]
+    ends = [(op, always) for op in ops if op.op_def.is_stateful or op.type.endswith(_CONTROL_FLOW)]
     needs = needed_by(ops, ends + [(gradient.op, 1 << i) for i, gradient in enumerate(gradients)])
 
     groups = sorted({bits for bits in needs.values() if not bits & always})

@@ -30,7 +30,8 @@ def head_layer(anatomy: Anatomy) -> keras.Layer:
 
 def final_activation(anatomy: Anatomy) -> str | None:
     """What the model makes of its head's outputs: 'linear', 'sigmoid', 'softmax', or else None."""
-    layer, inputs = head_layer(anatomy), anatomy.inputs
+    layer = head_layer(anatomy)
+    inputs = anatomy.inputs
     given = np.linspace(-3, 2, layer.kernel.shape[-1], dtype=np.float32)
 
     def fixed(_: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:

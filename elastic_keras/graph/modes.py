@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import IO, Any
 
 import keras
@@ -14,6 +15,7 @@ import tensorflow as tf
 from elastic_keras.common.files import chosen_scratch, scratch_folder
 
 _MOST_IN_MEMORY = 2**24
+_learning: ContextVar[frozenset[int]] = ContextVar("learning", default=frozenset())
 
 
 def all_layers(model: keras.Layer) -> list[keras.Layer]:
@@ -36,6 +38,33 @@ def replaced(method: str, objects: Iterable[Any], wrap: Callable[[Any, Any], Any
                 vars(item)[method] = own
 
 
+def unset_norms(model: keras.Layer) -> list[keras.Layer]:
+    """The trainable batch normalisations that have never seen data, as in a model with untrained weights."""
+    return [
+        norm
+        for norm in _trainable_norms(model)
+        if norm.built and not np.any(norm.moving_mean.numpy()) and np.all(norm.moving_variance.numpy() == 1)
+    ]
+
+
+def statistics_of(norms: Iterable[keras.Layer]) -> list[keras.Variable]:
+    return [variable for norm in norms for variable in (norm.moving_mean, norm.moving_variance)]
+
+
+@contextmanager
+def learning_statistics(norms: Iterable[keras.Layer]) -> Iterator[None]:
+    """In whatever is traced inside, these normalisations train as in stock Keras, and are never frozen."""
+    token = _learning.set(frozenset(map(id, norms)))
+    try:
+        yield
+    finally:
+        _learning.reset(token)
+
+
+def _trainable_norms(model: keras.Layer) -> list[keras.Layer]:
+    return [x for x in all_layers(model) if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+
+
 @contextmanager
 def frozen_statistics(model: keras.Layer) -> Iterator[None]:
     """Batch normalisation uses its stored statistics, while its scale and offset stay trainable.
@@ -43,7 +72,7 @@ def frozen_statistics(model: keras.Layer) -> Iterator[None]:
     Calling the base with `training=False` will not do: depending on the Keras release, that is either
     overridden or leaks into later layers and turns their dropout off.
     """
-    norms = [x for x in all_layers(model) if isinstance(x, keras.layers.BatchNormalization) and x.trainable]
+    norms = [norm for norm in _trainable_norms(model) if id(norm) not in _learning.get()]
     flags = [(variable, variable.trainable) for norm in norms for variable in norm.weights]
 
     def set_mode(trainable: bool) -> None:

@@ -14,7 +14,8 @@ import tensorflow as tf
 
 Pair = tuple[int, int]
 # One product per tap can pay only on a small map, where enough of a kernel's reads are of padding.
-_TAPS_MAX_PIXELS, _TAPS_MIN_PADDING = 64, 0.3
+_TAPS_MAX_PIXELS = 64
+_TAPS_MIN_PADDING = 0.3
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Conv:
         size, kernel, strides, gaps = (
             f"{a}x{b}" for a, b in (self.size, self.kernel, self.strides, self.dilation)
         )
-        dilation = f" d{gaps}" * (self.dilation != (1, 1))
+        dilation = "" if self.dilation == (1, 1) else f" d{gaps}"
         return f"{size} {self.channels}>{self.filters} k{kernel} s{strides} {self.padding.lower()}{dilation}"
 
     @property
@@ -56,7 +57,8 @@ class Conv:
 
     def _sources(self, axis: int) -> np.ndarray:
         """[output position, tap] -> input position along one axis; outside the map where it meets padding."""
-        size, stride = self.size[axis], self.strides[axis]
+        size = self.size[axis]
+        stride = self.strides[axis]
         taps = np.arange(self.kernel[axis]) * self.dilation[axis]
         outputs = -(-size // stride) if self.padding == "SAME" else (size - taps[-1] - 1) // stride + 1
         before = max((outputs - 1) * stride + taps[-1] + 1 - size, 0) // 2
@@ -69,7 +71,8 @@ class Conv:
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """The taps that ever meet the map; and [output pixel, such tap] -> input pixel, or -1 for padding."""
-        rows, columns = self._sources(0)[:, None, :, None], self._sources(1)[None, :, None, :]
+        rows = self._sources(0)[:, None, :, None]
+        columns = self._sources(1)[None, :, None, :]
         inside = (rows >= 0) & (rows < self.size[0]) & (columns >= 0) & (columns < self.size[1])
         table = np.where(inside, rows * self.size[1] + columns, -1).reshape(
             -1, self.kernel[0] * self.kernel[1]
@@ -132,7 +135,8 @@ class Conv:
     def kernel_gradient(self, form: str, x: tf.Tensor, dy: tf.Tensor) -> tf.Tensor:
         if form == "stock":
             return self._stock_kernel_gradient(x, dy)
-        live, taps = self._table[0], self.kernel[0] * self.kernel[1]
+        live = self._table[0]
+        taps = self.kernel[0] * self.kernel[1]
         if form == "taps":
             gradient = tf.stack([self._correlate(_rows(x, i), _rows(dy, o)) for _, i, o in self._taps()])
         else:
@@ -187,7 +191,8 @@ class Conv:
         return tf.reshape(x, [-1, len(live) * self.channels])
 
     def _matrix(self, kernel: tf.Tensor) -> tf.Tensor:
-        live, taps = self._table[0], self.kernel[0] * self.kernel[1]
+        live = self._table[0]
+        taps = self.kernel[0] * self.kernel[1]
         if len(live) < taps:
             kernel = tf.gather(tf.reshape(kernel, [taps, -1]), live)
         return tf.reshape(kernel, [-1, self.filters])

@@ -24,20 +24,20 @@ def geometry(layer: keras.Layer, shape: tuple[Any, ...]) -> Conv | None:
         return None
     if len(shape) != 4 or None in shape[1:]:
         return None
-    size, channels = (shape[1], shape[2]), shape[3]
+    size = (shape[1], shape[2])
+    channels = shape[3]
     window = layer.strides, layer.padding.upper(), layer.dilation_rate
     if kind is layers.Conv2D:
         return Conv(size, layer.kernel_size, channels, layer.filters, *window) if layer.groups == 1 else None
-    return (
-        Depthwise(size, layer.kernel_size, channels, channels, *window)
-        if layer.depth_multiplier == 1
-        else None
-    )
+    if layer.depth_multiplier == 1:
+        return Depthwise(size, layer.kernel_size, channels, channels, *window)
+    return None
 
 
 @contextmanager
 def layer_forms(model: keras.Model, forms: Forms) -> Iterator[None]:
-    graph, registered = tf.compat.v1.get_default_graph(), []
+    graph = tf.compat.v1.get_default_graph()
+    registered = []
 
     def chosen(layer: keras.Layer, stock: Callable[..., tf.Tensor]) -> Callable[..., tf.Tensor]:
         @tf.autograph.experimental.do_not_convert

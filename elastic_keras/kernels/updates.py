@@ -74,4 +74,4 @@ def vector_rates(optimizer: keras.Optimizer) -> AbstractContextManager[None]:
     def hastened(_: Any, update_step: Callable[..., None]) -> Callable[..., None]:
         return lambda g, variable, rate: update_step(g, variable, rate * rate_factor(optimizer, variable))
 
-    return replaced("update_step", [optimizer] * hasattr(optimizer, "_vector_factor"), hastened)
+    return replaced("update_step", [optimizer] if hasattr(optimizer, "_vector_factor") else [], hastened)

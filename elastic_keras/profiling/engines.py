@@ -17,7 +17,8 @@ from elastic_keras.profiling.timing import interleaved, made_up_batch, made_up_w
 
 def time_litert(anatomy: Anatomy, forms: Forms) -> LiteRT | None:
     """None if the model does not convert, or if it then computes something else."""
-    model, x = anatomy.model, made_up_batch(anatomy.inputs)
+    model = anatomy.model
+    x = made_up_batch(anatomy.inputs)
     with made_up_weights(model):
         start = time.perf_counter()
         converted = litert.accelerated(

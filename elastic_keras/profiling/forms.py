@@ -23,7 +23,8 @@ def choose_forms(anatomy: Anatomy) -> Forms:
 
 
 def _fastest(conv: Conv, batch: int) -> dict[str, str]:
-    x, dy = noise([batch, *conv.input_shape]), noise([batch, *conv.output_shape])
+    x = noise([batch, *conv.input_shape])
+    dy = noise([batch, *conv.output_shape])
     kernel = noise(conv.kernel_shape)
     operands = {"forward": (x, kernel), "input_gradient": (dy, kernel), "kernel_gradient": (x, dy)}
     too_large = batch * conv.patch_values > _MAX_PATCH_VALUES
@@ -35,9 +36,10 @@ def _fastest(conv: Conv, batch: int) -> dict[str, str]:
             partial(tf.function(partial(getattr(conv, name), form), autograph=False), *operands[name])
             for form in forms
         ]
-        best = (
-            [min(times) for times in interleaved(works, rounds=2, fill_seconds=0.02)] if forms[1:] else [0.0]
-        )
+        if len(forms) == 1:
+            choice[name] = forms[0]
+            continue
+        best = [min(times) for times in interleaved(works, rounds=2, fill_seconds=0.02)]
         best[0] *= _MARGIN
         choice[name] = forms[best.index(min(best))]
     return choice

@@ -14,7 +14,8 @@ from elastic_keras.heads.scaling import width_of
 from elastic_keras.kernels import litert
 from elastic_keras.profiling.timing import interleaved, made_up_batch, made_up_weights
 
-_RUNS, _FILL_SECONDS = 5, 0.5
+_RUNS = 5
+_FILL_SECONDS = 0.5
 _WORTH_MEASURING = 1.15  # times the limit, for a depth's estimate
 
 
@@ -34,7 +35,8 @@ def deepest_within(limit: float, taps: Taps, outputs: int) -> tuple[int, float]:
 
     A conversion takes many seconds, so depths whose share of the arithmetic rules them out are not measured.
     """
-    depths, work = len(taps.depths), np.cumsum(taps.work)
+    depths = len(taps.depths)
+    work = np.cumsum(taps.work)
     while (seconds := latency(taps, depths, outputs)) > limit and depths > 1:
         likely = np.count_nonzero(seconds * work[: depths - 1] <= _WORTH_MEASURING * limit * work[depths - 1])
         depths = max(int(likely), 1)

@@ -39,7 +39,8 @@ def measure_in_pieces(
     """The pieces' times, added up as those of one model."""
     layers: dict[int, LayerCost] = {}
     tensors: dict[int, TensorCost] = {}
-    profiles, reach_so_far = [], 0.0
+    profiles = []
+    reach_so_far = 0.0
     pairs = list(zip(starts, [*starts[1:], None], strict=True))
     with console.progress("Profiling", len(pairs), "piece") as bar:
         for start, end in reversed(pairs):
@@ -80,7 +81,8 @@ def measure_in_pieces(
 
 
 def _piece(anatomy: Anatomy, sections: Sections, start: Cut, end: Cut | None) -> Anatomy:
-    model, inputs = sections.between(start, end), anatomy.inputs
+    model = sections.between(start, end)
+    inputs = anatomy.inputs
     if start.tensor is not None:
         model = keras.Sequential([keras.Input(start.shape, dtype=start.tensor.dtype), _Entrance(), model])
         inputs = tf.TensorSpec([anatomy.batch_size, *start.shape], start.tensor.dtype)

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import tensorflow as tf
-from keras.src.trainers.trainer import model_supports_jit
 
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
@@ -54,12 +54,11 @@ class Profiler:
         threading = tf.config.threading
         intra = threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS")
         inter = threading.get_inter_op_parallelism_threads() or os.environ.get("TF_NUM_INTEROP_THREADS")
+        gpu = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else None
         return Conditions(
             device=self.device_name or boards.default_device_name(),
             hardware=boards.hardware(),
-            gpu=tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU")
-            if gpus
-            else None,
+            gpu=gpu,
             threads=f"{boards.usable_cores()} cores, intra-op {intra or 'auto'}, inter-op {inter or 'auto'}",
             tensorflow=tf.__version__,
             keras=keras.__version__,
@@ -120,12 +119,12 @@ class Profiler:
         return self.litert and self.kernels == "measured" and on_cpu and fits
 
     def _with_litert(self, anatomy: Anatomy, profile: Profile) -> Profile:
-        quick = profile.measured("inference") < _LITERT_LEAST_SECONDS or (
-            profile.bfloat16 and profile.bfloat16.pays
-        )
-        if quick or not self.may_use_litert(anatomy):
+        quick = profile.measured("inference") < _LITERT_LEAST_SECONDS
+        has_bfloat16 = profile.bfloat16 and profile.bfloat16.pays
+        if quick or has_bfloat16 or not self.may_use_litert(anatomy):
             return profile
-        start, timed = time.perf_counter(), time_litert(anatomy, profile.forms)
+        start = time.perf_counter()
+        timed = time_litert(anatomy, profile.forms)
         memory.release()
         seconds = profile.profile_seconds + time.perf_counter() - start
         return replace(profile, litert=timed, profile_seconds=round(seconds, 2)) if timed else profile
@@ -138,7 +137,15 @@ class Profiler:
 
 def default_xla(model: keras.Model) -> bool:
     """What Keras's jit_compile="auto" comes to: XLA on a GPU, if every layer supports it."""
-    return bool(tf.config.get_visible_devices("GPU")) and model_supports_jit(model)
+    if not tf.config.get_visible_devices("GPU"):
+        return False
+    holder = keras.Model()  # so that the user's own model is not compiled
+    holder.model = model
+    holder.compile(optimizer=None, jit_compile=False)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Keras warns as it turns XLA down
+        holder.jit_compile = True
+    return bool(holder.jit_compile)
 
 
 def forms_of(profile: Profile) -> profiles.Forms | None:
@@ -159,7 +166,8 @@ def measure(
         on_cpu = conditions.kernels == "measured" and not (conditions.gpu or conditions.xla)
         mixed = on_cpu and anatomy.takes_images and bfloat16.is_native()
         whole = partial(_measure, conditions=conditions, rounds=rounds, monitor=monitor, mixed=mixed)
-        starts, need = [], footprint.profiling
+        starts = []
+        need = footprint.profiling
         if need > (room := limit.room()) and isinstance(anatomy.inputs, tf.TensorSpec):
             sections = Sections(anatomy)
             starts = boundaries(anatomy, sections.cuts, room)
@@ -187,18 +195,22 @@ def _measure(
     """Time the parts of a step, then scale them to add up to whole steps. `mixed` tries bfloat16 too."""
     start = time.perf_counter()
     memory.keep_freed()
-    model, faster = anatomy.model, conditions.kernels == "measured"
+    model = anatomy.model
+    faster = conditions.kernels == "measured"
     console.say(f"Profiling {model.name} on {conditions.device}, once, with made-up inputs and weights.")
     with made_up_weights(model), console.progress("Profiling", 4, "stage") as bar:
         stock = WholeSteps(anatomy, None, conditions.xla).stock(conditions.yardstick_batch_size)
-        first, second = seconds_of(stock), seconds_of(stock)
+        first = seconds_of(stock)
+        second = seconds_of(stock)
         batches = max(1.0, (anatomy.batch_size / conditions.yardstick_batch_size) ** 0.5)
         stepping = (12 + 3 * (rounds + _WARM_UP if rounds else _ROUNDS)) * second * batches
         console.say(f"This takes about {format_duration(3 + 5 * (first - second) + stepping)}.")
         bar.update()
 
         # Under XLA the compiler picks the convolution algorithms, and timing single ops would mislead.
-        forms = (choose_forms(anatomy) if not conditions.xla else {}) if faster else None
+        forms: profiles.Forms | None = None
+        if faster:
+            forms = {} if conditions.xla else choose_forms(anatomy)
         updates = time_updates(anatomy.tensors)
         bar.update()
         parts = time_parts(anatomy, forms, rounds=3, fence=conditions.gpu is not None)

@@ -19,7 +19,9 @@ class WholeSteps:
     """Each method returns a call that runs one step. They share one SGD optimizer, to spare memory."""
 
     def __init__(self, anatomy: Anatomy, forms: Forms | None, xla: bool) -> None:
-        self._anatomy, self._forms, self._xla = anatomy, forms, xla
+        self._anatomy = anatomy
+        self._forms = forms
+        self._xla = xla
         self._optimizer = reference_optimizer("sgd")
         self._optimizer.build(anatomy.tensors)
 

@@ -35,7 +35,8 @@ class Parts:
 
 def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) -> Parts:
     """With `fence`, each clock first waits for the GPU to finish what it was given."""
-    model, log = anatomy.model, CallLog()
+    model = anatomy.model
+    log = CallLog()
 
     def backward(x: Any) -> Any:
         losses = []
@@ -64,7 +65,8 @@ def time_parts(anatomy: Anatomy, forms: Forms | None, rounds: int, fence: bool) 
     samples = [np.diff(run(*batch)[0].numpy()) for _ in range(rounds + 1)][1:]
     seconds = np.maximum(np.median(samples, axis=0), 1e-7)  # the clock ticks in microseconds
 
-    layers, tensors = len(anatomy.layers), len(anatomy.tensors)
+    layers = len(anatomy.layers)
+    tensors = len(anatomy.tensors)
     parts = Parts(np.zeros(layers), np.zeros(layers), np.zeros(tensors), np.zeros(tensors))
     for ((layer, needs), _), spent in zip(runs, seconds, strict=True):
         payers = [i for i in range(tensors) if needs >> i & 1]
@@ -117,7 +119,8 @@ def _clocked(
 
     scalar = add("scalar", "Const", [], dtype=tf.int32)
     scalar.attr["value"].tensor.CopyFrom(tf.make_tensor_proto([], tf.int32, [0]))
-    clocks, fences = [], []
+    clocks = []
+    fences = []
     for index, finished in enumerate([[], *runs]):
         after = [f"^{op.name}" for op in finished]
         if fence:

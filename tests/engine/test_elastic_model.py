@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import LOSS, anatomy_of, changed, convnet, made_up_profile, stripes, twin
+from helpers import LOSS, anatomy_of, changed, made_up_profile, stripes, twin
 from keras import layers
+from pretrained import convnet
 
 from elastic_keras import ElasticError, ElasticModel, ElasticWarning
 from elastic_keras.engine import loop, step

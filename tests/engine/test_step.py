@@ -9,13 +9,13 @@ from helpers import (
     anatomy_of,
     changed,
     constant_selection,
-    convnet,
     every_layer_as,
     stripes,
     text_model,
     twin,
 )
 from keras import layers
+from pretrained import convnet
 
 from elastic_keras import ElasticError, ElasticModel
 from elastic_keras.engine.importance import Probe
