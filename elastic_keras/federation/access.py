@@ -1,21 +1,33 @@
 """Addresses and keys: who may talk to whom."""
 
+import http.client
 import ipaddress
 import json
 import re
 import socket
 import ssl
 import subprocess
+import time
+from contextlib import closing
 from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, brief, warn
 from elastic_keras.federation.flower import Flower
 
 DEFAULT_PORT = 9092
 NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,62}", re.ASCII)
-_CERTIFICATE, _SERVER_KEY, _SERVER, _BOARDS = "server.crt", "server.key", "server", "boards"
+_CERTIFICATE = "server.crt"
+_SERVER_KEY = "server.key"
+_SERVER = "server"
+_BOARDS = "boards"
+# Flower refuses a board that is 5 s ahead or 305 s behind. A server's stated time lags by up to 2 s.
+_MOST_AHEAD = 5
+_MOST_BEHIND = 303
+_OUT_OF_DATE = (9, 10)  # OpenSSL's codes for a certificate that is not valid yet, or no longer
 _MAKE_KEYS = "Make them with 'elastic-keras federate keys'"
 
 
@@ -122,34 +134,66 @@ class Access:
         certificate = self.keys / _CERTIFICATE
         return [*flags, "--root-certificates", certificate, "--auth-supernode-private-key", self.board_key]
 
-    def answers(self) -> bool:
-        """Whether the server is there. Flower would take a wrong certificate for an absent server."""
+    def clock_lead(self) -> float | None:
+        """The seconds by which this machine's clock is ahead of the server's. None if no server answers.
+
+        A wrong certificate is named here, because Flower would take it for an absent server.
+        """
         try:
-            with socket.create_connection((self.address.host, self.address.port), 10) as connection:
-                if self.keys:
-                    context = ssl.create_default_context(cafile=self.keys / _CERTIFICATE)
-                    context.wrap_socket(connection, server_hostname=self.address.host).close()
+            with closing(self._connection()) as connection:
+                connection.request("HEAD", "/")
+                date = connection.getresponse().getheader("Date", "")
+            return time.time() - parsedate_to_datetime(date).timestamp()
+        except ssl.SSLCertVerificationError as error:
+            if error.verify_code in _OUT_OF_DATE:
+                raise ElasticError(
+                    f"By this board's clock, which says {time.ctime()}, the server's certificate is out of "
+                    f"date. Set the clock. If it is right, the keys are too old. {_MAKE_KEYS} again."
+                ) from error
+            raise self._other_server(error) from error
         except (ssl.SSLEOFError, ssl.SSLZeroReturnError):  # it is just going away
-            return False
+            return None
         except ssl.SSLError as error:
-            raise ElasticError(
-                f"{self.address} is not the server that {self.keys} was made for: {brief(error)}. Give the "
-                "server its --keys, and name it as --host did when they were made."
-            ) from error
+            raise self._other_server(error) from error
+        except (http.client.HTTPException, ConnectionResetError, ValueError):
+            return 0.0  # something listens, but tells no time: perhaps a server that wants keys
         except OSError:
-            return False
-        return True
+            return None
+
+    def _connection(self) -> http.client.HTTPConnection:
+        if not self.keys:
+            return http.client.HTTPConnection(self.address.host, self.address.port, timeout=10)
+        context = ssl.create_default_context(cafile=self.keys / _CERTIFICATE)
+        return http.client.HTTPSConnection(self.address.host, self.address.port, timeout=10, context=context)
+
+    def _other_server(self, error: ssl.SSLError) -> ElasticError:
+        return ElasticError(
+            f"{self.address} is not the server that {self.keys} was made for: {brief(error)}. Give the "
+            "server its --keys, and name it as --host did when they were made."
+        )
+
+
+def clock_trouble(lead: float) -> str | None:
+    """What to tell a user whose board is refused while its clock is `lead` seconds ahead, if that is why."""
+    if -_MOST_BEHIND < lead < _MOST_AHEAD:
+        return None
+    side = "ahead of" if lead > 0 else "behind"
+    return (
+        f"this board's clock is {format_duration(abs(lead))} {side} the server's, and Flower allows 5 "
+        "seconds ahead or 5 minutes behind. Set both clocks, such as with 'sudo timedatectl set-ntp true'"
+    )
 
 
 def make_keys(flower: Flower, folder: Path, hosts: list[str], boards: list[str]) -> list[Path]:
     """Returns the folders to hand out. Keys that are there already stay, so boards can be added."""
-    server, places = folder / _SERVER, {name: folder / _BOARDS / check_name(name) for name in boards}
+    server = folder / _SERVER
+    places = {name: folder / _BOARDS / check_name(name) for name in boards}
     is_new = not (server / _CERTIFICATE).exists()
-    if is_new != bool(hosts):
+    if is_new and not hosts:
+        raise ElasticError("Give --host, the name or address by which the boards will reach the server.")
+    if hosts and not is_new:
         raise ElasticError(
-            "Give --host, the name or address by which the boards will reach the server."
-            if is_new
-            else f"{server} has a certificate. Leave out --host to add boards, or use another --out."
+            f"{server} has a certificate. Leave out --host to add boards, or use another --out."
         )
     if taken := [name for name, place in places.items() if place.exists()]:
         raise ElasticError(f"{places[taken[0]]} exists already. Remove it, or choose another name.")

@@ -2,84 +2,106 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta, Struct
 
-from elastic_keras.data.examples import Dataset
-from elastic_keras.data.targets import MOST_LABELS, spelled_like
+from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.errors import ElasticError, some, warn
-from elastic_keras.federation.messages import MOST_EXAMPLES, Fields, Message, Refusal, range_fields
+from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
 from elastic_keras.heads.pooled import Moments
-from elastic_keras.tasks.balanced import BALANCED, class_weights, for_counts
-from elastic_keras.tasks.choice import TASKS
-from elastic_keras.tasks.regression import Regression
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.names import MOST_LABELS, spelled_like
 from elastic_keras.tasks.task import Task
 
+MOST_EXAMPLES = 10**7  # on one board
 
-@dataclass(frozen=True, eq=False)
-class Agreement:
-    """It describes one board's photos, or those of all. `units` are the mean and the spread of a target."""
+Text = Annotated[str, Meta(max_length=1000)]
+PixelRange = Annotated[list[Annotated[float, Meta(ge=-1e38, le=1e38)]], Meta(min_length=2, max_length=2)]
 
-    task_name: str
-    classes: list[str]
-    examples: int
+
+class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
+    """It describes one board's photos, or those of all.
+
+    `units` has a row of the targets' means and one of their spreads. `ranges` are those of the values in
+    images of more than 8 bits, by their kind.
+    """
+
+    task_name: Text
+    classes: Annotated[list[Text], Meta(min_length=1, max_length=MOST_LABELS)]
+    examples: Annotated[int, Meta(ge=1, le=MOST_EXAMPLES**2)]
     counts: np.ndarray
     units: np.ndarray
-    ranges: dict[str, list[float]]
+    ranges: Annotated[dict[Text, PixelRange], Meta(max_length=16)] = {}
     balanced: bool = False
 
     @classmethod
-    def describing(cls, data: Dataset) -> "Agreement":
-        labels, ranges = data.train.labels, dict(data.train.ledger.ranges)
-        units = [labels.mean(), labels.std()] if data.task == "regression" else [0.0, 1.0]
-        return cls(data.task, data.class_names, len(labels), data.counts(data.train), np.array(units), ranges)
+    def describing(cls, data: Dataset, examples: Examples) -> "Agreement":
+        task = TASKS[data.task]
+        outputs = len(data.class_names)
+        units = np.empty((2, outputs))
+        units[1], units[0] = task.units_of(examples.labels)
+        return cls(
+            task_name=data.task,
+            classes=data.class_names,
+            examples=len(examples),
+            counts=task.counts(examples.labels, outputs),
+            units=units,
+            ranges=dict(examples.ledger.ranges),
+        )
 
     @classmethod
     def between(cls, boards: Sequence["Agreement"], balance: str) -> "Agreement":
-        """Classes are matched by name, as `update` matches them."""
-        task, found, moments = boards[0].task_name, Counter[str](), Moments()
-        ends: dict[str, list[float]] = {}
-        for board in boards:
-            for name, count in zip(spelled_like(board.classes, list(found)), board.counts, strict=True):
-                found[name] += int(count)
-            moments.add(board.examples, board.units[0], board.units[1] ** 2)
-            for kind, pair in board.ranges.items():
-                ends[kind] = [*ends.get(kind, []), *pair]
-        classes = boards[0].classes if task == "regression" else sorted(+found)
-        if task == "regression" and len(found) > 1:
-            warn(f"The boards name their target differently: {some(list(found))}. Check that it is the same.")
-        if task == "multilabel" and any(len(board.classes) < len(classes) for board in boards):
-            warn("Some boards lack some labels. Their photos count as not showing those.")
-        if not 1 + (task == "multiclass") <= len(classes) <= MOST_LABELS:
-            raise ElasticError(
-                f"The boards have {len(classes)} class(es) between them. Bring that to 2 to {MOST_LABELS}."
-            )
-        counts = np.array([moments.count] if task == "regression" else [found[name] for name in classes])
-        ranges = {kind: [min(values), max(values)] for kind, values in ends.items()}
-        balanced = task == "multiclass" and for_counts(counts, balance).is_balanced
-        return cls(task, classes, moments.count, counts, moments.arrays(), ranges, balanced)
+        task = TASKS[boards[0].task_name]
+        examples = sum(board.examples for board in boards)
+        if task.has_classes:
+            classes, counts = _classes_of(boards, task)
+            units = np.stack([np.zeros(len(classes)), np.ones(len(classes))])
+        else:
+            classes = boards[0].classes
+            counts = np.full(len(classes), examples)
+            units = _units_of(boards, task)
+        return cls(
+            task_name=task.name,
+            classes=classes,
+            examples=examples,
+            counts=counts,
+            units=units,
+            ranges=_ranges_of(boards),
+            balanced=task.for_counts(counts, balance).is_balanced,
+        )
 
-    def fields(self) -> Fields:
-        plain = {name: vars(self)[name] for name in ("classes", "examples", "counts", "units")}
-        return {**plain, "task": self.task_name, "balanced": self.balanced, **range_fields(self.ranges)}
+    def check(self, most_examples: int = MOST_EXAMPLES**2) -> None:
+        """For one that came in a message."""
+        if self.task_name not in TASKS:
+            raise Refusal(f"its task is {self.task_name!r:.40}, and not {' or '.join(TASKS)}")
+        if len(set(self.classes)) < self.outputs:
+            raise Refusal("it names a class twice")
+        at_most(self.examples, "number of examples", most_examples)
+        checked(self.units, "units", (2, self.outputs), ANY_FINITE)
+        self.checked_counts(self.counts, self.examples)
 
-    @classmethod
-    def read(cls, message: Message, most: int = MOST_EXAMPLES**2) -> "Agreement":
-        task, classes = message.text("task", tuple(TASKS)), message.texts("classes", MOST_LABELS)
-        examples = message.count("examples", 1, most)
-        counts = message.counts("counts", len(classes), examples, adding_up=task != "multilabel")
-        units, balanced = message.array("units", (2,), 1e30), message.fields.get("balanced") is True
-        if task == "regression" and len(classes) != 1:
-            raise Refusal("it has more than one numeric target")
-        return cls(task, classes, examples, counts, units, message.ranges(), balanced)
+    def checked_counts(self, counts: np.ndarray, examples: int) -> np.ndarray:
+        counts = checked(counts, "counts", (self.outputs,), examples).astype(np.int64)
+        if (counts < 0).any() or (TASKS[self.task_name].is_one_class and counts.sum() != examples):
+            raise Refusal(f"its counts do not add up to its {examples} examples")
+        return counts
+
+    def checked_labels(self, labels: np.ndarray, examples: int) -> np.ndarray:
+        if self.task.is_one_class:
+            if (checked(labels, "labels", (examples,), self.outputs - 1) < 0).any():
+                raise Refusal("its labels are negative")
+            return labels.astype(np.int64)
+        if self.task.takes_several:
+            return checked(labels, "labels", (examples, self.outputs), 1).astype(np.int8)
+        return checked(labels, "labels", (examples, self.outputs), ANY_FINITE).astype(float)
 
     @cached_property
     def task(self) -> Task:
-        if self.task_name == "regression":
-            return Regression(self.units[:1], np.where(self.units[1:] > 0, self.units[1:], 1))
-        return BALANCED if self.balanced else TASKS[self.task_name]
+        mean, spread = self.units
+        return TASKS[self.task_name].for_counts(self.counts, "on" if self.balanced else "off", (spread, mean))
 
     @property
     def outputs(self) -> int:
@@ -87,19 +109,44 @@ class Agreement:
 
     @property
     def class_weights(self) -> np.ndarray:
-        return class_weights(self.counts) if self.balanced else np.ones(self.outputs)
+        return self.task.class_weights(self.counts)
 
     def weights(self, labels: np.ndarray) -> np.ndarray:
         """What each of these examples counts for among those of all the boards."""
-        return self.class_weights[labels] if self.balanced else np.ones(len(labels))
+        return self.task.weights(labels, self.class_weights)
 
-    def scored(self, message: Message, most: int) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and the labels of up to `most` examples."""
-        rows = message.rows("scores", most)
-        is_class, is_number = self.task_name == "multiclass", self.task_name == "regression"
-        scores = message.array("scores", (rows, self.outputs), 1e30 if is_number else 1e6)
-        highest = self.outputs - 1 if is_class else 1e30 if is_number else 1
-        labels = message.array("labels", (rows,) if is_class else (rows, self.outputs), highest)
-        if not is_number and (labels < 0).any():
-            raise Refusal("its labels are negative")
-        return scores.astype(np.float32), labels.astype(int if is_class else float if is_number else np.uint8)
+
+def _classes_of(boards: Sequence[Agreement], task: Task) -> tuple[list[str], np.ndarray]:
+    """With their counts. Classes are matched by name, as `update` matches them."""
+    found = Counter[str]()
+    for board in boards:
+        for name, count in zip(spelled_like(board.classes, list(found)), board.counts, strict=True):
+            found[name] += int(count)
+    classes = sorted(name for name, count in found.items() if count)
+    fewest = 2 if task.is_one_class else 1
+    if not fewest <= len(classes) <= MOST_LABELS:
+        raise ElasticError(
+            f"The boards have {len(classes)} class(es) between them. Bring that to {fewest} to {MOST_LABELS}."
+        )
+    return classes, np.array([found[name] for name in classes])
+
+
+def _units_of(boards: Sequence[Agreement], task: Task) -> np.ndarray:
+    """Of the first board's targets, as which the others' are taken."""
+    known = task.titles(boards[0].classes)
+    titles = {title for board in boards for title in spelled_like(task.titles(board.classes), known)}
+    if len(titles) > len(known):
+        warn(f"The boards name their target differently: {some(sorted(titles))}. Check that it is the same.")
+    moments = Moments()
+    for board in boards:
+        mean = task.renumbered(board.units[:1], board.classes, boards[0].classes)[0]
+        moments.add(board.examples, mean, board.units[1] ** 2)
+    return moments.arrays()
+
+
+def _ranges_of(boards: Sequence[Agreement]) -> dict[str, list[float]]:
+    ends: dict[str, list[float]] = {}
+    for board in boards:
+        for kind, pair in board.ranges.items():
+            ends.setdefault(kind, []).extend(pair)
+    return {kind: [min(values), max(values)] for kind, values in ends.items()}

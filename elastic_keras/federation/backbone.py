@@ -9,7 +9,8 @@ import tensorflow as tf
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.reader import Reader
 from elastic_keras.features.tapped import TappedPass
-from elastic_keras.federation.messages import Fields, Message
+from elastic_keras.federation.messages import Weights
+from elastic_keras.federation.wire import ANY_FINITE, checked
 from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.scaling import width_of
@@ -43,12 +44,12 @@ class Backbone:
     def pretrained(self, position: int) -> np.ndarray:
         return self._pretrained[position][1].numpy()
 
-    def use(self, arrays: Fields) -> None:
+    def use(self, weights: Weights) -> None:
         """The pretrained weights, but for the trained tensors among these."""
         restore(self._pretrained)
         for position, tensor in enumerate(self.anatomy.tensors):
-            if (key := tensor_key(position)) in arrays:
-                tensor.assign(Message(arrays).array(key, tuple(tensor.shape), 1e30))
+            if (key := tensor_key(position)) in weights.arrays:
+                tensor.assign(checked(weights.arrays[key], key, tuple(tensor.shape), ANY_FINITE))
 
     def features(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """In float32 on every board, or their rounding would tell their photos apart."""

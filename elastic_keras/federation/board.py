@@ -1,184 +1,300 @@
-"""A board's answers. Each request says all that it needs, so a board can start again at any stage."""
+"""A board's answers to the server."""
 
+import hashlib
 import time
+import uuid
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
-import keras
+import msgspec
 import numpy as np
 
 from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING, Clock
-from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.splits import balanced_order, hold_out, related
-from elastic_keras.data.targets import spelled_like
-from elastic_keras.errors import DivergedError, ElasticError, some, warn
+from elastic_keras.data.splits import balanced_order
+from elastic_keras.errors import DivergedError, ElasticError, warn
 from elastic_keras.features.classifier import Classifier
-from elastic_keras.federation import outcome
+from elastic_keras.federation import disclosure, messages, outcome, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
-from elastic_keras.federation.local_training import LocalTraining, exit_scores
-from elastic_keras.federation.messages import Fields, Message
-from elastic_keras.federation.shared_head import Local
+from elastic_keras.federation.board_head import LocalFeatures
+from elastic_keras.federation.disclosure import Disclosure
+from elastic_keras.federation.exits import Exits
+from elastic_keras.federation.local_training import LocalTraining
+from elastic_keras.federation.messages import PRETRAINED, Answer, Hello, Reply, Scores, Weights, Work
+from elastic_keras.federation.photos import Parts, Photos, fingerprint
 from elastic_keras.heads.logistic import one_thread
-from elastic_keras.recipes.fast.one_pass import HELD_OUT
-from elastic_keras.runs import data as run_data
 from elastic_keras.runs import scoring
-from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
-from elastic_keras.tasks.choice import TASKS
+from elastic_keras.tasks import TASKS
 
-_HEAD_STAGES = {
-    "moments": Local.moments,
-    "trial sums": Local.trial_sums,
-    "sums": Local.sums,
-    "scores": Local.scores,
-}
 _WEIGHTS_HELD = 3
+
+Made = TypeVar("Made")
+
+
+class _Latest(Generic[Made]):
+    """Something dear, which is made again only when its key changes. The old one is dropped first."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self.value: Made | None = None
+
+    def get(self, key: object, make: Callable[[], Made]) -> Made:
+        if self.value is None or key != self._key:
+            self.value = None
+            self.value = make()
+            self._key = key
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class _Pass:
+    """The features of the training photos that could be read, and those photos' positions, in order."""
+
+    x: np.ndarray
+    positions: np.ndarray
 
 
 class Board:
-    """`stated` has those of the model's flags that the user gave. The server's stand in for the others."""
+    """`model_flags` has those that the user gave. The server's stand in for the others.
+
+    The board keeps its photos' features in `folder`. In the end it has an `outcome`.
+    """
 
     def __init__(
         self,
         name: str,
         settings: Settings,
-        stated: Fields,
+        model_flags: dict[str, Any],
         data: Dataset,
-        outputs: Outputs,
+        told: Disclosure,
         folder: Path,
         clock: Clock,
     ) -> None:
-        self.name, self._settings, self._stated, self._own = name, settings, stated, data
-        self._outputs, self._folder, self._clock = outputs, folder, clock
-        self._weights: dict[str, Message] = {"": Message({})}
-        self._made: dict[str, tuple[object, Any]] = {}
+        self.name = name
+        self.data = data
+        self.outcome: Outcome | None = None
+        self._settings = settings
+        self._model_flags = model_flags
+        self._told = told
+        self._folder = folder
+        self._clock = clock
         self._reported = 0.0
-        self.result: dict[str, Any] | None = None
+        self._weights: dict[str, Weights] = {}
+        self._backbone = _Latest[Backbone]()
+        self._training = _Latest[LocalTraining]()
+        self._photos = _Latest[Photos]()
+        self._pass = _Latest[_Pass]()
+        self._test = _Latest[tuple[Examples, np.ndarray]]()
 
-    def _once(self, what: str, key: object, make: Callable[[], Any]) -> Any:
-        """It is made again only when its key changes."""
-        if what not in self._made or self._made[what][0] != key:
-            self._made.pop(what, None)
-            self._made[what] = key, make()
-        return self._made[what][1]
-
-    def answer(self, request: Message) -> Fields:
-        stage = request.text("stage", ("hello", *_HEAD_STAGES, "train", "judge", "test", "finish"))
-        trains, start = stage not in ("hello", "test", "finish"), time.process_time()
-        with self._clock.during(stage if trains else PROFILING if stage == "hello" else TESTING):
-            found = self._hello(request) if stage == "hello" else self._work(stage, request)
-        seconds, self._reported = self._clock() - self._reported, self._clock()
-        spent = {"seconds": max(seconds, 0), "processor_seconds": trains * (time.process_time() - start)}
-        return {**found, **spent, "pace": self._backbone.pace, "holds": list(self._weights)}
-
-    def _hello(self, request: Message) -> Fields:
-        flags: Fields = {
-            "input_size": request.count("input_size", 1),
-            "seed": request.count("seed", 0, 2**31),
-        }
-        if "model" not in self._stated and request.fields.get("model") not in model_names():
-            raise ElasticError("The server's model is in a file. Copy that here, and give it as --model.")
-        flags["model"] = self._stated.get("model", request.fields.get("model"))
-        if flags["model"] == request.fields.get("model") and request.fields.get("weights") in (
-            *SOURCES,
-            "none",
-        ):
-            flags["weights"] = request.text("weights")
-        flags.update(self._stated)
-        self._backbone: Backbone = self._once(
-            "backbone", flags, lambda: Backbone(replace(self._settings, **flags))
-        )
-        if request.fields.get("rounds"):
-            self._training()
-        console.say(f"Joining as {self.name}. Training starts when the other boards have come.")
-        model = {"digest": self._backbone.digest, "input_size": self._backbone.settings.side}
-        return {**Agreement.describing(self._own).fields(), **model}
-
-    def _training(self) -> LocalTraining:
-        return self._once("training", self._backbone, lambda: LocalTraining(self._backbone))
-
-    def _work(self, stage: str, request: Message) -> Fields:
-        if "backbone" not in self._made:
+    @property
+    def backbone(self) -> Backbone:
+        if not self._backbone.value:
             raise ElasticError("The server has skipped its greeting. Join again.")
-        agreement, backbone, name = Agreement.read(request), self._backbone, request.text("weights")
-        self._weights[name] = weights = self._weights.pop(name, None) or outcome.weights_in(request)
-        for old in [key for key in self._weights if key][:-_WEIGHTS_HELD]:
-            del self._weights[old]
-        backbone.use(weights.fields)
-        view = backbone, agreement.classes, agreement.ranges
-        data, fitted, held = self._once("data", view, lambda: self._data(agreement))
-        if stage in _HEAD_STAGES:
-            x, labels, rows = self._once("features", (view, name), lambda: self._features(fitted, held))
-            with one_thread():
-                return _HEAD_STAGES[stage](Local(x, labels, rows, backbone.taps.widths, agreement), request)
-        if stage == "train":
-            console.say(f"Round {request.count('round')}: training.")
-            try:
-                return self._training().train(request, weights, fitted, agreement)
-            except DivergedError:
-                warn("A round has diverged here, so this board sent no changes for it.")
-                self._training().forget()
-                return {"trained": [], "steps": 0}
-        if stage == "judge":
-            judges = held.subset(np.arange(len(held))[: request.count("most")])
-            with one_thread():
-                return exit_scores(backbone, weights, judges, agreement.outputs)
+        return self._backbone.value
 
-        model = outcome.classifier(backbone, request, agreement)
-        test, logits = self._once(
-            "test", (view, name, request.fields["kernel"].tobytes()), lambda: self._test(model, data)
+    def reply(self, request: Hello | Work) -> Reply:
+        answer: Answer
+        processor_seconds = 0.0
+        if isinstance(request, Hello):
+            with self._clock.during(PROFILING):
+                answer = self._greet(request)
+        elif isinstance(request.question, messages.AskToTest | messages.Finish):
+            with self._clock.during(TESTING):
+                answer = self._answer(request)
+        else:
+            start = time.process_time()
+            with self._clock.during(request.stage):
+                answer = self._answer(request)
+            processor_seconds = time.process_time() - start
+        seconds = max(self._clock() - self._reported, 0)
+        self._reported += seconds
+        return Reply(
+            board=self.name,
+            answer=answer,
+            seconds=seconds,
+            processor_seconds=processor_seconds,
+            pace=self.backbone.pace,
+            holds=list(self._weights),
         )
-        if stage == "test":
-            rows = balanced_order(test.strata, 0)[: request.count("most")]
-            return {"scores": logits[rows], "labels": test.labels[rows]}
-        summary = outcome.Summary.read(request)
-        tested = scoring.scores(TASKS[data.task], data.class_names, summary.result.thresholds, test, logits)
-        self.result = outcome.save(backbone, model, request, summary, tested, data, self._outputs)
-        self.result["federation"] = {**self.result["federation"], "board": self.name}
-        return {}
 
-    def _data(self, agreement: Agreement) -> tuple[Dataset, Examples, Examples]:
-        """In the agreed classes; and the two parts of its training images."""
-        own = self._own
-        own.train.ledger.ranges.update(agreement.ranges)
-        data = sources.at_size(own, self._backbone.settings.side)
-        unknown = sorted(set(spelled_like(own.class_names, agreement.classes)) - set(agreement.classes))
-        if unknown and own.task != "regression":
-            warn(f"The boards have agreed on their classes without {some(unknown)}, which is left out.")
-        data = run_data.numbered_for(data, agreement.classes)
-        if not len(data.train):
-            raise ElasticError(
-                "None of this board's photos is of an agreed class. Add them later with update."
-            )
-        fitted, held = hold_out(data.train, HELD_OUT, self._backbone.settings.seed, related(data.train))
-        return data, fitted, held.subset(balanced_order(held.strata, 0))
+    def _greet(self, hello: Hello) -> messages.Greeting:
+        if "model" not in self._model_flags and hello.model not in model_names():
+            raise ElasticError("The server's model is in a file. Copy that here, and give it as --model.")
+        flags: dict[str, Any] = {"model": hello.model, "input_size": hello.input_size, "seed": hello.seed}
+        flags.update(self._model_flags)
+        if flags["model"] == hello.model and hello.weights in (*SOURCES, "none"):
+            flags.setdefault("weights", hello.weights)
+        backbone = self._backbone.get(flags, lambda: Backbone(replace(self._settings, **flags)))
+        if hello.has_rounds:
+            self._local_training()
+        console.say(f"Joining as {self.name}. Training starts when the other boards have come.")
+        return messages.Greeting(
+            identity=self._identity(),
+            weights_digest=backbone.digest,
+            input_size=backbone.settings.side,
+            photos=Agreement.describing(self.data, self.data.train),
+            test_digests=self.data.test.digests if self.data.test else [],
+        )
 
-    def _features(
-        self, fitted: Examples, held: Examples
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        examples, file, found = fitted + held, self._folder / "features", []
+    def _identity(self) -> str:
+        """Of the command, the photos and the network card, which a copy of the board's disk does not share."""
+        folders = [Path(name).absolute() for name in (self._settings.dataset, self._settings.out) if name]
+        return hashlib.sha256(ascii([folders, fingerprint(self.data), uuid.getnode()]).encode()).hexdigest()
+
+    def _local_training(self) -> LocalTraining:
+        return self._training.get(self.backbone, lambda: LocalTraining(self.backbone))
+
+    def _answer(self, work: Work) -> Answer:
+        agreement = work.agreement
+        agreement.check()
+        if agreement.task_name != self.data.task:
+            raise wire.Refusal(f"its task is {agreement.task_name}, and not {self.data.task}")
+        weights = self._use(work.weights)
+        settings = self.backbone.settings
+        photos = self._photos.get(
+            (self.backbone, agreement.classes, agreement.ranges),
+            lambda: Photos(self.data, agreement, settings.side, settings.seed),
+        )
+        if isinstance(work.question, messages.Finish):
+            return self._finish(work.question, agreement, photos, weights)
+        self._told.count(work.stage)
+        if isinstance(work.question, messages.AskToTest):
+            return _blurred(self._test_scores(work.question, agreement, photos, weights), photos)
+
+        self._told.require_enough(len(set(photos.digests)), "of the classes that the boards have agreed on")
+        parts = photos.parts(work.counted_elsewhere, self._told.fewest)
+        if isinstance(work.question, messages.AskCount):
+            return _counted(photos, parts)
+        self._told.require_enough(len(parts.both), "that no other board has")
+        if isinstance(work.question, messages.AskPattern):
+            parts = photos.parts([], self._told.fewest)  # it comes before the server knows what to leave out
+        else:
+            self._told.require_same((photos.digests[parts.both].tobytes(), len(parts.held)))
+        if isinstance(work.question, messages.AskToTrain):
+            return self._train(work.question, agreement, photos.train.subset(parts.fitted), weights)
+        if isinstance(work.question, messages.AskToJudge):
+            judges = photos.train.subset(parts.held[: work.question.most])
+            with one_thread():
+                return _blurred(Exits(self.backbone, weights, agreement.outputs).scores(judges), photos)
+        return self._about_features(work, photos, parts, weights)
+
+    def _use(self, sent: Weights) -> Weights:
+        """Give the backbone these weights. They come without arrays if the board holds them."""
+        weights = PRETRAINED
+        if sent.name:
+            weights = self._weights.pop(sent.name, sent)
+            self._weights[sent.name] = weights
+            for old in list(self._weights)[:-_WEIGHTS_HELD]:
+                del self._weights[old]
+        self.backbone.use(weights)
+        return weights
+
+    def _about_features(self, work: Work, photos: Photos, parts: Parts, weights: Weights) -> Answer:
+        found = self._pass.get((photos, weights.name), lambda: self._features(photos.train))
+        rows = Parts(_rows_of(parts.fitted, found.positions), _rows_of(parts.held, found.positions))
+        labels = photos.train.labels[found.positions]
+        local = LocalFeatures(found.x, labels, rows, self.backbone.taps.widths, work.agreement)
+        with one_thread():
+            match work.question:
+                case messages.AskPattern():
+                    pattern = local.pattern(photos.groups[found.positions])
+                    return messages.LabelPattern(pattern, _counted(photos, parts))
+                case messages.AskTrialSums():
+                    return local.trial_sums(work.question)
+                case messages.AskSums():
+                    return local.sums(work.question)
+                case messages.AskScores():
+                    return _blurred(local.scores(work.question), photos)
+                case _:
+                    return local.moments()
+
+    def _features(self, examples: Examples) -> _Pass:
+        file = self._folder / "features"
         file.unlink(missing_ok=True)
+        positions = []
         with file.open("wb") as stream, console.progress("Features", len(examples), "image") as bar:
-            for indices, x in self._backbone.features(examples):
+            for indices, x in self.backbone.features(examples):
                 stream.write(x.tobytes())
-                found.append(indices)
+                positions += indices.tolist()
                 bar.update(len(x))
-        indices = np.concatenate(found)
-        x = np.memmap(file, np.float32, "r", shape=(len(indices), self._backbone.width))
-        rows = {
-            "fitted": np.flatnonzero(indices < len(fitted)),
-            "held": np.flatnonzero(indices >= len(fitted)),
-        }
-        return np.asarray(x), examples.labels[indices], rows
+        x = np.memmap(file, np.float32, "r", shape=(len(positions), self.backbone.width))
+        return _Pass(np.asarray(x), np.array(positions))
 
-    def _test(self, model: keras.Model, data: Dataset) -> tuple[Examples, np.ndarray]:
-        test = data.test or data.train.subset(np.empty(0, int))
-        with test.ledger.lenient():
-            indices, logits = Classifier(model, self._backbone.inputs, None, False)(test, "Testing")
-        return test.subset(indices), logits.reshape(len(indices), len(data.class_names))
+    def _train(
+        self, question: messages.AskToTrain, agreement: Agreement, fitted: Examples, weights: Weights
+    ) -> messages.Changes:
+        console.say(f"Round {question.number}: training.")
+        try:
+            return self._local_training().train(question, weights, fitted, agreement)
+        except DivergedError:
+            warn("A round has diverged here, so this board sent no changes for it.")
+            self._local_training().forget()
+            return messages.Changes()
+
+    def _tested(
+        self, layer: messages.LastLayer, agreement: Agreement, test: Examples, weights: Weights
+    ) -> tuple[Examples, np.ndarray]:
+        """Those that could be read, and their outputs."""
+
+        def run() -> tuple[Examples, np.ndarray]:
+            model = outcome.classifier(self.backbone, layer, agreement)
+            with test.ledger.lenient():
+                indices, logits = Classifier(model, self.backbone.inputs, None, False)(test, "Testing")
+            return test.subset(indices), logits.reshape(len(indices), agreement.outputs)
+
+        return self._test.get((self._photos.value, test.names, weights.name, layer.kernel.tobytes()), run)
+
+    def _test_scores(
+        self, question: messages.AskToTest, agreement: Agreement, photos: Photos, weights: Weights
+    ) -> Scores:
+        test, logits = self._tested(question.layer, agreement, photos.unmet_test(question.met), weights)
+        rows = balanced_order(test.strata, 0)[: question.most]
+        return Scores(logits[rows], test.labels[rows])
+
+    def _finish(
+        self, finish: messages.Finish, agreement: Agreement, photos: Photos, weights: Weights
+    ) -> messages.Done:
+        test, logits = self._tested(
+            finish.head.layer, agreement, photos.unmet_test(finish.trained_on), weights
+        )
+        task = TASKS[agreement.task_name]
+        scorecard = scoring.scorecard(task, agreement.classes, finish.training.thresholds, test, logits)
+        is_trained = np.isin(photos.digests, finish.trained_on)
+        if not is_trained.all():
+            warn(
+                f"The model has not learnt from {np.sum(~is_trained)} of this board's training photos. {_why(finish)}"
+            )
+        trained = photos.train.subset(np.flatnonzero(is_trained))
+        data = replace(photos.data, train=trained, validation=None, test=test or None)
+        self.outcome = outcome.of(self.backbone, finish, agreement, data, scorecard)
+        return messages.Done()
+
+
+def _why(finish: messages.Finish) -> str:
+    notes = [
+        note for row in finish.federation.boards if row.name == finish.federation.board for note in row.notes
+    ]
+    return console.printable(f"The server says that it {notes[-1]}.") if notes else "Add them with update."
+
+
+def _counted(photos: Photos, parts: Parts) -> messages.Counted:
+    counted = photos.train.subset(parts.both)
+    described = Agreement.describing(photos.data, counted) if len(counted) else None
+    return messages.Counted(described, sorted(counted.digests))
+
+
+def _rows_of(wanted: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """The rows of a pass that hold the `wanted` photos. One that could not be read has none."""
+    return np.searchsorted(positions, wanted[np.isin(wanted, positions)])
+
+
+def _blurred(scores: Scores, photos: Photos) -> Scores:
+    is_own = photos.data.counts(photos.train) > 0
+    return msgspec.structs.replace(scores, logits=disclosure.blurred(scores.logits, is_own))

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from elastic_keras.errors import ElasticError
 
 VERSION = "1.42"
@@ -22,6 +24,18 @@ _ASK_VERSION = "import importlib.metadata as m; print(m.version('flwr'))"
 
 class RelayEnded(ElasticError):
     pass
+
+
+class Event(msgspec.Struct):
+    """From the relay: the `nodes` that are online, with their keys' names; or a message's `file`.
+
+    On the server, a message is the answer to a `ticket`. One that did not come says how it was `lost`.
+    """
+
+    nodes: dict[str, str] | None = None
+    ticket: int | None = None
+    file: str = ""
+    lost: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,7 +98,7 @@ class Relay:
         with suppress(BrokenPipeError):  # the next event says so
             print(json.dumps(fields), file=self._process.stdin, flush=True)
 
-    def event(self, seconds: float) -> dict[str, Any] | None:
+    def event(self, seconds: float) -> Event | None:
         """None if there was none in that time."""
         try:
             line = self._events.get(timeout=min(max(seconds, 0), threading.TIMEOUT_MAX))
@@ -92,7 +106,7 @@ class Relay:
             return None
         if not line:
             raise RelayEnded(f"Flower has stopped: {self._last_words()}")
-        return json.loads(line)
+        return msgspec.json.decode(line, type=Event)
 
     def _last_words(self) -> str:
         lines = re.sub(r"\x1b\[\d+m", "", self._log.read_text(errors="replace")).splitlines()

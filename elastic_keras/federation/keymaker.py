@@ -15,7 +15,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 
 # A board without a clock of its own may believe in any earlier date.
-_FIRST_DAY, _LIFE = datetime.datetime(1970, 1, 2), datetime.timedelta(days=3650)
+_FIRST_DAY = datetime.datetime(1970, 1, 2)
+_LIFE = datetime.timedelta(days=3650)
 
 
 def _private(key: ec.EllipticCurvePrivateKey, form: Any) -> str:

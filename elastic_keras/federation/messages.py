@@ -1,125 +1,262 @@
-"""What the server and the boards send each other: plain values in JSON, and arrays, as safetensors.
+"""What the server and the boards send each other. Each question is followed by its answer.
 
-A message is read only through methods that check what they return.
+The server sends a `Request`, and the board a `Reply`. A request says all that it needs, so a board can start
+again at any stage. `wire` writes and reads them.
 """
 
-import io
-import json
-import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from msgspec import Meta, Struct
 
-from elastic_keras.common.files import parse_document
-from elastic_keras.errors import ElasticError, brief
+from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement, Text
+from elastic_keras.federation.label_check import Pattern
+from elastic_keras.heads.unknown import Novelty
+from elastic_keras.records.federation import Federation
+from elastic_keras.records.training import Training
 
-FORMAT_VERSION = 1
-MOST_BYTES = 2**30
-MOST_EXAMPLES = 10**7
-_LONGEST_TEXT = 1000
-
-Fields = dict[str, Any]
-
-
-class Refusal(ElasticError):
-    """The cause, as words that can follow "because". `board` is the name in a message that did not open."""
-
-    def __init__(self, cause: str, board: object = None) -> None:
-        super().__init__(cause)
-        self.board = board
+Count = Annotated[int, Meta(ge=0, le=MOST_EXAMPLES)]
+Amount = Annotated[float, Meta(ge=0, le=1e9)]
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]
+Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-def write(path: Path, fields: Mapping[str, Any]) -> int:
-    """Returns its size."""
-    arrays = {name: np.ascontiguousarray(v) for name, v in fields.items() if isinstance(v, np.ndarray)}
-    plain = {name: value for name, value in fields.items() if name not in arrays}
-    return path.write_bytes(save(arrays, {"fields": json.dumps({"format_version": FORMAT_VERSION, **plain})}))
+class Tagged(Struct, frozen=True, eq=False, tag_field="kind", tag=True):
+    """In a message it is marked with the name of its class, or with the `tag` that the class states."""
 
 
-class Message:
-    def __init__(self, fields: Fields) -> None:
-        self.fields = fields
+class Hello(Tagged):
+    """`model` and `weights` are None if they are files, whose paths mean nothing to a board."""
 
-    @classmethod
-    def read(cls, path: Path) -> "Message":
-        if path.stat().st_size > MOST_BYTES:
-            raise Refusal("its message is larger than 1 GB")
-        try:
-            with safe_open(path, "np") as file:
-                text = file.metadata()["fields"].encode()
-                plain = parse_document(io.BytesIO(text), len(text), 2**63, "message")
-                if (version := plain.pop("format_version")) != FORMAT_VERSION:
-                    raise Refusal(
-                        f"it uses format version {version}, and this side uses {FORMAT_VERSION}. Install the "
-                        "same release of elastic-keras on both",
-                        plain.get("board"),
-                    )
-                return cls({**plain, **{name: file.get_tensor(name) for name in file.keys()}})  # noqa: SIM118
-        except Refusal:
-            raise
-        except (SafetensorError, AttributeError, LookupError, TypeError, ValueError) as error:
-            raise Refusal(f"its message is damaged: {brief(error)}") from error
-
-    def __contains__(self, name: str) -> bool:
-        return name in self.fields
-
-    def array(self, name: str, shape: tuple[int, ...], largest: float = 1e6) -> np.ndarray:
-        found = self.fields.get(name)
-        if not isinstance(found, np.ndarray) or found.dtype.kind not in "iuf" or found.shape != shape:
-            raise Refusal(f"its {name} has the shape {getattr(found, 'shape', None)}, and not {shape}")
-        if not (-largest <= float(found.min(initial=0)) and float(found.max(initial=0)) <= largest):
-            raise Refusal(f"its {name} holds NaN, or a number beyond {largest:.3g}")
-        return found
-
-    def count(self, name: str, least: int = 0, most: int = MOST_EXAMPLES) -> int:
-        if type(found := self.fields.get(name)) is not int or not least <= found <= most:
-            raise Refusal(f"its {name} is {found!r:.40}, and not a count from {least} to {most}")
-        return found
-
-    def counts(self, name: str, length: int, total: int, adding_up: bool) -> np.ndarray:
-        found = self.array(name, (length,), total).astype(np.int64)
-        if (found < 0).any() or (adding_up and found.sum() != total):
-            raise Refusal(f"its {name} do not add up to its {total} examples")
-        return found
-
-    def number(self, name: str, most: float = 1e9) -> float:
-        if not isinstance(found := self.fields.get(name), int | float) or not 0 <= found <= most:
-            raise Refusal(f"its {name} is {found!r:.40}, and not a number from 0 to {most:g}")
-        return float(found)
-
-    def text(self, name: str, among: tuple[str, ...] = ()) -> str:
-        found = self.fields.get(name)
-        if not isinstance(found, str) or (among and found not in among):
-            raise Refusal(f"its {name} is {found!r:.40}, and not {' or '.join(among) or 'text'}")
-        return found[:_LONGEST_TEXT]
-
-    def texts(self, name: str, most: int) -> list[str]:
-        found = self.fields.get(name)
-        is_plain = isinstance(found, list) and all(
-            isinstance(t, str) and len(t) <= _LONGEST_TEXT for t in found
-        )
-        if not (isinstance(found, list) and is_plain and len(found) == len(set(found)) <= most):
-            raise Refusal(f"its {name} is not a list of at most {most} different names")
-        return found
-
-    def ranges(self) -> dict[str, list[float]]:
-        """Of the values in images of more than 8 bits, by their kind."""
-        kinds = self.texts("range_kinds", 16)
-        return dict(zip(kinds, self.array("ranges", (len(kinds), 2), 1e38).tolist(), strict=True))
-
-    def rows(self, name: str, most: int) -> int:
-        """How many of them an array has."""
-        return min(next(iter(getattr(self.fields.get(name), "shape", ())), 0), most)
+    model: Text | None
+    weights: Text | None
+    input_size: Annotated[int, Meta(ge=1, le=MOST_EXAMPLES)]
+    seed: Annotated[int, Meta(ge=0, le=2**32)]
+    has_rounds: bool
 
 
-def range_fields(ranges: Mapping[str, list[float]]) -> Fields:
-    return {"range_kinds": list(ranges), "ranges": np.array(list(ranges.values()), float).reshape(-1, 2)}
+class Greeting(Tagged):
+    """`identity` tells a board that has started again from another one of the same name."""
+
+    identity: Text
+    weights_digest: Text
+    input_size: Count
+    photos: Agreement
+    test_digests: list[Digest]
 
 
-def share_of(total: int, count: int, everyone: int) -> int:
-    """One board's part of a `total` that bounds what the server holds."""
-    return math.ceil(total * count / max(everyone, count))
+class AskCount(Tagged, tag="count"):
+    pass
+
+
+class Counted(Tagged):
+    """The training photos that count on a board, in the agreed classes. `photos` is None if none does."""
+
+    photos: Agreement | None
+    digests: list[Digest]
+
+
+class AskPattern(Tagged, tag="pattern"):
+    pass
+
+
+class LabelPattern(Tagged):
+    pattern: Pattern
+    counted: Counted
+
+
+class AskMoments(Tagged, tag="moments"):
+    pass
+
+
+class FeatureMoments(Tagged):
+    """A row of the features' means, and one of their spreads."""
+
+    examples: Annotated[int, Meta(ge=1)]
+    moments: np.ndarray
+
+
+class AskTrialSums(Tagged, tag="trial sums"):
+    """Of features that are scaled by all the boards' `moments`, and hashed depth by depth."""
+
+    moments: np.ndarray
+
+
+class AskSums(Tagged, tag="sums"):
+    moments: np.ndarray
+    depth_weights: list[Share]
+
+
+class Root(Struct, frozen=True, eq=False):
+    """The sums of `examples` photos, as the upper part of their triangular root."""
+
+    examples: Count
+    upper: np.ndarray
+
+
+class Sums(Tagged):
+    """`labelled` says for each output whether the board has labels for it.
+
+    `sketch` shows the features' main directions. The trial sums have none.
+    """
+
+    fitted: Root
+    held: Root
+    labelled: list[bool]
+    counts: np.ndarray
+    sketch: np.ndarray | None = None
+
+
+class AskScores(Tagged, tag="scores"):
+    """Of up to `most` held-out photos. `kernel` takes the features as `novelty` scales them, and a constant."""
+
+    kernel: np.ndarray
+    novelty: Novelty
+    most: Count
+
+
+class Scores(Tagged):
+    """Single photos' outputs and labels. `distances` answer `AskScores` alone."""
+
+    logits: np.ndarray
+    labels: np.ndarray
+    distances: np.ndarray | None = None
+
+
+class AskToTrain(Tagged, tag="train"):
+    """`importance` is how far all the boards moved each tensor in the last round."""
+
+    number: Count
+    seconds: Amount
+    learning_rate: Amount
+    augment: Literal["auto", "mirror", "none"]
+    importance: list[Annotated[float, Meta(ge=0, le=1e30)]]
+
+
+class Changes(Tagged):
+    """To the arrays that a board has trained, by their keys in `Weights`."""
+
+    steps: Count = 0
+    seconds: Amount = 0.0
+    arrays: dict[Text, np.ndarray] = {}
+
+
+class AskToJudge(Tagged, tag="judge"):
+    """For the `Scores` of up to `most` held-out photos, at the deepest exit that has been trained."""
+
+    most: Count
+
+
+class LastLayer(Struct, frozen=True, eq=False):
+    """`kernel` takes every depth's features."""
+
+    kernel: np.ndarray
+    bias: np.ndarray
+    depth_weights: list[Share]
+
+
+class AskToTest(Tagged, tag="test"):
+    """For the `Scores` of up to `most` test photos. Those in `met` were trained on, or are tested elsewhere."""
+
+    layer: LastLayer
+    met: list[Digest]
+    most: Count
+
+
+class TotalSums(Struct, frozen=True, eq=False):
+    """All the boards' sums and their scale, for the depths with any weight. `update` starts from them."""
+
+    examples: Annotated[int, Meta(ge=1)]
+    squares: np.ndarray
+    products: np.ndarray
+    mean: np.ndarray
+    factor: np.ndarray
+    calibration: np.ndarray
+
+
+class SharedHead(Struct, frozen=True, eq=False, kw_only=True):
+    """What every machine gets of a head. `counts` has each output's training photos."""
+
+    layer: LastLayer
+    penalty: Amount
+    counts: np.ndarray
+    sums: TotalSums
+    novelty: Novelty | None
+
+
+class Finish(Tagged, tag="finish"):
+    """All that a run's folder is made from. `trained_on` has the digests of every photo that taught it."""
+
+    head: SharedHead
+    cross_validated: list[float | None]
+    trained_on: list[Digest]
+    training: Training
+    federation: Federation
+    budget: Amount | None
+    balance: Literal["auto", "on", "off"]
+
+
+class Done(Tagged):
+    pass
+
+
+class Refused(Tagged):
+    cause: Text
+
+
+class Failure(Tagged):
+    """A board's last words."""
+
+    cause: Text
+
+
+class Weights(Struct, frozen=True, eq=False):
+    """What rounds have trained. A board keeps the last few by `name`, and is then sent no `arrays`."""
+
+    name: Text = ""
+    arrays: dict[Text, np.ndarray] = {}
+
+
+PRETRAINED = Weights()
+
+Question = (
+    AskCount
+    | AskPattern
+    | AskMoments
+    | AskTrialSums
+    | AskSums
+    | AskScores
+    | AskToTrain
+    | AskToJudge
+    | AskToTest
+    | Finish
+)
+Answer = Greeting | Counted | LabelPattern | FeatureMoments | Sums | Scores | Changes | Done | Failure
+
+
+class Work(Tagged):
+    """A question about the board's photos, less those that are `counted_elsewhere`."""
+
+    question: Question
+    agreement: Agreement
+    weights: Weights = PRETRAINED
+    counted_elsewhere: list[Digest] = []
+
+    @property
+    def stage(self) -> str:
+        return str(self.question.__struct_config__.tag)
+
+
+class Request(Struct, frozen=True):
+    body: Hello | Work | Refused
+
+
+class Reply(Struct, frozen=True, kw_only=True):
+    """The times are those since the last reply. `holds` names the `Weights` that the board has."""
+
+    board: Text
+    answer: Answer
+    seconds: Amount = 0.0
+    processor_seconds: Amount = 0.0
+    pace: Amount = 0.0
+    holds: Annotated[list[Text], Meta(max_length=8)] = []

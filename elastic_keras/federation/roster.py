@@ -6,68 +6,83 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
+
+from msgspec.structs import replace
 
 from elastic_keras.common import console
-from elastic_keras.errors import warn
-from elastic_keras.federation import messages
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.federation import wire
 from elastic_keras.federation.access import NAME
-from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.flower import Relay
-from elastic_keras.federation.messages import Fields, Message, Refusal
+from elastic_keras.federation.flower import Event, Relay
+from elastic_keras.federation.messages import (
+    Failure,
+    Greeting,
+    Hello,
+    Refused,
+    Reply,
+    Request,
+    Weights,
+    Work,
+)
+from elastic_keras.federation.wire import Refusal
+from elastic_keras.records.federation import BoardRow
 
+_NOTES_KEPT = 10
 
-@dataclass(frozen=True, eq=False)
-class Weights:
-    """What rounds have trained. A board keeps the last few that it was sent, by their `name`."""
-
-    name: str = ""
-    arrays: Fields = field(default_factory=dict)
-
-
-PRETRAINED = Weights()
-_NO_TICKET = -1
+Answer = TypeVar("Answer")
 
 
 @dataclass(eq=False)
 class Member:
-    """`record` is its row in the result, and outlives it."""
+    """A board that is online. `row` is its row in the result, and outlives it."""
 
-    name: str
     node: str
-    photos: Agreement
-    record: dict[str, Any]
+    greeting: Greeting
+    row: BoardRow
     holds: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.row.name
 
 
 @dataclass(frozen=True)
 class _Ticket:
+    """A request that is not answered yet. Its answer must be of the class `expected`."""
+
     node: str
-    stage: str
+    expected: type
     size: int
     due: float
 
 
 class Roster:
-    """Each new node is greeted with `hello`, and is a member if `admit` accepts its answer.
+    """Each new node is sent `hello`, and is a member unless `admit` refuses its answer.
 
-    `watch` is called while waiting, and may raise.
+    `watch` is called while waiting, and may raise. `rows` and `identities` are by name, and have every
+    board that has ever come.
     """
 
     def __init__(
         self,
         relay: Relay,
         folder: Path,
-        hello: Fields,
-        admit: Callable[[Message], Agreement],
+        hello: Hello,
+        admit: Callable[[Greeting], None],
         patience: float,
         watch: Callable[[], None],
     ) -> None:
-        self._relay, self._folder, self._hello, self._admit = relay, folder, hello, admit
-        self._patience, self._watch = patience, watch
+        self._relay = relay
+        self._folder = folder
+        self._hello = hello
+        self._admit = admit
+        self._patience = patience
+        self._watch = watch
         self.members: dict[str, Member] = {}
-        self.records: dict[str, dict[str, Any]] = {}
-        self._nodes: dict[str, str] = {}
+        self.rows: dict[str, BoardRow] = {}
+        self.identities: dict[str, str] = {}
+        self._key_names: dict[str, str] = {}  # of the nodes that are online; empty without keys
         self._tickets: dict[int, _Ticket] = {}
         self._numbers = itertools.count()
 
@@ -75,19 +90,21 @@ class Roster:
         """Wait for that many boards while patience lasts. If any is needed, that counts from the first."""
         due = math.inf
         while len(self.members) < count and time.monotonic() < due:
-            self._next_reply()
-            due = min(due, time.monotonic() + self._patience) if self.members or not needs_any else math.inf
+            self._next_answer()
+            due = min(due, time.monotonic() + self._patience)
+            if needs_any and not self.members:
+                due = math.inf
         if len(self.members) < count:
             warn(f"Only {len(self.members)} of {count} boards came in time. Carrying on with those.")
 
     def ask(
         self,
-        stage: str,
-        request: Callable[[Member], Fields | None],
-        take: Callable[[Member, Message], None],
-        weights: Weights = PRETRAINED,
+        work_for: Callable[[Member], Work | None],
+        expected: type[Answer],
+        take: Callable[[Member, Answer], None],
         seconds: float | None = None,
         at_once: float = math.inf,
+        needs_any: bool = True,
     ) -> list[str]:
         """Ask each board that is free, and each that comes or gets free meanwhile. Returns who answered.
 
@@ -95,116 +112,151 @@ class Roster:
         """
         asked: set[str] = set()
         answered: list[str] = []
-        waiting: dict[int, Member] = {}
+        waiting: dict[int, tuple[Member, str]] = {}
         give_up = time.monotonic() + (seconds or self._patience)
         while True:
             busy = {ticket.node for ticket in self._tickets.values()}
             for member in self.members.values():
-                is_free = member.node not in asked and member.node not in busy and len(waiting) < at_once
-                if is_free and member.name not in answered:
+                is_free = member.node not in asked and member.node not in busy
+                if is_free and len(waiting) < at_once and member.name not in answered:
                     asked.add(member.node)
-                    if (fields := request(member)) is not None:
-                        more = {} if weights.name in member.holds else weights.arrays
-                        fields = {**fields, **more, "weights": weights.name}
-                        waiting[self._send(member.node, stage, fields, seconds)] = member
-            if not waiting and (answered or time.monotonic() > give_up):
+                    if work := work_for(member):
+                        waiting[self._assign(member, work, expected, seconds)] = member, work.stage
+            if not waiting and (answered or not needs_any or time.monotonic() > give_up):
                 return answered
-            number, reply = self._next_reply()
-            if reply and (asker := waiting.pop(number, None)):
-                try:
-                    take(asker, reply)
-                    answered.append(asker.name)
-                except Refusal as refusal:
-                    self._refuse(asker.node, asker.name, str(refusal))
-            is_idle = number == _NO_TICKET  # an answer that waits for the server is not late
-            for number, member in list(waiting.items()):
-                if number not in self._tickets or self.members.get(member.name) is not member:
-                    del waiting[number]
-                elif is_idle and time.monotonic() > self._tickets[number].due:
-                    self.note(waiting.pop(number).name, f"was too late for the stage '{stage}'")
 
-    def dismiss(self, member: Member, last_reply: Message) -> None:
+            number, answer = self._next_answer()
+            if isinstance(answer, expected) and number in waiting:
+                member, _ = waiting.pop(number)
+                try:
+                    take(member, answer)
+                    answered.append(member.name)
+                except Refusal as refusal:
+                    self._refuse(member.node, member.name, str(refusal))
+            self._stop_waiting(waiting, is_idle=number is None)
+
+    def _stop_waiting(self, waiting: dict[int, tuple[Member, str]], is_idle: bool) -> None:
+        """For boards that have gone or are late. Unless the server `is_idle`, an answer may be in its queue."""
+        for number, (member, stage) in list(waiting.items()):
+            if number not in self._tickets or self.members.get(member.name) is not member:
+                del waiting[number]
+            elif is_idle and time.monotonic() > self._tickets[number].due:
+                del waiting[number]
+                self.note(member.name, f"was too late for the stage '{stage}'")
+
+    def dismiss(self, member: Member, last_answer: object) -> None:
         """Its work is done, so it is no news when it goes offline."""
         del self.members[member.name]
 
     def note(self, name: str, what: str) -> None:
         warn(console.printable(f"The board {name} {what}."))
-        if name in self.records:
-            self.records[name]["notes"] = [*self.records[name]["notes"], what][-10:]
+        if row := self.rows.get(name):
+            row.notes = [*row.notes, what][-_NOTES_KEPT:]
 
-    def _send(self, node: str, stage: str, fields: Fields, seconds: float | None = None) -> int:
+    def _assign(self, member: Member, work: Work, expected: type, seconds: float | None) -> int:
+        if work.weights.name in member.holds:
+            work = replace(work, weights=Weights(work.weights.name))
+        return self._send(member.node, work, expected, seconds)
+
+    def _send(
+        self, node: str, body: Hello | Refused | Work, expected: type, seconds: float | None = None
+    ) -> int:
         number = next(self._numbers)
-        size = messages.write(file := self._folder / f"message-{number}", {**fields, "stage": stage})
-        self._tickets[number] = _Ticket(node, stage, size, time.monotonic() + (seconds or self._patience))
+        file = self._folder / f"message-{number}"
+        size = wire.write(file, Request(body))
+        self._tickets[number] = _Ticket(node, expected, size, time.monotonic() + (seconds or self._patience))
         self._relay.order(ticket=number, node=node, file=file.name)
         return number
 
-    def _next_reply(self) -> tuple[int, Message | None]:
-        """Deal with one event, if one comes soon. It may be a member's answer to a ticket."""
+    def _next_answer(self) -> tuple[int | None, object]:
+        """Deal with one event, if one comes soon. Returns its ticket's number, and any member's answer."""
         self._watch()
-        event = self._relay.event(0.2) or {}
-        if "nodes" in event:
-            self._update(event["nodes"])
-        if "ticket" not in event:
-            return _NO_TICKET, None
-        file, ticket = self._folder / f"message-{event['ticket']}", self._tickets.pop(event["ticket"], None)
+        event = self._relay.event(0.2) or Event()
+        if event.nodes is not None:
+            self._update(event.nodes)
+        if event.ticket is None:
+            return None, None
+        file = self._folder / f"message-{event.ticket}"
+        ticket = self._tickets.pop(event.ticket, None)
         try:
-            return event["ticket"], self._opened(ticket, file, event.get("lost")) if ticket else None
+            return event.ticket, self._opened(ticket, file, event.lost) if ticket else None
         finally:
             file.unlink(missing_ok=True)
 
     def _update(self, nodes: dict[str, str]) -> None:
-        before, self._nodes = self._nodes, nodes
+        new = [node for node in nodes if node not in self._key_names]
+        self._key_names = nodes
         self._tickets = {number: ticket for number, ticket in self._tickets.items() if ticket.node in nodes}
         for member in [member for member in self.members.values() if member.node not in nodes]:
-            self.note(self.members.pop(member.name).name, "went offline")
-        for node in nodes.keys() - before.keys():
-            self._send(node, "hello", self._hello)
+            del self.members[member.name]
+            self.note(member.name, "went offline")
+        for node in new:
+            self._send(node, self._hello, Greeting)
 
-    def _opened(self, ticket: _Ticket, file: Path, lost: str | None) -> Message | None:
+    def _opened(self, ticket: _Ticket, file: Path, lost: str | None) -> object:
         member = next((member for member in self.members.values() if member.node == ticket.node), None)
-        name: object = member.name if member else self._nodes[ticket.node]  # from its key, if it has one
-        if not (member or ticket.stage == "hello"):
+        if not member and ticket.expected is not Greeting:
             return None
+        name = member.name if member else self._key_names[ticket.node]
         try:
-            reply = Message({"error": lost}) if lost else Message.read(file)
-            name = name or reply.fields.get("board")
-            if "error" in reply:
-                self.members.pop(member.name if member else "", None)
-                self.note(_plain(name), f"has left: {reply.text('error').rstrip('.')}")
+            reply = Reply(board="", answer=Failure(lost)) if lost else wire.read(file, Reply)
+            name = name or reply.board
+            if isinstance(reply.answer, Failure):
+                self._forget(ticket.node)
+                self.note(_shown(name), f"has left: {reply.answer.cause.rstrip('.')}")
                 return None
-            spent = {key: reply.number(key) for key in ("seconds", "processor_seconds")}
-            member = member or self._welcome(ticket.node, name, reply)
-            member.holds, member.record["pace"] = reply.texts("holds", 8), reply.number("pace")
+            if not isinstance(reply.answer, ticket.expected):
+                raise Refusal("it has answered another question")
+            if isinstance(reply.answer, Greeting):
+                member = self._welcome(ticket.node, name, reply.answer)
         except Refusal as refusal:
-            self._refuse(ticket.node, _plain(name or refusal.board), str(refusal))
+            self._refuse(ticket.node, _shown(name or refusal.board), str(refusal))
             return None
-        for key, more in {**spent, "bytes_received": ticket.size, "bytes_sent": file.stat().st_size}.items():
-            member.record[key] += more
-        return reply
+        assert member
+        member.holds = reply.holds
+        member.row.pace = reply.pace
+        member.row.seconds += reply.seconds
+        member.row.processor_seconds += reply.processor_seconds
+        member.row.bytes_received += ticket.size
+        member.row.bytes_sent += file.stat().st_size
+        return reply.answer
 
-    def _welcome(self, node: str, name: object, reply: Message) -> Member:
-        if not (isinstance(name, str) and NAME.fullmatch(name)):
+    def _welcome(self, node: str, wanted_name: str, greeting: Greeting) -> Member:
+        if not NAME.fullmatch(wanted_name):
             raise Refusal("it has no valid name")
-        photos = self._admit(reply)
-        if earlier := self.members.get(name):  # it is usually dead, and not yet known to be
-            self._send(earlier.node, "refused", {"cause": "another board has joined under its name"})
-        fresh = {
-            "name": name,
-            **dict.fromkeys(("seconds", "processor_seconds", "bytes_sent", "bytes_received", "pace"), 0),
-        }
-        again = " again" * (name in self.records)
-        record = self.records.setdefault(name, {**fresh, "notes": [], "in_head": False})
-        record.update(examples=photos.examples, classes=int((photos.counts > 0).sum()))
-        console.say(f"The board {name} has joined{again}, with {photos.examples} training photos.")
-        self.members[name] = Member(name, node, photos, record)
+        self._admit(greeting)
+        name = self._key_names[node] or self._name_for(wanted_name, greeting.identity)
+        if earlier := self.members.get(
+            name
+        ):  # the same board, whose last process is not yet known to be dead
+            self._send(earlier.node, Refused("the same board has joined again"), Failure)
+        verb = "has joined again" if name in self.rows else "has joined"
+        console.say(f"The board {name} {verb}, with {greeting.photos.examples} training photos.")
+        row = self.rows.setdefault(name, BoardRow(name=name))
+        row.examples = greeting.photos.examples
+        row.classes = int((greeting.photos.counts > 0).sum())
+        self.identities[name] = greeting.identity
+        self.members[name] = Member(node, greeting, row)
         return self.members[name]
+
+    def _name_for(self, wanted: str, identity: str) -> str:
+        """Boards from one disk image share their host name. The second one called pi becomes pi-2."""
+        numbered = (f"{wanted[:56]}-{number}" for number in itertools.count(2))
+        names = itertools.chain([wanted], numbered)
+        return next(name for name in names if self.identities.get(name, identity) == identity)
 
     def _refuse(self, node: str, name: str, cause: str) -> None:
         self.note(name, f"is refused, because {cause}")
-        self.members = {key: member for key, member in self.members.items() if member.node != node}
-        self._send(node, "refused", {"cause": cause})
+        self._forget(node)
+        self._send(node, Refused(cause[:1000]), Failure)
+
+    def _forget(self, node: str) -> None:
+        self.members = {name: member for name, member in self.members.items() if member.node != node}
 
 
-def _plain(name: object) -> str:
+def _shown(name: object) -> str:
     return name if isinstance(name, str) and NAME.fullmatch(name) else "without a name"
+
+
+def none_answered(purpose: str) -> ElasticError:
+    return ElasticError(f"No board has answered, to {purpose}. Start them, and run again with --resume.")

@@ -1,191 +1,212 @@
-"""Run a server or a board, from its settings to its result."""
+"""Run a server or a board, from its settings to its folder."""
 
 import shutil
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elastic_keras import runtime
 from elastic_keras.common import console
-from elastic_keras.common.clock import START_UP, Clock
-from elastic_keras.common.files import scratch_in
+from elastic_keras.common.clock import Clock
 from elastic_keras.common.units import format_duration
-from elastic_keras.device.monitor import Monitor
-from elastic_keras.errors import ElasticError, brief, recording_warnings, some, warn
-from elastic_keras.federation import messages
-from elastic_keras.federation.access import Access, Address
-from elastic_keras.federation.flower import Flower, Relay, RelayEnded
-from elastic_keras.federation.messages import Fields, Message, Refusal
+from elastic_keras.data import sources
+from elastic_keras.data.examples import Dataset
+from elastic_keras.errors import ElasticError, brief, some, warn
+from elastic_keras.federation import wire
+from elastic_keras.federation.access import Access, Address, clock_trouble
+from elastic_keras.federation.disclosure import FEWEST_PHOTOS, Disclosure
+from elastic_keras.federation.flower import Event, Flower, Relay, RelayEnded
+from elastic_keras.federation.messages import Failure, Refused, Reply, Request
+from elastic_keras.federation.roster import Roster
+from elastic_keras.federation.wire import Refusal
+from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.results import write_result
+from elastic_keras.runs.recording import recording
+from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
+from elastic_keras.tasks import TASKS
 
 if TYPE_CHECKING:
-    from elastic_keras.data.examples import Dataset
     from elastic_keras.federation.board import Board
+    from elastic_keras.runs.saving import Outcome
 
-FEWEST_PHOTOS = 20
-_PAUSE, _TO_DELIVER = 1.0, 2.0  # seconds: between attempts to connect, and for Flower to send a last reply
+_PAUSE = 1.0  # seconds between attempts to connect
+_TO_DELIVER = 2.0  # seconds for Flower to send a last reply
+
+StartBoards = Callable[[Path, Address, Callable[[], object]], AbstractContextManager[Callable[[], None]]]
+"""It gets a folder, the server's address and a way to profile this device. It yields the roster's `watch`."""
 
 
-def _recorded(outputs: Outputs, work: Callable[[Path, Clock], dict[str, Any]]) -> dict[str, Any]:
-    """`work` gets a folder for its messages, and returns the result."""
+@dataclass(frozen=True)
+class Link:
+    """How to reach the other side, and for how many seconds to wait for it."""
+
+    flower: Flower
+    access: Access
+    patience: float
+
+
+def _saved(outputs: Outputs, work: Callable[[Path, Clock], "Outcome"]) -> Run:
+    """`work` gets an empty folder for its messages."""
     folder = outputs.cache.absolute()
     shutil.rmtree(folder, ignore_errors=True)  # a killed process's
     folder.mkdir(mode=0o700, parents=True)
-    with recording_warnings() as warnings, Monitor() as monitor, scratch_in(folder):
-        content = work(folder, Clock(START_UP, monitor.enter))
-    content.update(telemetry=monitor.summary(), warnings=warnings)
-    write_result(outputs.folder, content)
-    return content
+    with recording(folder) as record:
+        outcome = work(folder, record.clock)
+    from elastic_keras.runs.saving import save_run
+
+    return save_run(outcome, record, outputs)
 
 
 @contextmanager
-def _no_boards(folder: Path, address: Address, profile: Callable[[], object]) -> Iterator[Callable[[], None]]:
+def real_boards(
+    folder: Path, address: Address, profile: Callable[[], object]
+) -> Iterator[Callable[[], None]]:
     console.say(f"Waiting for the boards on {address}.")
     yield lambda: None
 
 
 def serve(
-    settings: Settings,
-    outputs: Outputs,
-    flower: Flower,
-    access: Access,
-    boards: int,
-    rounds: int,
-    patience: float,
-    with_boards: Callable[[Path, Address, Callable[[], object]], Any] | None,
-) -> dict[str, Any]:
-    """A simulation starts its boards in `with_boards`, which is given a way to profile this device first."""
-
-    def work(folder: Path, clock: Clock) -> dict[str, Any]:
-        flags, keys = access.for_server()
-        with access.address.listen() as listener:
-            address = Address(access.address.host, listener.getsockname()[1])
-            relay = Relay(flower, folder, ["link", *flags], {"socket": listener.fileno(), "keys": keys})
+    settings: Settings, outputs: Outputs, link: Link, boards: int, rounds: int, start_boards: StartBoards
+) -> Run:
+    def work(folder: Path, clock: Clock) -> "Outcome":
+        flags, keys = link.access.for_server()
+        with link.access.address.listen() as listener:
+            address = Address(link.access.address.host, listener.getsockname()[1])
+            relay = Relay(link.flower, folder, ["link", *flags], {"socket": listener.fileno(), "keys": keys})
         with relay:
             runtime.start_quietly()
             from elastic_keras.federation.backbone import Backbone
             from elastic_keras.federation.local_training import LocalTraining
-            from elastic_keras.federation.roster import Roster
             from elastic_keras.federation.server import Server
             from elastic_keras.heads.logistic import one_thread
 
-            server = Server(backbone := Backbone(settings), outputs, clock, rounds)
+            backbone = Backbone(settings)
+            server = Server(backbone, outputs, clock, rounds)
             outputs.check_room(4 * backbone.anatomy.model.count_params())
-            boards_at_work = (with_boards or _no_boards)(
-                outputs.folder / "boards", address, lambda: settings.budget and LocalTraining(backbone)
-            )
-            with boards_at_work as watch, one_thread():
+
+            def profile() -> None:
+                if settings.budget:
+                    LocalTraining(backbone)
+
+            with start_boards(outputs.folder / "boards", address, profile) as watch, one_thread():
                 return server.run(
-                    Roster(relay, folder, server.hello(), server.admit, patience, watch), boards
+                    Roster(relay, folder, server.hello(), server.admit, link.patience, watch), boards
                 )
 
-    return _recorded(outputs, work)
+    return _saved(outputs, work)
 
 
 def join(
     name: str,
     settings: Settings,
-    stated: Fields,
+    model_flags: dict[str, Any],
     outputs: Outputs,
-    flower: Flower,
-    access: Access,
-    patience: float,
+    link: Link,
     allow_few: bool,
-    part: Callable[["Dataset"], "Dataset"] | None,
-) -> dict[str, Any]:
-    """`stated` has the model's flags that the user gave. A simulated board takes a `part` of the data."""
+    part: Callable[[Dataset], Dataset] | None,
+) -> Run:
+    """`model_flags` has those that the user gave. A simulated board takes a `part` of the data."""
 
-    def work(folder: Path, clock: Clock) -> dict[str, Any]:
+    def work(folder: Path, clock: Clock) -> "Outcome":
         runtime.start_quietly()
-        from elastic_keras.data import sources
         from elastic_keras.federation.board import Board
-        from elastic_keras.runs import data as run_data
 
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
         data = sources.load(*flags, run_data.columns_of(settings), sources.Earlier(has_classes=True), clock)
-        data = part(data) if part else data
-        if (count := len(set(data.train.digests))) < (1 if allow_few else FEWEST_PHOTOS):
-            raise ElasticError(
-                f"'{settings.dataset}' has {count} different training photo(s). The sums of fewer than "
-                f"{FEWEST_PHOTOS} say much about each one. Add photos, or send them anyway with --allow_few."
-            )
+        if part:
+            data = part(data)
+        told = Disclosure(1 if allow_few else FEWEST_PHOTOS)
+        told.require_enough(len(set(data.train.digests)), f"in '{settings.dataset}'")
         run_data.describe(data)
-        counts = zip(data.class_names, data.counts(data.train), strict=True)
-        few = [name for name, count in counts if 0 < count < FEWEST_PHOTOS]
-        if few and data.task != "regression" and not allow_few:
-            warn(f"This board has few photos of {some(few)}, so its sums say much about each of those.")
-        result = _attend(
-            Board(name, settings, stated, data, outputs, folder, clock), flower, access, folder, patience
-        )
+        _warn_of_small_classes(data, told.fewest)
+        outcome = _attend(Board(name, settings, model_flags, data, told, folder, clock), link, folder)
         data.train.ledger.warn_of_skipped()
-        return result
+        return outcome
 
-    return _recorded(outputs, work)
+    return _saved(outputs, work)
 
 
-def _attend(board: "Board", flower: Flower, access: Access, folder: Path, patience: float) -> dict[str, Any]:
+def _warn_of_small_classes(data: Dataset, fewest: int) -> None:
+    counts = zip(data.class_names, data.counts(data.train), strict=True)
+    few = [name for name, count in counts if 0 < count < fewest]
+    if few and TASKS[data.task].has_classes:
+        warn(f"This board has few photos of {some(few)}, so its sums say much about each of those.")
+
+
+def _attend(board: "Board", link: Link, folder: Path) -> "Outcome":
     """Connect, and connect again whenever the server has gone and come back."""
-    heard, cause, said = time.monotonic(), "nothing answers there", ""
-    while time.monotonic() < heard + patience:
-        if access.answers():
-            with socket.create_server(("127.0.0.1", 0)) as free:
-                port = free.getsockname()[1]
-            with Relay(
-                flower, folder, ["node", *access.for_board(), "--max-wait-time", 5], {"port": port}
-            ) as relay:
-                was_asked = False
-                try:
-                    while not board.result:
-                        if event := relay.event(60):
-                            was_asked = True
-                            _reply(board, relay, folder, event)
-                    time.sleep(_TO_DELIVER)
-                    return board.result
-                except RelayEnded as ended:
-                    heard, cause = (
-                        (time.monotonic(), "it has gone") if was_asked else (heard, _unasked(access, ended))
-                    )
-        if cause != said:
-            console.say(
-                console.printable(
-                    f"Waiting for the server on {access.address}: {(said := cause).rstrip('.')}."
+    address = link.access.address
+    give_up = time.monotonic() + link.patience
+    cause = "nothing answers there"
+    said = ""
+    while time.monotonic() < give_up:
+        clock_lead = link.access.clock_lead()
+        if clock_lead is not None:
+            was_asked, last_words = _answer_while_connected(board, link, folder)
+            if board.outcome:
+                return board.outcome
+            if was_asked:
+                give_up = time.monotonic() + link.patience
+                cause = "it has gone"
+            else:
+                likely = (
+                    "it may not have this board's .pub file" if link.access.keys else "it may need --keys"
                 )
-            )
+                cause = clock_trouble(clock_lead) or f"{likely} ({last_words})"
+        if cause != said:
+            console.say(console.printable(f"Waiting for the server on {address}: {cause}."))
+            said = cause
         time.sleep(_PAUSE)
     raise ElasticError(
-        f"The server on {access.address} has not taken this board for {format_duration(patience)}: "
-        f"{cause.rstrip('.')}. Check the address, the keys and the server, or give more --patience."
+        f"The server on {address} has not taken this board for {format_duration(link.patience)}: {cause}. "
+        "Mend that and join again, or give more --patience."
     )
 
 
-def _unasked(access: Access, ended: RelayEnded) -> str:
-    """Why a server that is there may not have spoken to this board."""
-    likely = "it may not have this board's .pub file" if access.keys else "it may need --keys"
-    return f"{likely} ({str(ended).rstrip('.')})"
+def _answer_while_connected(board: "Board", link: Link, folder: Path) -> tuple[bool, str]:
+    """Returns whether the server has asked anything; and Flower's last words, if it has stopped."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    words = ["node", *link.access.for_board(), "--max-wait-time", 5]
+    was_asked = False
+    with Relay(link.flower, folder, words, {"port": port}) as relay:
+        try:
+            while not board.outcome:
+                if event := relay.event(60):
+                    was_asked = True
+                    _reply(board, relay, folder, event)
+        except RelayEnded as ended:
+            return was_asked, str(ended).rstrip(".")
+        time.sleep(_TO_DELIVER)
+    return True, ""
 
 
-def _reply(board: "Board", relay: Relay, folder: Path, event: dict[str, str]) -> None:
-    def send(fields: Fields) -> None:
-        messages.write(folder / "reply", {**fields, "board": board.name})
+def _reply(board: "Board", relay: Relay, folder: Path, event: Event) -> None:
+    def send(reply: Reply) -> None:
+        wire.write(folder / "reply", reply)
         relay.order(file="reply")
 
     try:
-        if "lost" in event:
-            raise ElasticError(f"Could not take the server's message: {event['lost']}. Free some space.")
-        if (request := Message.read(folder / event["file"])).fields.get("stage") == "refused":
-            cause = console.printable(request.text("cause"))
+        if event.lost:
+            raise ElasticError(f"Could not take the server's message: {event.lost}. Free some space.")
+        request = wire.read(folder / event.file, Request).body
+        if isinstance(request, Refused):
+            cause = console.printable(request.cause)
             raise ElasticError(f"The server has refused the board {board.name}, because {cause}.")
-        send(board.answer(request))
+        send(board.reply(request))
     except (ElasticError, MemoryError, OSError) as error:
         for name in ("request", "features"):  # on a full disk, that makes room for the reply
             (folder / name).unlink(missing_ok=True)
+        cause = getattr(error, "strerror", None) or brief(error)
+        if isinstance(error, Refusal):
+            cause = f"it refuses the server, because {cause}"
         with suppress(OSError):
-            send({"error": getattr(error, "strerror", None) or brief(error)})
+            send(Reply(board=board.name, answer=Failure(cause)))
             time.sleep(_TO_DELIVER)
         if isinstance(error, Refusal):
             raise ElasticError(f"The server is refused, because {console.printable(error)}.") from error

@@ -14,9 +14,9 @@ import numpy as np
 
 from elastic_keras.common import console
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.targets import renumbered
 from elastic_keras.errors import ElasticError
 from elastic_keras.federation.access import Address
+from elastic_keras.tasks import TASKS
 
 
 def part_of(data: Dataset, partition: str, number: int, boards: int) -> Dataset:
@@ -30,16 +30,16 @@ def part_of(data: Dataset, partition: str, number: int, boards: int) -> Dataset:
         )
     turns = np.argsort(np.lexsort((np.random.default_rng(0).random(len(strata)), strata)))
     owners = ranks * boards // len(kinds) if partition == "by_class" else turns % boards
-    mine = dict(
-        zip(map(id, splits), np.split(owners == number, np.cumsum(list(map(len, splits)))), strict=False)
-    )
+    ends = np.cumsum([len(split) for split in splits])
+    mine = dict(zip(map(id, splits), np.split(owners == number, ends[:-1]), strict=True))
     data = data.map(lambda part: part.subset(np.flatnonzero(mine[id(part)])))
-    if data.task != "multiclass":
+    task = TASKS[data.task]
+    if not task.is_one_class:
         return data
     names = [data.class_names[label] for label in kinds[np.unique(ranks[owners == number])]]
 
     def numbered(part: Examples) -> Examples:
-        return replace(part, labels=renumbered(part.labels, data.task, data.class_names, names))
+        return replace(part, labels=task.renumbered(part.labels, data.class_names, names))
 
     return replace(data.map(numbered), class_names=names)
 
@@ -81,18 +81,11 @@ def boards_running(
 
     with ExitStack() as stack:
         for number in range(count):
-            name, words = f"board-{number + 1}", ["federate", "join", str(address), *flags]
-            words += [
-                "--name",
-                name,
-                "--out",
-                str(folder / name),
-                "--part",
-                partition,
-                str(number),
-                str(count),
-            ]
-            with (log := folder / f"{name}.log").open("w") as output:
+            name = f"board-{number + 1}"
+            words = ["federate", "join", str(address), *flags, "--name", name, "--out", str(folder / name)]
+            words += ["--part", partition, str(number), str(count)]
+            log = folder / f"{name}.log"
+            with log.open("w") as output:
                 command = [sys.executable, "-m", "elastic_keras", *words]
                 process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
             processes[log] = stack.enter_context(process)  # leaving it closes its input, and waits

@@ -14,9 +14,9 @@ from pathlib import Path
 import psutil
 import pytest
 from helpers import fails, weights_of, write_model, write_stripes
+from results import read_result
 
 from elastic_keras import cli
-from elastic_keras.runs.results import read_result
 
 # CI names a second environment here, as JetPack 6 needs one.
 FLOWER = ["--flower_python", os.environ.get("ELASTIC_KERAS_TEST_FLOWER", sys.executable)]
@@ -26,7 +26,8 @@ def still_running(folder):
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            found += [process] * (process.pid != os.getpid() and Path(process.cwd()).is_relative_to(folder))
+            if process.pid != os.getpid() and Path(process.cwd()).is_relative_to(folder):
+                found.append(process)
     return found
 
 
@@ -50,6 +51,7 @@ def start(tmp_path):
         process.kill()
 
 
+@pytest.mark.slow
 def test_a_simulation_gives_every_board_the_model_and_leaves_no_process(start, tmp_path):
     data = write_stripes(tmp_path / "stripes")
     flags = [
@@ -72,6 +74,7 @@ def test_a_simulation_gives_every_board_the_model_and_leaves_no_process(start, t
     assert weights_of("run") == weights_of("run/boards/board-1") == weights_of("run/boards/board-2")
 
 
+@pytest.mark.slow
 def test_with_keys_a_stranger_stays_out_and_the_run_outlasts_kills_in_a_round(start, tmp_path):
     cli.main(["federate", "keys", "a", "stranger", "--host", "localhost", *FLOWER])
     cli.main(["federate", "keys", "b", *FLOWER])
