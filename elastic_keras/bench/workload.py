@@ -57,8 +57,8 @@ class Part:
 
 def prepare(dataset: str, data_dir: str | None, scale: float, folder: Path) -> tuple[int, dict[str, Part]]:
     """The number of classes, and the images to train on, to serve and to score. A small set is repeated."""
-    same_as_ever = sources.Earlier(by_position=True, ranges={})  # so that stored scores stay comparable
-    data = sources.load(dataset, data_dir, _RENDERED_SIDE, earlier=same_as_ever)
+    # By position and unscaled, so that stored scores stay comparable.
+    data = sources.load(dataset, data_dir, _RENDERED_SIDE, split="by position", ranges={})
     if not data.test or len(data.test) < 2:
         raise ElasticError(f"'{dataset}' has too few images to serve and score on. Use a larger data set.")
     held = balanced_order(data.test.labels, 0)

@@ -4,14 +4,10 @@ import argparse
 import json
 from typing import Any
 
-import msgspec
-
 from elastic_keras.cli import flags
 from elastic_keras.cli.predict import RUN_OR_EXPORT
 from elastic_keras.common import console
-from elastic_keras.common.files import check_writable, plain
-from elastic_keras.records.evaluation import Evaluation
-from elastic_keras.records.scores import Scorecard
+from elastic_keras.common.files import check_writable
 from elastic_keras.reports import places
 
 
@@ -32,9 +28,7 @@ def command(given: dict[str, Any]) -> None:
     out = places.chosen_place(given["out"] or ".", places.EVALUATION)
     check_writable(out.parent)
     columns = Columns(*(given[f"{role}_column"] for role in ("path", "label", "split", "group")))
-    found = evaluate(open_deployed(given["run"]), given["dataset"], given["data_dir"], columns)
-    evaluation = msgspec.convert(plain(found), Evaluation)
-    evaluation.test = Scorecard.from_fields(plain(found))
+    evaluation = evaluate(open_deployed(given["run"]), given["dataset"], given["data_dir"], columns)
     write_evaluation_page(given["run"], given["dataset"], evaluation, out)
     if given["format"] == "json":
         print(json.dumps({**evaluation.as_fields(), "report": str(out)}))

@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from itertools import islice
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from elastic_keras.data.decode import UnreadableImageError
+from elastic_keras.data.decode import ImageFile, UnreadableImageError
 from elastic_keras.data.deep import Ranges
 from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
+from elastic_keras.tasks import DEFAULT_TASK, TASKS
 
 MAX_SKIPPED_SHARE = 0.1
 _MOST_RANGES = 5
@@ -26,16 +28,18 @@ Loader = Callable[[], np.ndarray]
 
 def strata_of(labels: np.ndarray) -> np.ndarray:
     """What splits and orders keep in proportion: the class, the rarest label, or the range of values."""
-    if labels.ndim == 1 or not labels.size:
-        return labels if labels.ndim == 1 else np.zeros(len(labels), np.int64)
+    if labels.ndim == 1:
+        return labels
+    if not labels.size:
+        return np.zeros(len(labels), np.int64)
     if labels.dtype.kind == "f":
         ranges = min(len(labels) // _LEAST_IN_A_RANGE, _MOST_RANGES)
         return np.searchsorted(
             np.unique(np.quantile(labels[:, 0], np.linspace(0, 1, ranges + 1)[1:-1])), labels[:, 0]
         )
-    counts = labels.sum(axis=0)
+    counts = np.count_nonzero(labels > 0, axis=0)
     rarest_first = np.argsort(counts, kind="stable")
-    ticks = labels[:, rarest_first] * (counts[rarest_first] >= _LEAST_IN_A_RANGE // 2)
+    ticks = (labels[:, rarest_first] > 0) & (counts[rarest_first] >= _LEAST_IN_A_RANGE // 2)
     return np.where(ticks.any(axis=1), 1 + rarest_first[ticks.argmax(axis=1)], 0)
 
 
@@ -69,6 +73,7 @@ class Ledger:
     skipped: dict[str, str] = field(default_factory=dict)
     marks: dict[str, str] = field(default_factory=dict)
     digests: dict[str, str] = field(default_factory=dict)
+    pixel_digests: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     families: dict[str, str] = field(default_factory=dict)
     looks: dict[str, Look] = field(default_factory=dict)
@@ -76,6 +81,7 @@ class Ledger:
     ranges: Ranges = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     reading_seconds: ReadingSeconds | None = None
+    is_catalogue: bool = False
     is_strict: bool = True
     forgiven: int = 0
 
@@ -90,6 +96,14 @@ class Ledger:
         finally:
             self.is_strict = was_strict
             self.forgiven += len(self.skipped) - known
+
+    def adopt(self, other: "Ledger") -> None:
+        """What another ledger knows of the identity of images, wherever this one knows nothing."""
+        self.digests = other.digests | self.digests
+        self.pixel_digests = other.pixel_digests | self.pixel_digests
+        self.groups = other.groups | self.groups
+        self.families = other.families | self.families
+        self.looks = other.looks | self.looks
 
     def check(self) -> None:
         if self.is_strict and len(self.skipped) - self.forgiven > MAX_SKIPPED_SHARE * self.total:
@@ -110,7 +124,7 @@ class Ledger:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`labels` are class numbers, rows of 0 and 1 in bytes for several labels, or rows of floats."""
+    """`labels` are class numbers, rows of 1, 0 and -1 (unknown) for several labels, or rows of floats."""
 
     names: Sequence[str]
     loaders: Sequence[Loader]
@@ -132,8 +146,12 @@ class Examples:
         return Examples([*self.names, *other.names], [*self.loaders, *other.loaders], labels, self.ledger)
 
     def subset(self, indices: np.ndarray) -> "Examples":
-        names, loaders = [self.names[i] for i in indices], [self.loaders[i] for i in indices]
+        names = [self.names[i] for i in indices]
+        loaders = [self.loaders[i] for i in indices]
         return Examples(names, loaders, self.labels[indices], self.ledger)
+
+    def where(self, chosen: np.ndarray | Sequence[bool]) -> "Examples":
+        return self.subset(np.flatnonzero(chosen))
 
     @cached_property
     def strata(self) -> np.ndarray:
@@ -141,11 +159,17 @@ class Examples:
 
     @property
     def digests(self) -> list[str]:
-        """An example that is no file is known by its name."""
-        known = self.ledger.digests
-        return [
-            known.get(name) or hashlib.sha256(ascii(name).encode()).hexdigest()[:12] for name in self.names
-        ]
+        """Of a file's bytes, of an array's numbers, or of the name of an image in the catalogue."""
+        return [self.ledger.digests.get(name) or self._other_digest(i) for i, name in enumerate(self.names)]
+
+    def _other_digest(self, index: int) -> str:
+        name = self.names[index]
+        if self.ledger.is_catalogue or isinstance(self.loaders[index], ImageFile):
+            return hashlib.sha256(ascii(name).encode()).hexdigest()[:12]
+        if name not in self.ledger.pixel_digests:
+            numbers = np.ascontiguousarray(self.loaders[index](), np.float32)
+            self.ledger.pixel_digests[name] = hashlib.sha256(numbers.data).hexdigest()[:12]
+        return self.ledger.pixel_digests[name]
 
     def without_unreadable(self) -> "Examples":
         return self.subset(self.without_skipped(np.arange(len(self))))
@@ -210,13 +234,11 @@ class Dataset:
     validation: Examples | None
     test: Examples | None
     has_made_test_split: bool = False
-    task: str = "multiclass"
+    task: str = DEFAULT_TASK
 
     def counts(self, part: Examples) -> np.ndarray:
         """How many of these examples each class or label has. All have a regression's target."""
-        if self.task == "multiclass":
-            return np.bincount(part.labels, minlength=len(self.class_names))
-        return part.labels.sum(axis=0, dtype=int) if self.task == "multilabel" else np.array([len(part)])
+        return TASKS[self.task].counts(part.labels, len(self.class_names))
 
     @property
     def splits(self) -> dict[str, Examples]:
@@ -225,5 +247,13 @@ class Dataset:
         return {name: part for name, part in named.items() if part}
 
     def map(self, change: Callable[[Examples], Examples]) -> "Dataset":
-        validation, test = (change(part) or None if part else None for part in (self.validation, self.test))
-        return replace(self, train=change(self.train), validation=validation, test=test)
+        def changed(part: Examples | None) -> Examples | None:
+            return (change(part) or None) if part else None
+
+        return replace(
+            self, train=change(self.train), validation=changed(self.validation), test=changed(self.test)
+        )
+
+    def whole(self) -> Examples:
+        """The examples of all the splits, in the order of `splits`."""
+        return reduce(add, filter(None, [self.validation, self.test]), self.train)

@@ -5,7 +5,7 @@ What counts as close is relative to both, so that parts photographed on one rig 
 No model plays a part.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,25 +46,26 @@ def near_duplicates(examples: Examples, tolerance: float = 1.0) -> np.ndarray:
 
     Images that the ledger has put into families already are not compared with each other again.
     """
-    thumbnails.look_at(examples)
     ledger = examples.ledger
+    thumbnails.look_at(examples.where([name not in ledger.families for name in examples.names]))
     indices = np.flatnonzero([name in ledger.looks for name in examples.names])
     names = [examples.names[index] for index in indices]
-    rows = np.flatnonzero([name not in ledger.families for name in names])
-    if len(names) < 2 or not len(rows):
+    is_new = np.array([name not in ledger.families for name in names], bool)
+    if len(names) < 2 or not is_new.any():
         return np.empty((0, 2), int)
     gallery = _Gallery(
         np.stack([ledger.looks[name].thumbnail for name in names]),
         np.stack([ledger.looks[name].traits for name in names]),
         np.stack([ledger.looks[name].colours for name in names]),
         examples.strata[indices],
+        joined(len(names), pairs_sharing(map(ledger.families.get, names))),
+        is_new,
         tolerance,
     )
-    settled = pairs_sharing(map(ledger.families.get, names))
-    return indices[gallery.pairs(rows, settled)]
+    return indices[gallery.pairs()]
 
 
-def pairs_sharing(keys: Iterator[str | None]) -> np.ndarray:
+def pairs_sharing(keys: Iterable[str | None]) -> np.ndarray:
     """Each position with the first that has its key."""
     first: dict[str, int] = {}
     return np.array([(first.setdefault(key, i), i) for i, key in enumerate(keys) if key], int).reshape(-1, 2)
@@ -94,22 +95,27 @@ class _Comparison:
 
 @dataclass(frozen=True)
 class _Gallery:
+    """The images that have a look. Those that are not new have their `families` already."""
+
     thumbnails: np.ndarray
     traits: np.ndarray
     colours: np.ndarray
     strata: np.ndarray
+    families: np.ndarray
+    is_new: np.ndarray
     tolerance: float
 
-    def pairs(self, rows: np.ndarray, settled: np.ndarray) -> np.ndarray:
+    def pairs(self) -> np.ndarray:
         """A burst's frames take all the places for candidates. So one frame then stands for each burst that
         was found, and the images whose view it blocked are compared again."""
         count = len(self.traits)
         members = np.arange(count)
+        rows = np.flatnonzero(self.is_new)
         found = self._bursts(self._compare_colours(rows), _STILL_LEVELS)
         for _ in range(_MOST_ROUNDS):
             comparison, pairs = self._pairs_among(members, rows)
             found = np.concatenate([found, pairs])
-            families = joined(count, settled, found)
+            families = joined(self.families.max() + 1, self.families[found])[self.families]
             is_in_crowd = np.bincount(families[members], minlength=count)[families] >= _CROWD
             was_blocked = is_in_crowd[comparison.others[:, :-_STRANGERS]].sum(axis=1) >= _CROWD - 1
             first = np.unique(families, return_index=True)[1][families]
@@ -145,7 +151,7 @@ class _Gallery:
         return _Comparison(rows, others, np.where(others == rows[:, None], 1, distances))
 
     def _compare_colours(self, rows: np.ndarray) -> _Comparison:
-        """In a scene without texture, noise is all that a thumbnail shows. Its frames still share a colour."""
+        """In a scene without texture, a thumbnail shows only noise. But its frames share a colour."""
         others = self._others(np.arange(len(self.colours)), self.colours)[rows]
         differences = np.abs(self.colours[others] - self.colours[rows, None]).mean(axis=2)
         distances = differences / (np.abs(self.colours).mean() + 1e-6)
@@ -154,7 +160,8 @@ class _Gallery:
     def _bursts(self, comparison: _Comparison, levels: np.ndarray) -> np.ndarray:
         """The pairs within each crowd that holds together at some distance, and gains no member far beyond.
 
-        The photos of a rig are such a crowd too. But they have several labels, or are most of a class.
+        The photos of a rig are such a crowd too. But they have several labels, are most of a class, or were
+        found to be several families before.
         """
         count = len(self.strata)
         ceilings = self.tolerance * _SHARE_OF_CANDIDATES * comparison.usual[:, None]
@@ -163,18 +170,26 @@ class _Gallery:
         is_in_burst = np.zeros_like(is_near)
         for level in levels:
             is_linked = is_near & (comparison.distances < level)
-            pairs = comparison.pairs(is_linked)
-            crowds = joined(count, pairs)
+            crowds = joined(count, comparison.pairs(is_linked))
             sizes = np.bincount(crowds)[crowds]
             if sizes.max() < _CROWD:
                 continue
             wider = joined(count, comparison.pairs(comparison.distances < _BURST_GAP * level))
             is_apart = sizes == np.bincount(wider)[wider]
-            across_labels = pairs[self.strata[pairs[:, 0]] != self.strata[pairs[:, 1]]]
-            is_mixed = np.isin(crowds, crowds[across_labels])
-            is_burst = is_apart & ~is_mixed & (sizes >= _CROWD) & (2 * sizes <= class_sizes)
+            is_mixed = _varies(self.strata, crowds, self.is_new) | _varies(
+                self.families, crowds, ~self.is_new
+            )
+            is_minor = 2 * np.bincount(crowds, self.is_new)[crowds] <= class_sizes
+            is_burst = is_apart & ~is_mixed & is_minor & (sizes >= _CROWD)
             is_in_burst |= is_linked & is_burst[comparison.rows, None]
         return comparison.pairs(is_in_burst)
+
+
+def _varies(values: np.ndarray, crowds: np.ndarray, counted: np.ndarray) -> np.ndarray:
+    """For each image, whether the `counted` members of its crowd have several values."""
+    one_value = np.zeros(len(crowds), values.dtype)
+    one_value[crowds[counted]] = values[counted]
+    return np.isin(crowds, crowds[counted & (values != one_value[crowds])])
 
 
 def _leaves(points: np.ndarray, members: np.ndarray, rng: np.random.Generator) -> Iterator[np.ndarray]:

@@ -1,49 +1,34 @@
-"""From what the user typed to a split data set."""
+"""From what the user typed to a split data set. Every command opens its data with `load`."""
 
 import math
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from elastic_keras.common.clock import Clock
 from elastic_keras.data import survey
-from elastic_keras.data.decode import ImageFile, is_image
+from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Ledger, Loader
-from elastic_keras.data.readers import catalogue, packed
+from elastic_keras.data.families import related
+from elastic_keras.data.known import KnownImages
 from elastic_keras.data.readers.columns import Columns
-from elastic_keras.data.readers.folders import read_folder
+from elastic_keras.data.readers.entry import read
 from elastic_keras.data.readers.listing import Listing
-from elastic_keras.data.readers.published import ARCHIVES
-from elastic_keras.data.readers.sheet import read_sheet
-from elastic_keras.data.readers.table import read_tables
-from elastic_keras.data.splits import TEST_SHARE, hold_out, split_by_content, thin
+from elastic_keras.data.splits import TEST_SHARE, drawn_for_test, hold_out, thin
 from elastic_keras.data.spool import Spool
-from elastic_keras.data.targets import as_task
+from elastic_keras.data.targets import as_task, check_labels
 from elastic_keras.errors import ElasticError, warn
+from elastic_keras.tasks import DEFAULT_TASK, TASKS
+
+Split = Literal["by content", "by position", "as given", "furthest"]
+"""How data without a test split gets one: by the images' content, by their position in the list of files,
+or not at all. With 'furthest', only the split that is furthest from training is opened."""
 
 # Runs with different seeds must be tested on the same images, and never train on each other's test images.
 _SPLIT_SEED = 0
-_WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
-
-
-@dataclass(frozen=True)
-class Earlier:
-    """What earlier work on the data binds a run to.
-
-    Version 0.1.0 split `by_position` in the list of files. `trained_on` has the digests of what a parent run
-    has learnt from. Given `ranges` for deep images are not measured again. Where a model `has_classes`
-    already, the data need not have enough for training.
-    """
-
-    by_position: bool = False
-    trained_on: frozenset[str] = frozenset()
-    ranges: Ranges | None = None
-    has_classes: bool = False
 
 
 def load(
@@ -52,56 +37,57 @@ def load(
     size: int,
     max_per_class: int | None = None,
     columns: Columns | None = None,
-    earlier: Earlier | None = None,
+    *,
+    split: Split = "by content",
+    known: KnownImages | None = None,
+    ranges: Ranges | None = None,
+    needs_classes: bool = True,
     clock: Clock | None = None,
 ) -> Dataset:
-    """The data set at `size` pixels. One without a test split gives up a part of its training images.
+    """The data set at `size` pixels.
 
-    The `clock` is charged for reading all images but those that were known to be test images.
+    No test image is related to one that the run with the `known` images has met. Given `ranges` for deep
+    images are not measured again. Data for a model that has its classes already need not have enough for
+    training. The `clock` is charged for reading all images but those that were known to be test images.
     """
-    earlier, data = earlier or Earlier(), _open(name, data_dir, size, columns or Columns())
-    by_position = earlier.by_position or name == "digits"  # nobody adds to those, or renames them
+    clock = clock or Clock()
+    data = _opened(name, data_dir, size, columns or Columns())
+    if split == "furthest":
+        return survey.surveyed(_furthest(data), ranges)
+    if split == "by content" and name == "digits":  # nobody adds to those, or renames them
+        split = "by position"
+    by_content = split == "by content" and not data.test
 
     def surveyed(data: Dataset, per_class: int | None) -> Dataset:
         """A quick run does not open the files that it leaves out."""
         thinned = data.map(partial(thin, per_class=per_class, seed=_SPLIT_SEED)) if per_class else data
-        return survey.surveyed(thinned, earlier.ranges)
+        return survey.surveyed(thinned, ranges)
 
     if max_per_class is None:
         data = surveyed(data, None)
-    elif not (data.test or by_position):
+    elif by_content:
         data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
-    if not earlier.has_classes:
+    if needs_classes:
         check_classes(data, name)
-    by_content, clock = not (data.test or by_position), clock or Clock()
     if by_content:
         with clock.during("reading"):
-            data = _split_by_content(data, earlier.trained_on)
-    elif not data.test:
-        data = _split_by_position(data)
+            data = _split_by_content(data, known)
+    elif split == "by position" and not data.test:
+        train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
+        data = replace(data, train=train, test=test or None, has_made_test_split=True)
     if max_per_class:
         data = surveyed(data, max_per_class)
-    tested = 0 if by_content else len(data.test or ()) / sum(map(len, data.splits.values()))
+    tested = 0 if by_content else len(data.test or ()) / max(len(data.whole()), 1)
     clock.add({"reading": (1 - tested) * data.train.ledger.survey_seconds})
-    survey.warn_of_duplicates(data)
-    return _without_trained_test_images(data, earlier.trained_on)
+    if split != "as given":
+        survey.warn_of_duplicates(data)
+    return _without_met_test_images(data, known) if known and not by_content else data
 
 
 def open_source(
     name: str, data_dir: str | None, size: int, ranges: Ranges | None = None, columns: Columns | None = None
 ) -> Dataset:
-    """The splits as the source has them."""
-    return survey.surveyed(_open(name, data_dir, size, columns or Columns()), ranges)
-
-
-def open_to_score(
-    name: str, data_dir: str | None, size: int, ranges: Ranges | None, columns: Columns
-) -> tuple[str, Dataset]:
-    """Words for the split that is furthest from training, and a data set that has it for its only one."""
-    data = _open(name, data_dir, size, columns)
-    split, part = [("train", data.train), *data.splits.items()][-1]
-    words = "all of them, since the data has no test split" if split == "train" else f"the {split} split"
-    return words, survey.surveyed(replace(data, train=part, validation=None, test=None), ranges)
+    return load(name, data_dir, size, None, columns, split="as given", ranges=ranges, needs_classes=False)
 
 
 def at_size(data: Dataset, side: int) -> Dataset:
@@ -115,96 +101,34 @@ def at_size(data: Dataset, side: int) -> Dataset:
 
 
 def check_classes(data: Dataset, name: str) -> None:
-    understood, labels = " ".join(data.train.ledger.notes), data.train.labels
-    if (trained := len(np.unique(labels, axis=0)) if labels.size else 0) < 2:
-        if data.task == "multiclass":
-            problem = f"has training images of {trained} class. Add a second class."
+    """Refuse data that no model could be trained on."""
+    task = TASKS[data.task]
+    labels = data.train.labels
+    distinct = len(np.unique(labels, axis=0)) if labels.size else 0
+    if distinct < 2:
+        if task.is_one_class:
+            problem = f"has training images of {distinct} class. Add a second class."
         else:
             problem = "has no training images that differ in their labels. Add some."
-        raise ElasticError(f"'{name}' {problem} {understood}".strip())
-    if data.task != "regression":
+        raise ElasticError(" ".join([f"'{name}' {problem}", *data.train.ledger.notes]))
+    check_labels(data)
+    if task.has_classes:
         survey.warn_of_classes(data)
 
 
-def _split_by_position(data: Dataset) -> Dataset:
-    train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
-    return replace(data, train=train, test=test or None, has_made_test_split=True)
-
-
-def _split_by_content(data: Dataset, trained_on: frozenset[str]) -> Dataset:
-    ledger = data.train.ledger
-    train, test = split_by_content(data.train, trained_on)
-    if data.task == "multiclass":
-        survey.warn_of_untested(train, test, data.class_names)
-    ledger.notes.append(
-        "The test images were set aside by their content, with near-duplicates kept together."
-    )
-    return replace(data, train=train, test=test, has_made_test_split=True).map(Examples.without_unreadable)
-
-
-def _without_trained_test_images(data: Dataset, trained_on: frozenset[str]) -> Dataset:
-    if not data.test or not (seen := np.array([d in trained_on for d in data.test.digests])).any():
-        return data
-    warn(f"Left {seen.sum()} image(s) out of the test split, because an earlier run has used them.")
-    return replace(data, test=data.test.subset(np.flatnonzero(~seen)) or None)
-
-
-def _open(name: str, folder: str | None, size: int, columns: Columns) -> Dataset:
-    found = _find(name, folder, size, columns)
-    if isinstance(found, Dataset):
-        return as_task(found, columns.task or "multiclass")
-    return from_listing(replace(found, task=found.task or columns.task), size)
-
-
-def _find(name: str, folder: str | None, size: int, columns: Columns) -> Listing | Dataset:
-    data_dir = Path(folder).expanduser() if folder else None
-    if not name.strip():
-        raise ElasticError(
-            "The data set's name is empty. Give a folder or a file; the current folder is '.'."
-        )
-    if data_dir and not data_dir.is_dir():
-        raise ElasticError(f"--data_dir {data_dir} is not a folder. Point it at the extracted data.")
-    archive = ARCHIVES.get(name)
-    if data_dir and archive and (root := archive.find(data_dir)):
-        return archive.listing(root)
-    if name == "digits":  # a folder of that name is reached as ./digits
-        return catalogue.digits(size)
-    for path in ([data_dir / name] if data_dir else []) + [Path(name).expanduser()]:
-        if path.is_file():
-            return _read_file(path, data_dir, columns)
-        if path.is_dir() and not catalogue.is_stored_in(path):
-            return _read_folder(path, columns)
-    if not re.fullmatch(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?", name):
-        raise ElasticError(
-            f"Unknown data set: there is no folder '{name}', and no such file. Check the path."
-        )
-    if data_dir and not catalogue.is_stored_in(data_dir) and (data_dir / "train").is_dir():
-        return read_folder(data_dir, columns)
-    return catalogue.load(name, data_dir, size)
-
-
-def _read_file(file: Path, images: Path | None, columns: Columns) -> Listing:
-    if packed.is_packed(file):
-        return _read_folder(packed.unpacked(file), columns)
-    if file.suffix.lower() in _WORKBOOKS:
-        raise ElasticError(f"{file} is a workbook. Save its sheet as UTF-8 CSV, and give that file.")
-    if is_image(file):
-        raise ElasticError(f"{file} is a single image. Give the folder that holds the classes' folders.")
-    sheet = read_sheet(file, [folder for folder in (images, file.parent) if folder], columns.path)
-    return read_tables([sheet], columns)
-
-
-def _read_folder(folder: Path, columns: Columns) -> Listing:
-    for archive in ARCHIVES.values():
-        if root := archive.find(folder):
-            return archive.listing(root)
-    return read_folder(folder, columns)
+def _opened(name: str, data_dir: str | None, size: int, columns: Columns) -> Dataset:
+    found = read(name, data_dir, size, columns)
+    if isinstance(found, Listing):
+        return from_listing(found, size)
+    ledger = Ledger(is_catalogue=True)
+    return as_task(found.map(lambda part: replace(part, ledger=ledger)), columns.task or DEFAULT_TASK)
 
 
 def from_listing(listing: Listing, size: int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
     groups = {str(entry.path): entry.group for entry in listing.entries if entry.group}
-    spool, ledger = Spool(), Ledger(notes=list(listing.notes), groups=groups)
+    ledger = Ledger(notes=list(listing.notes), groups=groups)
+    spool = Spool()
 
     def examples(split: str) -> Examples:
         entries = [entry for entry in listing.entries if entry.split == split]
@@ -215,4 +139,39 @@ def from_listing(listing: Listing, size: int) -> Dataset:
     data = Dataset(
         listing.class_names, examples("train"), examples("validation") or None, examples("test") or None
     )
-    return as_task(data, listing.task or "multiclass", listing.title)
+    return as_task(data, listing.task or DEFAULT_TASK, listing.title, listing.mentioned)
+
+
+def _furthest(data: Dataset) -> Dataset:
+    nothing = data.train.where([])
+    if data.test:
+        return replace(data, train=nothing, validation=None)
+    return replace(data, train=nothing) if data.validation else data
+
+
+def _split_by_content(data: Dataset, known: KnownImages | None) -> Dataset:
+    examples = data.train
+    nowhere = np.zeros(len(examples), bool)
+    is_met = known.binding().has_met(examples, for_split=True) if known else nowhere
+    is_test = drawn_for_test(examples, related(examples), ~is_met, nowhere)
+    train = examples.where(~is_test)
+    test = examples.where(is_test)
+    if TASKS[data.task].is_one_class:
+        survey.warn_of_untested(train, test, data.class_names)
+    examples.ledger.notes.append(
+        "The test images were set aside by their content, with near-duplicates kept together."
+    )
+    return replace(data, train=train, test=test, has_made_test_split=True).map(Examples.without_unreadable)
+
+
+def _without_met_test_images(data: Dataset, known: KnownImages) -> Dataset:
+    if not data.test:
+        return data
+    known.lend_groups(data.train)
+    is_met = known.binding().has_met(data.test)
+    if is_met.any():
+        warn(
+            f"Left {is_met.sum()} image(s) out of the test split, because an earlier run has used them, "
+            "their near-copies or their group."
+        )
+    return replace(data, test=data.test.where(~is_met) or None)

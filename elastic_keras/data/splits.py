@@ -1,24 +1,19 @@
 """Stratified splitting that keeps related examples together, and seeded orders."""
 
 import hashlib
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import PurePath
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.likeness import near_duplicates
-from elastic_keras.errors import some, warn
+from elastic_keras.data.families import SMALLEST_SPLITTABLE, group_numbers, related
+
+__all__ = ["group_numbers", "related"]
 
 VALIDATION_SHARE = 0.10
 TEST_SHARE = 0.15
 _TEST_SLACK = 0.05  # a class's share may be this far off before an image has to change sides
-SMALLEST_SPLITTABLE = 4
-_AUGMENTED_NAME = re.compile(r"(.+_\w{3,4})\.rf\.[0-9a-f]{16,}\.\w+")  # as Roboflow names a photo's copies
 
 
 def _shuffled_classes(labels: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -34,71 +29,26 @@ def _places_in_class(labels: np.ndarray, seed: int) -> np.ndarray:
     return places
 
 
-def _pairs(keys: Iterable[str | None]) -> np.ndarray:
-    """Each position with the first that has its key."""
-    first: dict[str, int] = {}
-    return np.array([(first.setdefault(key, i), i) for i, key in enumerate(keys) if key], int).reshape(-1, 2)
-
-
-def _numbered(count: int, *pairs: np.ndarray) -> np.ndarray:
-    """One number for all that a chain of pairs joins."""
-    ends = np.concatenate(pairs).T
-    return connected_components(sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)))[1]
-
-
-def _dominant(groups: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Which examples are in a group that holds over half of a class, and so cannot be held out."""
-    sizes, pairs = np.bincount(labels), Counter(zip(groups.tolist(), labels.tolist(), strict=True))
-    return np.isin(groups, [g for (g, c), n in pairs.items() if 2 * n > sizes[c] >= SMALLEST_SPLITTABLE])
-
-
-def group_numbers(examples: Examples) -> np.ndarray | None:
-    """A number for each example's group, if the user stated any that can be left out of a fit."""
-    if not examples.ledger.groups:
-        return None
-    groups = _numbered(len(examples), _pairs(map(examples.ledger.groups.get, examples.names)))
-    if (too_large := _dominant(groups, examples.strata)).any():
-        names = sorted(
-            {examples.ledger.groups[examples.names[index]] for index in np.flatnonzero(too_large).tolist()}
-        )
-        warn(
-            f"The group(s) {some(names)} hold over half of a class's training images, so cross-validation "
-            "has to divide them, which flatters the estimated accuracy. Add images of other groups."
-        )
-    return np.where(too_large, len(groups) + np.arange(len(groups)), groups)
-
-
-def related(examples: Examples) -> np.ndarray:
-    """A number for each example, shared with its stated group, its copies and its near-duplicates."""
-    ledger, names, count = examples.ledger, examples.names, len(examples)
-    originals = (
-        found and found[1] for name in names for found in [_AUGMENTED_NAME.fullmatch(PurePath(name).name)]
-    )
-    certain = [_pairs(keys) for keys in (map(ledger.groups.get, names), map(ledger.digests.get, names))]
-    likely = np.concatenate([_pairs(originals), near_duplicates(examples)])
-    inseparable = _dominant(_numbered(count, likely), examples.strata)
-    if inseparable.any():
-        example = names[int(inseparable.argmax())]
-        warn(
-            f"{inseparable.sum()} images, such as {example}, look alike and make up "
-            "most of a class, so they cannot be kept in one split. Scores may flatter. Add varied images, "
-            "or give a test split from another occasion."
-        )
-    return _numbered(count, *certain, likely[~inseparable[likely[:, 0]]])
+def _quota(sizes: np.ndarray, share: float) -> np.ndarray:
+    """How many examples of each class make up this share. A tiny class gives none."""
+    return np.where(sizes >= SMALLEST_SPLITTABLE, np.maximum(np.round(share * sizes), 1), 0)
 
 
 def _held(
-    labels: np.ndarray, queue: Sequence[Sequence[int]], drawn: int, shares: Sequence[float]
+    labels: np.ndarray, queue: Sequence[Sequence[int]], drawn: int, least: np.ndarray, most: np.ndarray
 ) -> np.ndarray:
-    """Hold out the first `drawn` groups of the `queue`, but keep each class between its two `shares`."""
-    sizes = np.bincount(labels)
-    least, most = (np.maximum(np.round(s * sizes), 1) * (sizes >= SMALLEST_SPLITTABLE) for s in shares)
-    utmost = sizes // 2 * (sizes >= SMALLEST_SPLITTABLE)
-    held, counts = np.zeros(len(labels), bool), np.zeros(len(sizes))
+    """Hold out the first `drawn` groups of the `queue`, but between the `least` and the `most` of each class.
+
+    Where the groups are too large for that, up to half of a class is held out.
+    """
+    half = np.bincount(labels, minlength=len(least)) // 2
+    most = np.minimum(most, half)
+    held = np.zeros(len(labels), bool)
+    counts = np.zeros(len(least))
     for groups, wanted, allowed in (
         (queue[:drawn], most, most),
         (queue, least, most),
-        (queue, least, utmost),
+        (queue, least, np.where(most > 0, half, 0)),
     ):
         for members in groups if (counts < wanted).any() else []:
             classes = Counter(labels[member] for member in members)
@@ -116,13 +66,11 @@ def _members(groups: np.ndarray) -> list[list[int]]:
     return list(members.values())
 
 
-def _parted(examples: Examples, held: np.ndarray) -> tuple[Examples, Examples]:
-    return examples.subset(np.flatnonzero(~held)), examples.subset(np.flatnonzero(held))
-
-
 def _held_by_seed(labels: np.ndarray, share: float, seed: int, groups: np.ndarray) -> np.ndarray:
     places = _places_in_class(labels, seed)
-    return _held(labels, sorted(_members(groups), key=lambda members: places[members[0]]), 0, [share, share])
+    queue = sorted(_members(groups), key=lambda members: places[members[0]])
+    quota = _quota(np.bincount(labels), share)
+    return _held(labels, queue, 0, quota, quota)
 
 
 def hold_out(
@@ -130,29 +78,41 @@ def hold_out(
 ) -> tuple[Examples, Examples]:
     """(kept, held out), taking `share` of each class. A class of under four examples is kept whole."""
     groups = np.arange(len(examples)) if groups is None else groups
-    return _parted(examples, _held_by_seed(examples.strata, share, seed, groups))
+    held = _held_by_seed(examples.strata, share, seed, groups)
+    return examples.where(~held), examples.where(held)
 
 
-def split_by_content(examples: Examples, trained_on: frozenset[str]) -> tuple[Examples, Examples]:
-    """(train, test). A group draws its lot from its content, so other files hardly matter to it.
+def drawn_for_test(
+    examples: Examples, groups: np.ndarray, free: np.ndarray, tested: np.ndarray
+) -> np.ndarray:
+    """Which of the `free` examples join those that are `tested` already. Their `groups` go whole.
 
-    A group with one of the digests in `trained_on` stays out of the test split.
+    A group draws its lot from its content, so other files hardly matter to it. A class whose share of test
+    images has fallen behind makes that up.
     """
-    digests, stated = examples.digests, examples.ledger.groups
+    strata = examples.strata
+    sizes = np.bincount(strata)
+    free_sizes = np.bincount(strata[free], minlength=len(sizes))
+    lacking = _quota(sizes, TEST_SHARE - _TEST_SLACK) - np.bincount(strata[tested], minlength=len(sizes))
+    least = np.maximum(_quota(free_sizes, TEST_SHARE - _TEST_SLACK), lacking)
+    most = np.maximum(_quota(free_sizes, TEST_SHARE + _TEST_SLACK), lacking)
+
+    candidates = examples.where(free)
+    digests = candidates.digests
+    stated = [examples.ledger.groups.get(name) for name in candidates.names]
     lots = []
-    for members in _members(related(examples)):
-        if not any(digests[member] in trained_on for member in members):
-            names = [name for member in members if (name := stated.get(examples.names[member]))]
-            key = min(names or [digests[member] for member in members])
-            lots.append(
-                (int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:7], "big") / 2**56, members)
-            )
+    for members in _members(groups[free]):
+        names = [name for member in members if (name := stated[member])]
+        lots.append((_lot(min(names or [digests[member] for member in members])), members))
     lots.sort()
-    drawn, shares = (
-        sum(lot < TEST_SHARE for lot, _ in lots),
-        [TEST_SHARE - _TEST_SLACK, TEST_SHARE + _TEST_SLACK],
-    )
-    return _parted(examples, _held(examples.strata, [members for _, members in lots], drawn, shares))
+    drawn = sum(lot < TEST_SHARE for lot, _ in lots)
+    chosen = np.zeros(len(examples), bool)
+    chosen[free] = _held(strata[free], [members for _, members in lots], drawn, least, most)
+    return chosen
+
+
+def _lot(key: str) -> float:
+    return int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:7], "big") / 2**56
 
 
 def thin(examples: Examples, per_class: int, seed: int) -> Examples:
@@ -168,15 +128,16 @@ def balanced_order(groups: np.ndarray, seed: int) -> np.ndarray:
 def judging_order(examples: Examples, seed: int, first_share: float, rare_first: bool) -> np.ndarray:
     """A balanced order whose beginning can judge a model.
 
-    Its `first_share` is made of whole stated groups. With `rare_first`, half of each rare class comes early.
+    Its `first_share` is made of whole groups. With `rare_first`, half of each rare class comes early.
     """
-    labels, when = examples.strata, _places_in_class(examples.strata, seed)
+    labels = examples.strata
+    when = _places_in_class(labels, seed)
     if rare_first:
         sizes = np.bincount(labels)[labels]
         when *= np.where(when < 0.5, np.minimum(sizes * len(np.unique(labels)) / len(labels), 1), 1)
     groups = group_numbers(examples)
     later = np.zeros(len(labels)) if groups is None else ~_held_by_seed(labels, first_share, seed, groups)
-    return np.lexsort((np.random.default_rng(seed).random(len(labels)), when, later * (when > 0)))
+    return np.lexsort((np.random.default_rng(seed).random(len(labels)), when, np.where(when > 0, later, 0)))
 
 
 def endless_shuffle(indices: np.ndarray, seed: int) -> Iterator[int]:

@@ -4,6 +4,7 @@ import hashlib
 import time
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,14 +15,14 @@ import numpy as np
 from elastic_keras.data import deep
 from elastic_keras.data.decode import ImageFile, UnreadableImageError, opened
 from elastic_keras.data.examples import Dataset, Examples, Ledger
-from elastic_keras.data.likeness import near_duplicates
-from elastic_keras.data.splits import SMALLEST_SPLITTABLE
-from elastic_keras.data.targets import texts_of
+from elastic_keras.data.families import SMALLEST_SPLITTABLE, find_families
+from elastic_keras.data.likeness import SURE
 from elastic_keras.errors import some, warn
+from elastic_keras.tasks import TASKS
 
-_MARKED_BYTES, _CHUNK_BYTES = 2**14, 2**20
+_MARKED_BYTES = 2**14
+_CHUNK_BYTES = 2**20
 _DEEP_SAMPLE = 200
-_SURE = 0.5  # a false pair does a split no harm, but makes a false alarm
 _HARMLESS_SHARE = 0.005
 TINY_CLASS = 5
 _HEAVY_IMBALANCE = 10
@@ -39,12 +40,21 @@ def _identify(name: str, path: Path, ledger: Ledger) -> None:
         ledger.digests[name] = digest.hexdigest()[:12]
 
 
+def is_unchanged(path: Path, digest: str) -> bool:
+    """Whether this file is there, and is the image that had this digest."""
+    ledger = Ledger()
+    with suppress(UnreadableImageError):
+        _identify(str(path), path, ledger)
+    return ledger.digests.get(str(path)) == digest
+
+
 def surveyed(data: Dataset, ranges: deep.Ranges | None) -> Dataset:
     """Without the files whose headers cannot be read. Damage further in shows when an image is decoded.
 
     The range of deep images is measured, unless `ranges` gives it.
     """
-    start, ledger = time.perf_counter(), data.train.ledger
+    start = time.perf_counter()
+    ledger = data.train.ledger
     ledger.total = max(ledger.total, sum(map(len, data.splits.values())))
     for part in data.splits.values():
         for name, loader in zip(part.names, part.loaders, strict=True):
@@ -75,13 +85,14 @@ def _measure_range(kind: str, data: Dataset) -> None:
 
 
 def warn_of_classes(data: Dataset) -> None:
+    is_one_class = TASKS[data.task].is_one_class
     names = np.array(data.class_names, dtype=object)
     counts = {split: data.counts(part) for split, part in data.splits.items()}
     train = counts.pop("train")
     if absent := list(names[train == 0]):
         warn(f"{len(absent)} class(es) have no training images and cannot be learnt: {some(absent)}.")
     for split, count in counts.items():
-        if np.count_nonzero(count) == 1 and data.task == "multiclass":
+        if np.count_nonzero(count) == 1 and is_one_class:
             warn(
                 f"All the {split} images are of class {names[count.argmax()]}. "
                 "If that is a placeholder, remove them."
@@ -90,14 +101,15 @@ def warn_of_classes(data: Dataset) -> None:
             warn(f"{len(absent)} class(es) are missing from the {split} split: {some(absent)}.")
     if tiny := list(names[(train > 0) & (train < TINY_CLASS)]):
         warn(f"{len(tiny)} class(es) are tiny, with fewer than {TINY_CLASS} training images: {some(tiny)}.")
-    most, fewest = train.argmax(), np.where(train, train, train.max()).argmin()
-    if train[most] >= _HEAVY_IMBALANCE * train[fewest] and data.task == "multiclass":
+    most = train.argmax()
+    fewest = np.where(train, train, train.max()).argmin()
+    if train[most] >= _HEAVY_IMBALANCE * train[fewest] and is_one_class:
         warn(
             f"The classes are heavily imbalanced: {names[most]} has {train[most]} training images and "
             f"{names[fewest]} has {train[fewest]}. Judge the model by its balanced accuracy."
         )
     numeric = all(name.replace(".", "", 1).lstrip("-").isdigit() for name in names)
-    if numeric and data.task == "multiclass" and (len(tiny) > len(names) / 2 or "." in "".join(names)):
+    if numeric and is_one_class and (len(tiny) > len(names) / 2 or "." in "".join(names)):
         warn("Each different number counts as a class. To learn the number itself, add --task regression.")
     spellings = Counter(name.casefold() for name in names)
     if alike := [name for name in names if spellings[name.casefold()] > 1]:
@@ -114,7 +126,7 @@ def warn_of_untested(train: Examples, test: Examples, class_names: list[str]) ->
 
 
 def _texts(data: Dataset, part: Examples) -> list[str]:
-    return texts_of(part.labels, data.task, data.class_names)
+    return TASKS[data.task].texts(part.labels, data.class_names)
 
 
 def warn_of_duplicates(data: Dataset) -> None:
@@ -138,22 +150,35 @@ def warn_of_duplicates(data: Dataset) -> None:
 
 
 def warn_of_near_duplicates(data: Dataset) -> None:
-    """Between the training images and the splits that the user made. This decodes all of them again."""
-    for split, part in data.splits.items():
-        if split == "train" or (split == "test" and data.has_made_test_split):
-            continue
-        both, count = data.train + part, len(data.train)
-        with both.ledger.lenient():
-            digests, pairs = both.digests, np.sort(near_duplicates(both, _SURE), axis=1).tolist()
-        identical = set(digests[:count])  # those have had their warning
-        across = ((a, b) for a, b in pairs if a < count <= b and np.array_equal(*both.labels[[a, b]]))
-        found = {b: a for a, b in across if digests[b] not in identical}
-        if len(found) > _HARMLESS_SHARE * len(part):
-            example = " and ".join(both.names[index] for index in min(found.items()))
+    """Between the training images and the splits that the user made."""
+    stated = {split: part for split, part in data.splits.items() if split != "train"}
+    if data.has_made_test_split:
+        stated.pop("test", None)
+    if not stated:
+        return
+    ledger = data.train.ledger
+    everything = data.whole()
+    with ledger.lenient():
+        find_families(everything, SURE)
+    keys = [(ledger.families[name], label.tobytes()) for name, label in _labelled(data.train)]
+    trained = dict(zip(keys, data.train.names, strict=True))
+    identical = set(data.train.digests)  # those have had their warning
+    for split, part in stated.items():
+        others = part.where([digest not in identical for digest in part.digests])
+        pairs = [
+            f"{trained[key]} and {name}"
+            for name, label in _labelled(others)
+            if (key := (ledger.families[name], label.tobytes())) in trained
+        ]
+        if len(pairs) > _HARMLESS_SHARE * len(part):
             warn(
-                f"{len(found)} of the {len(part)} {split} images nearly duplicate a training image, which "
-                f"flatters the accuracy; such as {example}."
+                f"{len(pairs)} of the {len(part)} {split} images nearly duplicate a training image, which "
+                f"flatters the accuracy; such as {pairs[0]}."
             )
+
+
+def _labelled(examples: Examples) -> Iterator[tuple[str, np.ndarray]]:
+    return zip(examples.names, examples.labels.astype(float), strict=True)
 
 
 def outline(data: Dataset) -> dict[str, dict[str, list]]:

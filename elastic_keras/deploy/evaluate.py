@@ -1,76 +1,154 @@
-"""Score a run's model or an export on labelled images."""
+"""Score a run's model or an export on labelled images that it has not met."""
 
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
 from elastic_keras.common import console
 from elastic_keras.data import sources
+from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.known import KnownImages, by_digest
 from elastic_keras.data.readers.columns import Columns
-from elastic_keras.data.targets import renumbered, spelled_like, warn_of_other_targets
+from elastic_keras.data.targets import check_labels, warn_of_other_targets
+from elastic_keras.deploy.about import About
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, recording_warnings, some, warn
+from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.runs import scoring
+from elastic_keras.runs.images import known_images
+from elastic_keras.runs.results import RESULT, Run
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.names import spelled_like
 
 
-def evaluate(model: Deployed, dataset: str, data_dir: str | None, columns: Columns) -> dict[str, Any]:
-    """A result's fields about its test, and a few more."""
+def evaluate(
+    model: Deployed, dataset: str | Dataset, data_dir: str | None = None, columns: Columns | None = None
+) -> Evaluation:
+    """Of data with several splits, the one that is furthest from training is scored."""
     with recording_warnings() as warnings:
-        return {
-            **_evaluate(model, dataset, data_dir, replace(columns, task=model.about.task)),
-            "warnings": warnings,
-        }
+        if isinstance(dataset, str):
+            dataset = sources.load(
+                dataset,
+                data_dir,
+                model.side,
+                columns=replace(columns or Columns(), task=model.about.task),
+                split="furthest",
+                ranges=model.about.pixel_ranges or None,
+            )
+        evaluation = _evaluate(model, dataset)
+    evaluation.warnings = warnings
+    return evaluation
 
 
-def _evaluate(model: Deployed, dataset: str, data_dir: str | None, columns: Columns) -> dict[str, Any]:
-    about, task, known = model.about, model.task, model.about.class_names
-    split, data = sources.open_to_score(dataset, data_dir, model.side, about.pixel_ranges or None, columns)
-    for line in [f"Scoring {len(data.train)} images: {split}.", *data.train.ledger.notes]:
+def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
+    about = model.about
+    task = model.task
+    if not data.splits:
+        raise _nothing_to_score()
+    split, examples = [*data.splits.items()][-1]
+    words = "all of them, since the data has no test split" if split == "train" else f"the {split} split"
+    for line in [f"Scoring {len(examples)} images: {words}.", *examples.ledger.notes]:
         console.say(console.printable(line))
-    names = [
-        n
-        for n, count in zip(spelled_like(data.class_names, known), data.counts(data.train), strict=True)
-        if count
-    ]
-    odd = [] if task.name == "regression" else sorted(set(names) - set(known))
-    if odd and len(odd) == len(names):
-        raise ElasticError(
-            f"The model knows none of the classes in '{dataset}': {some(odd)}. It knows {some(known, 6)}. "
-            "Name them alike, or name the right column with --label_column."
-        )
-    warn_of_other_targets(data, known)
-    examples = replace(data.train, labels=renumbered(data.train.labels, task.name, data.class_names, known))
+    check_labels(data)
+    warn_of_other_targets(data, about.class_names)
+    known = _known_images(about)
+    names = known.present_names(data.class_names, about.class_names) if known else data.class_names
+    strangers = _unknown_classes(replace(data, class_names=names), examples, about.class_names)
+    examples = replace(examples, labels=task.renumbered(examples.labels, names, about.class_names))
+
     with examples.ledger.lenient():
         indices, logits, unknown = model(examples, "Evaluating")
     examples.ledger.warn_of_skipped()
     examples = examples.subset(indices)
-    is_known = examples.labels >= 0 if task.name == "multiclass" else np.ones(len(examples), bool)
-    if not is_known.any():
-        raise ElasticError(f"'{dataset}' has no readable, labelled image to score. Check the files.")
-    if odd:
-        marked = (
-            ""
-            if unknown is None or is_known.all()
-            else f" It marks {np.mean(unknown[~is_known] >= 1):.0%} of them as unknown."
+    has_output = task.has_output(examples.labels)
+    if not has_output.any():
+        raise _nothing_to_score()
+    if strangers:
+        _warn_of_unknown_classes(strangers, has_output, unknown)
+
+    is_met = np.zeros(len(examples), bool)
+    is_left_out = np.zeros(len(examples), bool)
+    if known:
+        is_met[has_output] = known.has_met(examples.where(has_output))
+        for row, digest in enumerate(examples.digests):
+            if is_met[row] and digest in known.left_out:
+                is_left_out[row] = True
+                logits[row] = known.left_out[digest]
+    is_fresh = has_output & ~is_met
+    is_scored = is_fresh | is_left_out
+    _warn_of_met(is_met, is_left_out, is_scored)
+    return Evaluation(
+        task=task.name,
+        class_names=about.class_names,
+        split=words,
+        test=scoring.scorecard(
+            task, about.class_names, about.thresholds, examples.where(is_scored), logits[is_scored]
+        ),
+        thresholds=about.thresholds,
+        unknown_share=float(np.mean(unknown[is_fresh] >= 1))
+        if unknown is not None and is_fresh.any()
+        else None,
+        seen_examples=int(is_met.sum()) if known else None,
+        unscored_examples=int((~has_output).sum()),
+        skipped=examples.ledger.skipped,
+    )
+
+
+def _known_images(about: About) -> KnownImages | None:
+    """An export carries no picture of a training image, so it finds near-copies only through its run."""
+    if about.trained_on is None:
+        return None
+    if getattr(about, "run", None) and Path(about.run, RESULT).is_file():
+        run = Run.open(about.run)
+        if (run.result.trained_on, run.result.class_names) == (about.trained_on, about.class_names):
+            return known_images(run)
+    console.say("The export's run is not at hand, so only exact copies of its images can be recognised.")
+    return KnownImages.of_earlier(by_digest(about.trained_on.split()))
+
+
+def _unknown_classes(data: Dataset, examples: Examples, known: list[str]) -> list[str]:
+    if not TASKS[data.task].has_classes:
+        return []
+    counts = zip(spelled_like(data.class_names, known), data.counts(examples), strict=True)
+    present = {name for name, count in counts if count}
+    strangers = sorted(present - set(known))
+    if strangers and len(strangers) == len(present):
+        raise ElasticError(
+            f"The model knows none of the classes in this data: {some(strangers)}. "
+            f"It knows {some(known, 6)}. Name them alike, or name the right column with --label_column."
         )
-        left_out = f"Their {(~is_known).sum()} image(s) are left out of the scores.{marked}"
-        warn(f"The model does not know {some(odd)}. {'They are not scored.' if is_known.all() else left_out}")
-    scored, logits = examples.subset(np.flatnonzero(is_known)), logits[is_known]
-    trained_on = set((about.trained_on or "").split())
-    if seen := sum(digest in trained_on for digest in scored.digests):
-        warn(
-            f"The model was trained or validated on {seen} of these {len(scored)} images, which flatters its "
-            "scores. Give it new images, or the run's splits.csv for its test images."
+    return strangers
+
+
+def _nothing_to_score() -> ElasticError:
+    return ElasticError("The data has no readable, labelled image to score. Check the files.")
+
+
+def _warn_of_unknown_classes(names: list[str], has_output: np.ndarray, unknown: np.ndarray | None) -> None:
+    sentences = [f"The model does not know {some(names)}."]
+    if has_output.all():
+        sentences.append("They are not scored.")
+    else:
+        sentences.append(f"Their {(~has_output).sum()} image(s) are left out of the scores.")
+        if unknown is not None:
+            sentences.append(f"It marks {np.mean(unknown[~has_output] >= 1):.0%} of them as unknown.")
+    warn(" ".join(sentences))
+
+
+def _warn_of_met(is_met: np.ndarray, is_left_out: np.ndarray, is_scored: np.ndarray) -> None:
+    if not is_met.any():
+        return
+    sentences = [
+        f"The model has met {is_met.sum()} of these {len(is_met)} images, their near-copies or their groups, "
+        "which flatters any score on them."
+    ]
+    if is_left_out.any():
+        sentences.append(
+            f"The {is_left_out.sum()} that updates taught it are scored by predictions made without them."
         )
-    return {
-        **scoring.scores(task, known, about.thresholds, scored, logits),
-        "task": task.name,
-        "class_names": known,
-        "thresholds": about.thresholds,
-        "split": split,
-        "unknown_share": None if unknown is None else float(np.mean(unknown[is_known] >= 1)),
-        "seen_examples": None if about.trained_on is None else seen,
-        "unscored_examples": int((~is_known).sum()),
-        "skipped": examples.ledger.skipped,
-    }
+    if not is_scored.any():
+        sentences.append("So there is no score. Give it new images.")
+    elif dropped := (is_met & ~is_left_out).sum():
+        sentences.append(f"{dropped} are left out of the scores.")
+    warn(" ".join(sentences))

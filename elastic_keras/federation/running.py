@@ -117,7 +117,7 @@ def join(
         from elastic_keras.federation.board import Board
 
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
-        data = sources.load(*flags, run_data.columns_of(settings), sources.Earlier(has_classes=True), clock)
+        data = sources.load(*flags, run_data.columns_of(settings), needs_classes=False, clock=clock)
         if part:
             data = part(data)
         told = Disclosure(1 if allow_few else FEWEST_PHOTOS)

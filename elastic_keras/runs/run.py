@@ -62,7 +62,7 @@ def _run(
         session.seconds_of_energy = partial(monitor.seconds_until_spent, USABLE * settings.energy_budget)
 
     parent = parent_run(settings)
-    data = run_data.load(settings, parent, session)
+    data = run_data.load(settings, parent, session.clock, session.choices.follow_first_release)
     resumption.check_data(data)
     task, side = assembly.task_for(data.task, data.train, settings, session), settings.side
     settings, candidates = choose(settings, data, task, session)

@@ -13,6 +13,7 @@ import elastic_keras
 from elastic_keras.common.files import partial_prefix, replacing, write_document, write_table, write_text
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.known import KnownImages
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
 from elastic_keras.records.conditions import Conditions
@@ -39,6 +40,7 @@ class Outcome:
     """All that a run consists of. `settings` name the model and the input size that were used.
 
     `head` is what an update starts from, and `parent` is the run that this one has carried on from.
+    `images` are all that the run knows, where those are not just the data's and the parent's.
     """
 
     settings: Settings
@@ -51,6 +53,7 @@ class Outcome:
     test: Scorecard = field(default_factory=Scorecard)
     doubts: Doubts = field(default_factory=Doubts)
     parent: Run | None = None
+    images: KnownImages | None = None
     plan: Any = None
     update: Update | None = None
     federation: Federation | None = None
@@ -97,7 +100,7 @@ def _result(outcome: Outcome, recording: Recording, folder: Path) -> Result:
     settings["resize"] = RESIZE_METHOD
     return Result(
         **msgspec.structs.asdict(outcome.training),
-        **run_data.record(outcome.data, outcome.parent, folder),
+        **run_data.record(outcome.data, outcome.parent, folder, outcome.images),
         version=elastic_keras.__version__,
         settings=settings,
         conditions=outcome.conditions,

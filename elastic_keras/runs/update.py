@@ -33,6 +33,7 @@ from elastic_keras.recipes.update import Update
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs import saving, scoring
 from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.images import have_files, known_images
 from elastic_keras.runs.kept import Kept
 from elastic_keras.runs.model import load_classifier
 from elastic_keras.runs.results import HEAD, FinishedRun, write_result
@@ -136,11 +137,14 @@ def _update(parent: FinishedRun, settings: Settings, outputs: Outputs, clock: Cl
 def _new_data(parent: FinishedRun, settings: Settings, clock: Clock) -> Dataset:
     """With the parent's numbers for its classes, and the new ones after them."""
     then, known = parent.result, parent.result["class_names"]
-    earlier = sources.Earlier(
-        trained_on=parent.trained_on, ranges=then["pixel_ranges"] or None, has_classes=True
-    )
     columns = replace(run_data.columns_of(settings), task=then["task"])
-    data = sources.load(settings.dataset, settings.data_dir, settings.side, None, columns, earlier, clock)
+    data = sources.load(
+        *(settings.dataset, settings.data_dir, settings.side, None, columns),
+        known=known_images(parent),
+        ranges=then["pixel_ranges"] or None,
+        needs_classes=False,
+        clock=clock,
+    )
     if not len(data.train):
         raise ElasticError(f"'{settings.dataset}' has no labelled training images. Give it some.")
     run_data.describe(data)
@@ -285,9 +289,15 @@ def _with_head(model: keras.Model, head: Linear) -> keras.Model:
     return updated
 
 
+def _listed_again(parent: FinishedRun) -> Dataset:
+    known = known_images(parent)
+    known = known.where(have_files(known.examples))
+    return Dataset([], known.having("train"), None, known.having("test") or None)
+
+
 def _with_earlier_images(parent: FinishedRun, data: Dataset) -> Dataset:
     """Those of the parent's that are still in their place. None that trained either model is tested on."""
-    earlier, ledger = run_data.listed_again(parent, ("train", "test")), data.train.ledger
+    earlier, ledger = _listed_again(parent), data.train.ledger
     ledger.digests.update(earlier.train.ledger.digests)
     given = {digest for part in data.splits.values() for digest in part.digests}
 
@@ -297,7 +307,6 @@ def _with_earlier_images(parent: FinishedRun, data: Dataset) -> Dataset:
         return replace(part, labels=_widened(part.labels, parent, data), ledger=ledger)
 
     old, test = others(earlier.train, given), others(earlier.test, given | parent.trained_on)
-    run_data.warn_if_resaved(data, parent)
     if data.test and 0 < len(old) <= _MOST_COMPARED:
         warn_of_near_duplicates(Dataset(data.class_names, old, None, data.test))
     return replace(data, train=data.train + old, test=(data.test + test if data.test else test) or None)

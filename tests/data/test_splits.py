@@ -12,9 +12,10 @@ from PIL import Image, ImageEnhance, ImageOps
 
 import elastic_keras as ek
 from elastic_keras import ElasticError, ElasticWarning
-from elastic_keras.data import likeness, sources, survey
+from elastic_keras.data import likeness, sources, survey, thumbnails
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.splits import hold_out, judging_order, related
+from elastic_keras.data.families import group_numbers, related
+from elastic_keras.data.splits import hold_out, judging_order
 from elastic_keras.runs.results import read_result
 
 ALTERATIONS = [
@@ -72,6 +73,37 @@ def test_long_bursts_and_the_frames_of_a_pan_stay_on_one_side(shared_data):
     assert not trained & tested and set(data.test.labels) == {0, 1}
 
 
+@pytest.mark.parametrize(("scenes", "frames"), [(30, 12), (12, 50)])
+def test_noisy_and_shaken_bursts_of_any_size_are_found_even_without_texture(shared_data, scenes, frames):
+    rng = np.random.default_rng(0)
+    files = random.Random(0).sample(sorted(shared_data.glob("eurosat/train/[FHS]*/*")), scenes)
+
+    def frame(file):
+        left, top = rng.uniform(0, 3, 2)
+        shaken = Image.open(file).resize((32, 32), box=(left, top, left + 61, top + 61))
+        return np.asarray(shaken) + rng.normal(0, 2, (32, 32, 3))
+
+    scene = np.repeat(np.arange(scenes), frames)
+    examples = Examples.from_arrays(np.stack([frame(files[number]) for number in scene]), scene % 2)
+    assert group_numbers(examples) is None
+    groups = related(examples)
+    assert len(set(groups)) == len(set(zip(groups, scene, strict=True))) == scenes
+    assert np.array_equal(group_numbers(examples), groups)
+
+
+def test_each_image_is_decoded_once_and_only_new_ones_are_compared(monkeypatch):
+    pixels = np.random.default_rng(0).uniform(0, 255, (110, 16, 16, 3))
+    everything = Examples.from_arrays(pixels, np.arange(110) % 2)
+    related(everything.subset(np.arange(100)))
+    compared = []
+    distances = thumbnails.distances
+    monkeypatch.setattr(
+        thumbnails, "distances", lambda x, *rows: compared.extend(rows[0]) or distances(x, *rows)
+    )
+    everything.loaders[:100] = [None] * 100
+    assert len(set(related(everything))) == 110 and compared == list(range(100, 110))
+
+
 def test_a_class_that_is_one_burst_is_still_tested_with_a_warning(shared_data):
     for label, photo in enumerate(photos(shared_data, 8)):
         Path(f"d/{label}").mkdir(parents=True)
@@ -104,7 +136,7 @@ def test_stated_groups_stay_together_in_every_split():
     assert len(groups(data.test)) * 6 == len(data.test) >= 18 and len(groups(held)) * 6 == len(held) >= 12
     assert not groups(kept) & groups(held)
     first = data.train.subset(judging_order(data.train, 0, 0.2, False)[: len(data.train) // 5])
-    assert len(groups(first)) <= len(first) / 6 + 2
+    assert len(groups(first)) <= np.ceil(len(first) / 6) + 2  # one of each class leads
 
 
 def test_splits_csv_is_the_same_data_set(tmp_path, monkeypatch):
@@ -143,7 +175,8 @@ def test_a_run_never_tests_on_what_its_ancestors_trained_on(tmp_path):
         Image.open(path).save(path.with_suffix(".bmp"))
         path.unlink()
     train("--dataset", "all", "--model", "first", "--out", "fifth")
-    assert any("saved again" in text for text in read_result(Path("fifth"))["warnings"])
+    tested = {Path(name).stem for split, name, _ in listed("fifth/splits.csv") if split == "test"}
+    assert tested and not tested & {path.stem for path in Path("own/train").glob("*/*")}
 
 
 def test_a_validation_folder_that_lacks_a_class_keeps_the_training_numbers(tmp_path, instant_profile):
