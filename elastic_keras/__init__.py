@@ -11,17 +11,20 @@ from elastic_keras.errors import ElasticError, ElasticWarning
 
 if TYPE_CHECKING:
     from elastic_keras.api import adapt, finetune
+    from elastic_keras.deploy.predictor import Predictor, load
     from elastic_keras.engine.elastic_model import ElasticModel
 
 __version__ = "0.1.0"
-__all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "adapt", "finetune"]
+__all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "Predictor", "adapt", "finetune", "load"]
 
-# Imported on first use: TensorFlow takes seconds to load, and `--help` and the solver do not need it.
-_HOMES = {"ElasticModel": "engine.elastic_model", "adapt": "api", "finetune": "api"}
+# Imported on first use: TensorFlow takes seconds to load, and `--help` and an export do not need it.
+_TRAINING = {"ElasticModel": "engine.elastic_model", "adapt": "api", "finetune": "api"}
+_HOMES = {"Predictor": "deploy.predictor", "load": "deploy.predictor", **_TRAINING}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'elastic_keras' has no attribute {name!r}")
-    import_module("elastic_keras.runtime").grow_gpu_memory()
+    if name in _TRAINING:
+        import_module("elastic_keras.runtime").grow_gpu_memory()
     return getattr(import_module(f"elastic_keras.{_HOMES[name]}"), name)

@@ -13,7 +13,10 @@ from elastic_keras.deploy import given
 from elastic_keras.deploy.models import Deployed, open_deployed
 from elastic_keras.deploy.predict import predict
 from elastic_keras.errors import ElasticError, some
-from elastic_keras.runs.results import Run
+from elastic_keras.runs.results import MODEL, RESULT, Run
+
+if TYPE_CHECKING:
+    from elastic_keras.deploy.export import Exported
 
 PathLike = str | os.PathLike[str]
 
@@ -57,8 +60,8 @@ class Predictor:
         """The model's answers, as in `predict --format json`.
 
         Args:
-            images: A path, an array or a Pillow image, or a list of them, or an array of many images. A folder
-                stands for the images in and under it. Arrays are RGB or grey, in 0..255, and of any size.
+            images: A path, an array or a Pillow image, or a list of them, or an array of many images.
+                A folder stands for the images in and under it. Arrays are RGB or grey, in 0..255.
             top: How many of the likeliest classes to give for each image.
             verbose: Whether to show the progress.
 
@@ -86,3 +89,99 @@ class Predictor:
                 raise ElasticError(f"Could not read {path}: {reason}. Repair it, or leave it out.")
         examples.ledger.warn_of_skipped()
         return [prediction.as_fields() for prediction in found]
+
+    def evaluate(self, data: Any, *, verbose: bool = False, **reading: str) -> dict[str, Any]:
+        """The model's scores on labelled images, as in `evaluate --format json`. No page is written.
+
+        Images that the model has met are left out, and so are their near-copies.
+
+        Args:
+            data: The path of a folder, a table or an archive; `(images, labels)` arrays; or a finite
+                `tf.data.Dataset` of such pairs. Labels in arrays are the classes' names, or else they go by
+                the order of `class_names`.
+            verbose: Whether to show the progress.
+            **reading: For a path: `data_dir`, `path_column`, `label_column`, `split_column`, `group_column`.
+        """
+        from elastic_keras.deploy.evaluate import evaluate
+
+        data_dir, columns = _how_to_read(**reading)
+        with console.verbosity(verbose):
+            return evaluate(self._model, self._labelled(data), data_dir, columns).as_fields()
+
+    def update(
+        self,
+        data: Any,
+        out: PathLike | None = None,
+        *,
+        remove: Iterable[str] = (),
+        rename: Mapping[str, str] | None = None,
+        verbose: bool = True,
+        **reading: str,
+    ) -> "Predictor":
+        """Learn from more images, as the command `update` does. This model and its folder stay as they are.
+
+        Args:
+            data: As for `evaluate`. It may have new classes. None only removes or renames classes.
+            out: The new run's folder. By default it is a new one in runs/.
+            remove: Classes to forget.
+            rename: New names for classes, by their present ones. Classes that get the same name are merged.
+            verbose: Whether to print what is done.
+            **reading: As for `evaluate`.
+
+        Returns:
+            The new model.
+        """
+        from elastic_keras.runs.update import update_run
+
+        parent = self._run("updated")
+        data_dir, columns = _how_to_read(**reading)
+        with console.verbosity(verbose):
+            run = update_run(
+                parent,
+                None if data is None else self._labelled(data),
+                None if out is None else os.fspath(out),
+                data_dir=data_dir,
+                columns=columns,
+                remove=[remove] if isinstance(remove, str) else list(remove),
+                rename=dict(rename or {}),
+            )
+        return load(run.folder)
+
+    def export(self, path: PathLike, *, verbose: bool = False, **options: Any) -> "Exported":
+        """Convert the model for deployment and check it, as the command `export` does.
+
+        Args:
+            path: A .tflite or .onnx file, or a SavedModel's folder.
+            verbose: Whether to show the progress.
+            **options: The command's other flags: `format`, `quantize`, `probabilities`, `unknown`, `images`.
+
+        Returns:
+            A record of the export's size, its latency, and how well it agrees with this model.
+        """
+        from elastic_keras.deploy.export import export
+
+        with console.verbosity(verbose):
+            return export(self._run("exported"), os.fspath(path), **options)
+
+    def _labelled(self, data: Any) -> str | Dataset:
+        return os.fspath(data) if given.is_path(data) else given.labelled(self._model, data)
+
+    def _run(self, deed: str) -> Run:
+        is_run = (self.path / RESULT).exists() or self.path.name in (RESULT, MODEL)
+        if not is_run:
+            raise ElasticError(
+                f"{self.path} is an export, which cannot be {deed}. Load the run that made it."
+            )
+        return Run.open(self.path)
+
+
+def _how_to_read(
+    data_dir: PathLike | None = None,
+    path_column: str | None = None,
+    label_column: str | None = None,
+    split_column: str | None = None,
+    group_column: str | None = None,
+) -> tuple[str | None, Columns]:
+    titles = [path_column, label_column, split_column, group_column]
+    columns = Columns(*(None if title is None else str(title) for title in titles))
+    return None if data_dir is None else os.fspath(data_dir), columns

@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
+from elastic_keras.backbones.records import UNKNOWN_WEIGHTS
 from elastic_keras.common.files import read_versioned, write_document
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.records.result import FORMAT_VERSION, Result
 from elastic_keras.records.scores import Scorecard
-from elastic_keras.runs.settings import RecordedSettings
+from elastic_keras.runs.settings import RecordedSettings, Settings
 
 RESULT = "result.json"
 MODEL = "model.keras"
@@ -65,6 +66,13 @@ class Run:
         raise ElasticError(
             f"The run {self.folder} has no {MODEL}. main.py saves one only with --save_model or --out."
         )
+
+
+def parent_of(settings: Settings) -> Run | None:
+    """The earlier run that --model names, if it names one."""
+    path = Path(settings.model).expanduser()
+    is_run = path.is_dir() or (path.name == MODEL and path.with_name(RESULT).exists())
+    return Run.open(path) if is_run and settings.record is UNKNOWN_WEIGHTS else None
 
 
 def _read(folder: Path) -> Result:
