@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile, UnreadableImageError
 from elastic_keras.data.examples import Dataset, Examples, Ledger, Loader
 from elastic_keras.data.families import find_families, relations
@@ -143,7 +144,7 @@ def under_lasting_names(examples: Examples) -> Examples:
         str(loader.path.absolute()) if isinstance(loader, ImageFile) else name_without_file(digest)
         for loader, digest in zip(examples.loaders, examples.digests, strict=True)
     ]
-    return _renamed(examples, names, examples.loaders)
+    return with_names(examples, names, examples.loaders)
 
 
 def apart_from(examples: Examples, others: Examples) -> Examples:
@@ -155,10 +156,10 @@ def apart_from(examples: Examples, others: Examples) -> Examples:
         if names[index] in taken:
             names[index] = f"earlier {name_without_file(digest)}"
             loaders[index] = no_file
-    return _renamed(examples, names, loaders)
+    return with_names(examples, names, loaders)
 
 
-def _renamed(examples: Examples, names: list[str], loaders: Sequence[Loader]) -> Examples:
+def with_names(examples: Examples, names: list[str], loaders: Sequence[Loader]) -> Examples:
     """With a ledger of their own."""
     old = examples.ledger
     ledger = Ledger(
@@ -177,3 +178,16 @@ def _renamed(examples: Examples, names: list[str], loaders: Sequence[Loader]) ->
 def path_of(examples: Examples, index: int) -> Path | None:
     loader = examples.loaders[index]
     return loader.path if isinstance(loader, ImageFile) else None
+
+
+def at_hand(examples: Examples) -> np.ndarray:
+    """Which of a run's images are still where they were, and unchanged."""
+    paths = [path_of(examples, index) for index in range(len(examples))]
+    pairs = zip(paths, examples.digests, strict=True)
+    return np.array([path is not None and survey.is_unchanged(path, digest) for path, digest in pairs], bool)
+
+
+def have_files(examples: Examples) -> np.ndarray:
+    """As `at_hand`, but without reading them."""
+    paths = [path_of(examples, index) for index in range(len(examples))]
+    return np.array([path is not None and path.is_file() for path in paths], bool)

@@ -14,6 +14,7 @@ __all__ = ["group_numbers", "related"]
 VALIDATION_SHARE = 0.10
 TEST_SHARE = 0.15
 _TEST_SLACK = 0.05  # a class's share may be this far off before an image has to change sides
+_MOST_MADE_UP = 0.25  # of a class's new images, where its test images have fallen behind
 
 
 def _shuffled_classes(labels: np.ndarray, seed: int) -> list[np.ndarray]:
@@ -94,6 +95,7 @@ def drawn_for_test(
     sizes = np.bincount(strata)
     free_sizes = np.bincount(strata[free], minlength=len(sizes))
     lacking = _quota(sizes, TEST_SHARE - _TEST_SLACK) - np.bincount(strata[tested], minlength=len(sizes))
+    lacking = np.minimum(lacking, np.ceil(_MOST_MADE_UP * free_sizes))
     least = np.maximum(_quota(free_sizes, TEST_SHARE - _TEST_SLACK), lacking)
     most = np.maximum(_quota(free_sizes, TEST_SHARE + _TEST_SLACK), lacking)
 

@@ -10,10 +10,10 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages
+from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages, have_files
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.errors import ElasticError, some, warn
-from elastic_keras.runs.images import have_files, known_images, write_images
+from elastic_keras.runs.images import known_images, write_images
 from elastic_keras.runs.results import SPLITS, Run
 from elastic_keras.runs.settings import Settings
 from elastic_keras.tasks import DEFAULT_TASK, TASKS

@@ -20,6 +20,7 @@ from elastic_keras.data.known import (
     TEST,
     KnownImages,
     by_digest,
+    have_files,
     name_without_file,
     no_file,
     path_of,
@@ -75,19 +76,6 @@ def known_images(run: Run) -> KnownImages:
             f"{path} is damaged: {brief(error)}. Restore it from a copy. Or remove it: the run then knows "
             f"its images from {SPLITS} and from the files that are still there."
         ) from error
-
-
-def at_hand(examples: Examples) -> np.ndarray:
-    """Which of a run's images are still where they were, and unchanged."""
-    paths = [path_of(examples, index) for index in range(len(examples))]
-    pairs = zip(paths, examples.digests, strict=True)
-    return np.array([path is not None and survey.is_unchanged(path, digest) for path, digest in pairs], bool)
-
-
-def have_files(examples: Examples) -> np.ndarray:
-    """As `at_hand`, but without reading them."""
-    paths = [path_of(examples, index) for index in range(len(examples))]
-    return np.array([path is not None and path.is_file() for path in paths], bool)
 
 
 def _write_record(known: KnownImages, path: Path) -> None:

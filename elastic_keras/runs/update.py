@@ -33,7 +33,8 @@ from elastic_keras.recipes.update import Update
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs import saving, scoring
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.images import have_files, known_images
+from elastic_keras.runs.images import known_images
+from elastic_keras.data.known import have_files
 from elastic_keras.runs.kept import Kept
 from elastic_keras.runs.model import load_classifier
 from elastic_keras.runs.results import HEAD, FinishedRun, write_result
