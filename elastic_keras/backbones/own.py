@@ -11,6 +11,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from elastic_keras.backbones import keras2
 from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE
 from elastic_keras.common import console
 from elastic_keras.errors import ElasticError, brief
@@ -33,7 +34,7 @@ def _saved_by(path: Path) -> list[int]:
 
 def _load_legacy(path: Path) -> keras.Model:
     try:
-        return keras.saving.load_model(path, compile=False, safe_mode=True)
+        return keras2.load_hdf5(path)
     except Exception as error:  # as below
         raise ElasticError(
             f"Could not load the HDF5 file {path}: {brief(error)}\nIf it holds only weights, or custom "
@@ -103,6 +104,8 @@ class OwnModel:
             x = keras.ops.image.rgb_to_grayscale(x)
         if (height or size, width or size) != (size, size):
             x = layers.Resizing(height or size, width or size, name="fit-input")(x)
+        if keras2.is_from_teachable_machine(self.model):
+            x = layers.Rescaling(1 / 127.5, offset=-1, name="fit-range")(x)
         model, old = with_new_head(self.model, pixels, x, len(class_names), str(self.path))
         kept = may_keep_head and self._carry_over(old, model.layers[-1], class_names)
         console.say(f"Model: {self.path}, with {'its own' if kept else 'a new'} head.")
@@ -117,7 +120,10 @@ class OwnModel:
         if old is None:
             return False
         old_kernel = np.reshape(old.kernel, old.kernel.shape[-2:])
-        known = class_names if self.class_names is None else self.class_names
+        known = self.class_names
+        if known is None and keras2.is_from_teachable_machine(self.model):
+            known = keras2.teachable_machine_classes(self.path)
+        known = known or class_names
         if len(known) != old_kernel.shape[1]:
             return False
         kernel, bias = head.get_weights()

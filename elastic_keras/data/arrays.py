@@ -1,33 +1,38 @@
-"""Data that a program hands to `adapt` or `finetune`: arrays, a tf.data.Dataset, a folder or a CSV file."""
+"""Data that a program hands to `adapt` or `finetune`: arrays, batches, a folder or a file."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Loader
 from elastic_keras.data.readers.columns import Columns
+from elastic_keras.data.readers.names import tidy
 from elastic_keras.data.sources import check_classes, open_source
 from elastic_keras.data.survey import warn_of_duplicates
-from elastic_keras.data.targets import numbered_like
+from elastic_keras.data.targets import as_task, numbered_like
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.tasks import DEFAULT_TASK, TASKS
 from elastic_keras.tasks.task import Task
 
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
 _CHUNK_BYTES = 2**26
+_SAMPLED_IMAGES = 32
+_OVERSHOOT_SHARE = 0.05  # of the values; sharp resizing leaves a few outside 0..255
 
 
 def as_splits(
     train: Any, validation: Any, declared: tf.TensorSpec | None, allocate: Allocate, task: str | None
 ) -> Dataset:
-    """Arrays have no class names, so that list is then empty. Their labels stay as given, until `labelled`.
+    """Where labels are bare numbers, there are no class names, and the labels stay as given until `labelled`.
 
     `declared` is the input of the model. Without `validation`, a folder's own validation split is used.
     """
@@ -36,44 +41,21 @@ def as_splits(
         check_classes(data, os.fspath(train))
         warn_of_duplicates(data)
     else:
-        data = Dataset([], _in_memory(train, "train", declared, allocate), None, None)
+        data = _from_memory(train, "train", declared, allocate, task)
     if validation is None:
         return replace(data, test=None)
     ledger = data.train.ledger
+    task = data.task if data.class_names else task
     if isinstance(validation, str | os.PathLike):
-        held_out = _numbered_like(
-            data,
-            _from_files(validation, declared, ledger.ranges or None, data.task if data.class_names else task),
-            validation,
-        )
+        other = _from_files(validation, declared, ledger.ranges or None, task)
+        held_out = _matched(other, data, os.fspath(validation))
     else:
-        held_out = _in_memory(validation, "validation", declared, allocate)
+        held_out = _matched(
+            _from_memory(validation, "validation", declared, allocate, task), data, "validation"
+        )
     ledger.total += held_out.ledger.total
     ledger.skipped.update(held_out.ledger.skipped)
     return replace(data, validation=held_out, test=None)
-
-
-def _numbered_like(data: Dataset, held_out: Dataset, name: object) -> Examples:
-    """A validation folder's examples, with the training data's numbers for their classes."""
-    examples = held_out.validation or held_out.train or held_out.test
-    if not examples:
-        raise ElasticError(f"{name} has no labelled images. Give it some, or leave out validation.")
-    if not data.class_names:
-        given = data.train.labels
-        classes = (
-            given.shape[1]
-            if given.size > len(given)
-            else int(MULTICLASS.labels(given, "train").max()) + 1
-            if held_out.task == "multiclass"
-            else 1
-        )
-        if (found := len(held_out.class_names)) != classes:
-            raise ElasticError(
-                f"{name} has {found} classes and train has {classes}, so their numbers cannot be matched. "
-                "Give both as folders, or both as arrays."
-            )
-        return examples
-    return numbered_like(examples, held_out, data.class_names, name)
 
 
 def labelled(data: Dataset, task: Task) -> Dataset:
@@ -82,27 +64,50 @@ def labelled(data: Dataset, task: Task) -> Dataset:
     return replace(data, train=parts["train"], validation=parts.get("validation"))
 
 
-def _in_memory(data: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate) -> Examples:
-    if isinstance(data, tf.data.Dataset):
-        loaders, labels = _read_dataset(data, name, declared, allocate)
-        examples = Examples(
-            [f"{name} example {i}" for i in range(len(loaders))], loaders, _some(labels, name)
-        )
-    elif isinstance(data, tuple | list) and len(data) == 2 and not isinstance(data[0], dict):
-        inputs, labels = np.asanyarray(data[0]), np.asarray(data[1])
-        if inputs.ndim == 0 or inputs.shape[:1] != labels.shape[:1]:
-            raise ElasticError(
-                f"{name} has inputs of shape {inputs.shape} but labels of shape {labels.shape}."
-            )
-        examples = Examples.from_arrays(inputs, _some(labels, name), f"{name} example")
+def check_pixel_range(data: Dataset, backbone: str) -> None:
+    """Refuse arrays that were scaled for another model. A named backbone does its own scaling."""
+    for name, part in data.splits.items():
+        if isinstance(part.loaders[0], ImageFile):  # those are always read as 0..255
+            continue
+        sample = range(0, len(part), len(part) // _SAMPLED_IMAGES + 1)
+        if problem := _scaling_of(np.stack([part.loaders[index]() for index in sample])):
+            raise ElasticError(f"{backbone} takes RGB in 0..255, and the images of {name} {problem}")
+
+
+def _scaling_of(values: np.ndarray) -> str | None:
+    low, high = np.quantile(values.astype(np.float32), [_OVERSHOOT_SHARE, 1 - _OVERSHOOT_SHARE])
+    extent = f"run from {values.min():.3g} to {values.max():.3g}"
+    is_small = max(abs(low), abs(high)) < 1.1
+    if is_small and low > -0.05 and values.max() < 1.5:
+        return "are in 0..1. Multiply them by 255."
+    if is_small and abs(values).max() < 1.1:
+        return "are in -1..1. Leave out preprocess_input, or pass (x + 1) * 127.5."
+    if low < -0.05 * min(high, 255):
+        return f"{extent}, as if a mean had been subtracted. Pass them as they were before that step."
+    if high > 300:
+        return f"{extent}. Scale them down to that range."
+    return None
+
+
+def _matched(held_out: Dataset, data: Dataset, name: str) -> Examples:
+    """Its examples, with the numbers that their classes have in `data`."""
+    examples = held_out.validation or held_out.train or held_out.test
+    if not examples:
+        raise ElasticError(f"{name} has no labelled images. Give it some, or leave out validation.")
+    if not held_out.class_names:
+        return examples
+    if data.class_names:
+        return numbered_like(examples, held_out, data.class_names, name)
+    given = data.train.labels
+    if TASKS[held_out.task].is_one_class and given.size == len(given):
+        outputs = int(TASKS[held_out.task].labels(given, "train").max()) + 1
     else:
+        outputs = given.size // len(given)
+    if len(held_out.class_names) != outputs:
         raise ElasticError(
-            f"{name} must be (inputs, labels), a tf.data.Dataset of such pairs, or a folder; "
-            f"got a {type(data).__name__}."
+            f"{name} has {len(held_out.class_names)} classes and train has {outputs}, so their numbers "
+            "cannot be matched. Give both with the classes' names, or both with numbers."
         )
-    shape = examples.loaders[0]().shape
-    if declared and not declared.shape[1:].is_compatible_with(shape):
-        raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
     return examples
 
 
@@ -118,21 +123,114 @@ def _from_files(
     return open_source(name, None, shape[0], ranges, Columns(task=task))
 
 
-def _read_dataset(
-    data: tf.data.Dataset, name: str, declared: tf.TensorSpec | None, allocate: Allocate
-) -> tuple[list[Loader], np.ndarray]:
+def _from_memory(
+    given: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate, task: str | None
+) -> Dataset:
+    if isinstance(given, tf.data.Dataset):
+        examples = _gathered(_pairs_of_dataset(given, name), name, declared, allocate)
+    elif isinstance(given, keras.utils.PyDataset):
+        examples = _gathered(_pairs_of_py_dataset(given, name), name, declared, allocate)
+    elif isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], dict):
+        examples = _from_arrays(np.asanyarray(given[0]), np.asarray(given[1]), name)
+    else:
+        raise ElasticError(
+            f"{name} must be (inputs, labels), a tf.data.Dataset or a keras.utils.PyDataset of such pairs, "
+            f"or a folder; got a {type(given).__name__}."
+        )
+    if not examples:
+        raise ElasticError(f"{name} is empty. Give it at least one example.")
+    shape = examples.loaders[0]().shape
+    if declared and not declared.shape[1:].is_compatible_with(shape):
+        raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
+    if examples.labels.dtype.kind in "OSUT":
+        return as_task(_with_text_labels(examples, name), task or DEFAULT_TASK)
+    return _with_own_names(examples, _class_names_of(given), task or DEFAULT_TASK)
+
+
+def _from_arrays(inputs: np.ndarray, labels: np.ndarray, name: str) -> Examples:
+    if inputs.ndim == 0 or inputs.shape[:1] != labels.shape[:1]:
+        raise ElasticError(f"{name} has inputs of shape {inputs.shape} but labels of shape {labels.shape}.")
+    if labels.dtype == object and all(isinstance(label, int | float) for label in labels.flat):
+        labels = np.array(labels.tolist())  # pandas may keep numbers as objects
+    return Examples.from_arrays(inputs, labels, f"{name} example")
+
+
+def _with_text_labels(examples: Examples, name: str) -> Dataset:
+    """Classes are numbered in sorted order, as a folder's are."""
+    if examples.labels.size != len(examples):
+        raise ElasticError(f"{name} has several texts for each example. Give it one, such as 'rust; miner'.")
+    texts = []
+    for number, label in enumerate(examples.labels.ravel().tolist()):
+        text = label.decode(errors="replace") if isinstance(label, bytes) else label
+        if not isinstance(text, str) or text == "nan":
+            raise ElasticError(
+                f"The label of {name} example {number} is {label!r:.40}. Give it a name, or remove it."
+            )
+        texts.append(tidy(text))
+    names, numbers = np.unique(texts, return_inverse=True)
+    return Dataset(names.tolist(), replace(examples, labels=numbers), None, None)
+
+
+def _class_names_of(given: Any) -> list[str]:
+    """As `image_dataset_from_directory` and `flow_from_directory` leave them."""
+    indices = getattr(given, "class_indices", None) or {}
+    names = getattr(given, "class_names", None)
+    return list(map(str, sorted(indices, key=indices.__getitem__) if names is None else names))
+
+
+def _with_own_names(examples: Examples, names: list[str], task: str) -> Dataset:
+    """The names count only if the labels are their numbers, or one-hot rows for them."""
+    labels = examples.labels.reshape(len(examples), -1)
+    if labels.shape[1] == len(names) > 1 and np.array_equal(
+        labels, np.eye(len(names))[labels.argmax(axis=1)]
+    ):
+        labels = labels.argmax(axis=1)
+    if (
+        labels.size != len(examples)
+        or not np.isin(labels, range(len(names))).all()
+        or not TASKS[task].has_classes
+    ):
+        return Dataset([], examples, None, None)
+    numbered = replace(examples, labels=labels.ravel().astype(np.int64))
+    return as_task(Dataset(names, numbered, None, None), task)
+
+
+def _pairs_of_dataset(data: tf.data.Dataset, name: str) -> Iterable[tuple[np.ndarray, Any]]:
     spec = data.element_spec
     if not (isinstance(spec, tuple) and len(spec) == 2 and all(isinstance(s, tf.TensorSpec) for s in spec)):
-        raise ElasticError(
-            f"{name} must yield (inputs, labels) pairs of tensors. For more, use ElasticModel."
-        )
+        raise _no_pairs(name)
     if data.cardinality() == tf.data.INFINITE_CARDINALITY:
         raise ElasticError(f"{name} repeats for ever, and it is read only once. Remove its repeat().")
+    return data.as_numpy_iterator()
 
+
+def _pairs_of_py_dataset(data: keras.utils.PyDataset, name: str) -> Iterator[tuple[np.ndarray, Any]]:
+    if data.num_batches is None:
+        raise ElasticError(f"{name} has no end, and it is read only once. Give it a __len__.")
+    for index in range(data.num_batches):
+        batch = data[index]
+        if (
+            not isinstance(batch, tuple | list)
+            or len(batch) != 2
+            or any(isinstance(p, dict | tuple) for p in batch)
+        ):
+            raise _no_pairs(name)
+        yield np.asarray(batch[0]), np.asarray(batch[1])
+
+
+def _no_pairs(name: str) -> ElasticError:
+    return ElasticError(f"{name} must yield (inputs, labels) pairs of tensors. For more, use ElasticModel.")
+
+
+def _gathered(
+    pairs: Iterable[tuple[np.ndarray, Any]], name: str, declared: tf.TensorSpec | None, allocate: Allocate
+) -> Examples:
+    """Each pair is a batch, or a single example."""
     loaders: list[Loader] = []
     labels = []
-    chunk, used = np.empty(0), 0
-    for x, y in data.as_numpy_iterator():
+    chunk = np.empty(0)
+    used = 0
+    for x, y in pairs:
         # Without a declared input, a single example shows itself by a label that does not line up with it.
         batched = x.ndim == declared.shape.rank if declared else np.ndim(y) > 0 and len(y) == len(x)
         labels.append(y if batched else np.asarray(y)[None])
@@ -141,14 +239,10 @@ def _read_dataset(
                 raise ElasticError(f"The examples of {name} differ in shape. Resize or pad them to one.")
             if used == len(chunk):
                 rows = max(1, _CHUNK_BYTES // example.nbytes)
-                chunk, used = allocate((rows, *example.shape), example.dtype), 0
+                chunk = allocate((rows, *example.shape), example.dtype)
+                used = 0
             chunk[used] = example
             loaders.append(partial(chunk.__getitem__, used))
             used += 1
-    return loaders, np.concatenate(labels) if labels else np.empty(0)
-
-
-def _some(labels: np.ndarray, name: str) -> np.ndarray:
-    if not len(labels):
-        raise ElasticError(f"{name} is empty. Give it at least one example.")
-    return labels
+    names = [f"{name} example {number}" for number in range(len(loaders))]
+    return Examples(names, loaders, np.concatenate(labels) if labels else np.empty(0))

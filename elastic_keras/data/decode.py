@@ -1,12 +1,13 @@
 """From an image file to square RGB pixels. The format is decided by content, not by name."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from PIL import Image
@@ -27,6 +28,7 @@ SUFFIXES = {
 _NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _LARGE_PIXELS = 1_000_000
+_FAINT = 32  # of 255 levels
 
 
 class UnreadableImageError(Exception):
@@ -84,9 +86,13 @@ def opened(source: Path | IO[bytes]) -> Iterator[Image.Image]:
         raise UnreadableImageError(brief(error)) from error
 
 
+def has_image_suffix(name: str) -> bool:
+    return os.path.splitext(name)[1].lower() in SUFFIXES
+
+
 def is_image(path: Path) -> bool:
     """A file named like an image counts even if it cannot be read, so that it is reported and not lost."""
-    if path.suffix.lower() in SUFFIXES:
+    if has_image_suffix(path.name):
         return True
     try:
         with opened(path):
@@ -109,10 +115,29 @@ def _pixels(image: Image.Image, size: int, ranges: deep.Ranges) -> np.ndarray:
 
 def resize(image: Image.Image, size: int) -> np.ndarray:
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = _opaque(image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def _opaque(image: Image.Image) -> Image.Image:
+    """Laid on white, unless the picture would vanish there, as white strokes on a clear ground do."""
+    if not image.getchannel("A").getbbox():  # some programs leave the alpha channel at zero
+        return image.convert("RGB")
+    on_white = _laid_on("white", image)
+    if _contrast(on_white) > _FAINT:
+        return on_white
+    return max(on_white, _laid_on("black", image), key=_contrast)
+
+
+def _laid_on(colour: str, image: Image.Image) -> Image.Image:
+    return Image.alpha_composite(Image.new("RGBA", image.size, colour), image)
+
+
+def _contrast(image: Image.Image) -> int:
+    bands: Any = image.getextrema()
+    return max(high - low for low, high in bands)
 
 
 @dataclass(slots=True)

@@ -17,6 +17,10 @@ _WHITES = (1, 255, 1023, 4095, 16383, 65535)
 _LEAST_FILL = 1 / 8  # of the range up to one of those
 _STRAY_PERCENT = 0.1  # of an image's pixels at either end, which may be dead or stuck
 _REACH = 4  # times the range of most images; one that goes further beyond it is clipped
+_USUAL_MARKS = (-999.0, -9999.0, -32767.0, -32768.0, -99999.0)
+_HUGE = 1e19  # no measurement, but a mark such as the largest float
+_MARK_DISTANCE = 10  # times the range of an image's other values
+_GDAL_NO_DATA = 42113  # a TIFF tag
 _DEEP_COLOUR = re.compile(r"RGBA?;16[BLN]")
 
 
@@ -43,7 +47,8 @@ def _values(image: Any) -> np.ndarray:
     """Pillow keeps only the high byte of a colour. Told that the bytes are swapped, it gives the low one."""
     if image.mode not in ("RGB", "RGBA"):
         return np.asarray(upright(image))
-    mode, twin = _raw_mode(image), Image.open(image.fp, formats=[image.format])
+    mode = _raw_mode(image)
+    twin = Image.open(image.fp, formats=[image.format])
     swapped = mode[:-1] + ("L" if mode.endswith("B") else "B")
     twin.tile = [t._replace(args=swapped if t.args == mode else (swapped, *t.args[1:])) for t in image.tile]
     low = np.asarray(upright(twin))
@@ -52,21 +57,42 @@ def _values(image: Any) -> np.ndarray:
 
 def extremes(image: Image.Image) -> tuple[float, float] | None:
     """Its darkest and its brightest value, if it has any values."""
+    stated = getattr(image, "tag_v2", {}).get(_GDAL_NO_DATA)
     values = _values(image)
-    values = (values[..., :3] if values.ndim == 3 else values).ravel()
-    values = values[:: len(values) // 10**6 + 1]
-    if not len(values := values[np.isfinite(values)]):
+    if values.ndim == 3:
+        values = values[..., :3]
+    values = values.ravel()[:: values.size // 10**6 + 1]
+    values = _without_marks(values[np.isfinite(values)], stated)
+    if not len(values):
         return None
     low, high = np.percentile(values, [_STRAY_PERCENT, 100 - _STRAY_PERCENT], method="nearest")
     return float(low), float(high)
 
 
+def _without_marks(values: np.ndarray, stated: str | None) -> np.ndarray:
+    """A mark for no data is a usual one, the one that the file states, or one far from all other values."""
+    marks = list(_USUAL_MARKS)
+    with suppress(TypeError, ValueError):
+        marks.append(np.float32(stated))
+    values = values[~np.isin(values, marks) & (np.abs(values) < _HUGE)].astype(np.float64)
+    for end in (np.min, np.max):
+        if not len(values):
+            break
+        mark = end(values)
+        rest = values[values != mark]
+        if len(rest) and np.abs(rest - mark).min() > _MARK_DISTANCE * np.ptp(rest) > 0:
+            values = rest
+    return values
+
+
 def range_of(found: Sequence[tuple[float, float]]) -> list[float]:
     """From 0 to the top of a usual bit depth. A narrow band, such as a thermal camera's, is stretched."""
     lows, highs = np.array(found).T
-    usual_low, usual_high = np.percentile(lows, 10), np.percentile(highs, 90)
+    usual_low = np.percentile(lows, 10)
+    usual_high = np.percentile(highs, 90)
     reach = _REACH * (usual_high - usual_low) or np.inf
-    low, high = float(lows[lows >= usual_low - reach].min()), float(highs[highs <= usual_high + reach].max())
+    low = float(lows[lows >= usual_low - reach].min())
+    high = float(highs[highs <= usual_high + reach].max())
     white = next((white for white in _WHITES if high <= white), None)
     if white and low >= 0 and (high - low >= _LEAST_FILL * white or high == low):
         return [0, white]
@@ -79,10 +105,11 @@ def in_8_bits(image: Image.Image, kind: str, ranges: Ranges) -> Image.Image:
     if kind in ranges:
         black, white = ranges[kind]
     else:  # the model was trained on other images, or by a release that scaled them one by one
-        black, white = 0, next((w for w in (1, 255) if values.max() <= w and not sixteen_bits), 65535)
+        black = 0
+        white = next((w for w in (1, 255) if values.max() <= w and not sixteen_bits), 65535)
         if values.max() < _LEAST_FILL * white:
             warn("A deep image is nearly black, as the run has no scale for it. Train on such images.")
-    scaled = (values - black) * (255 / (white - black))
+    scaled = (values.clip(black, white) - black) * (255 / (white - black))
     if image.mode == "RGBA":
         scaled[..., 3] = values[..., 3] / 257
     return Image.fromarray(scaled.round().clip(0, 255).astype(np.uint8))

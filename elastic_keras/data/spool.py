@@ -14,7 +14,8 @@ Place = tuple[int, int]
 class Spool:
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
-        self._lock, self._folder = threading.Lock(), chosen_scratch()
+        self._lock = threading.Lock()
+        self._folder = chosen_scratch()
 
     def add(self, data: bytes) -> Place:
         with self._lock:

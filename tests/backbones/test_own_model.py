@@ -11,7 +11,7 @@ from helpers import convnet, fails, train, write_stripes
 from keras import layers
 
 from elastic_keras import cli
-from elastic_keras.backbones.own import OwnModel
+from elastic_keras.backbones.own import OwnModel, load_model
 from elastic_keras.runs.results import read_result
 
 PIXELS = np.random.default_rng(0).uniform(0, 1, (5, 8, 8, 3)).astype("float32")
@@ -58,6 +58,17 @@ def test_classes_that_an_earlier_run_knew_keep_their_scores():
 def test_a_backbone_gets_a_head(shape):
     classifier, kept = adapted(stack(shape=shape))
     assert not kept and classifier(PIXELS).shape == (5, 3)
+
+
+def test_a_teachable_machine_model_gives_keras_2s_answers_for_plain_pixels():
+    """The file is a small network of that structure, which tf_keras saved and scored on inputs in -1..1."""
+    file = Path(__file__).parents[1] / "fixtures" / "teachable_machine" / "keras_model.h5"
+    classifier, kept = OwnModel(file, load_model(file), None).classifier(8, ["Class a", "Class b", "Class c"])
+    classifier.save("adapted.keras")
+    pixels = (np.arange(384).reshape(2, 8, 8, 3) * 37 % 256).astype("float32")
+    found = keras.ops.softmax(keras.models.load_model("adapted.keras")(pixels))
+    assert kept
+    np.testing.assert_allclose(found, [[0.28524, 0.28066, 0.4341], [0.33679, 0.08681, 0.5764]], atol=1e-4)
 
 
 def test_a_run_carries_on_from_an_earlier_one_with_a_new_class(small, tmp_path, capsys):

@@ -101,6 +101,14 @@ def test_one_hot_image_does_not_flatten_a_thermal_set():
     np.testing.assert_allclose(read("d")[6:, ..., 0], GREYS[6:], atol=1)
 
 
+@pytest.mark.parametrize("mark", [-9999, -3.4e38, 1e20, 65535, -500])
+def test_a_mark_for_no_data_does_not_set_the_scale(mark):
+    values = GREYS.astype("float32") / 127.5 - 1
+    values[:, :, :2] = mark
+    save(values, ".tif")
+    np.testing.assert_allclose(read("d")[:, :, 2:, 0], GREYS[:, :, 2:], atol=1)
+
+
 def test_without_a_scale_a_dark_image_stays_dark_and_is_warned_of():
     Image.fromarray(np.full((8, 8), 200, "uint16")).save("dark.pgm")
     with pytest.warns(ElasticWarning, match="nearly black"):

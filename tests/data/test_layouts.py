@@ -12,7 +12,7 @@ from helpers import listed, put
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.data import sources
-from elastic_keras.data.readers import packed
+from elastic_keras.data.readers import cache, packed
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
 TRUTH = {
@@ -229,11 +229,11 @@ def test_nothing_is_unpacked_outside_the_archives_folder(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["zip", "gztar"])
-@pytest.mark.parametrize(("limit", "value"), [("MAX_MEMBERS", 5), ("MAX_BYTES", 200)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_FILES", 5), ("MAX_BYTES", 200)])
 def test_an_archive_past_a_limit_is_refused_and_leaves_nothing(monkeypatch, tmp_path, form, limit, value):
     lay_out("{}")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(packed, limit, value)
+    monkeypatch.setattr(cache, limit, value)
     with pytest.raises(ElasticError, match="holds more than"):
         listed(shutil.make_archive("pets", form, "d"))
     assert not list(tmp_path.glob("cache/*/unpacked/*"))

@@ -100,6 +100,16 @@ def test_a_folder_of_every_form_trains_like_its_clean_twin(tmp_path, instant_pro
     assert result["test_accuracy"] > 0.9 and [Path(f).name for f in result["skipped_files"]] == ["empty.jpg"]
 
 
+@pytest.mark.parametrize("mode", ["RGBA", "LA"])
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_picture_that_lies_in_the_alpha_channel_stays_visible(mode, ink):
+    alpha = np.random.default_rng(0).integers(0, 256, (8, 8), np.uint8)
+    Image.fromarray(np.dstack([np.full_like(alpha, ink)] * 3 + [alpha])).convert(mode).save("drawing.png")
+    np.testing.assert_allclose(
+        decode.decode(Path("drawing.png"), 8)[..., 0], alpha if ink else 255 - alpha, atol=1
+    )
+
+
 def test_heic_without_its_extra_names_it(tmp_path, monkeypatch):
     Image.new("RGB", (64, 64)).save(write_images(tmp_path / "photos", 2) / "red" / "IMG_1", format="HEIF")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)

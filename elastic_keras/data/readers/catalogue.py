@@ -14,7 +14,7 @@ from PIL import Image
 
 from elastic_keras.data.decode import decode, resize
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.readers.published import ARCHIVES
+from elastic_keras.data.readers.formats.published import ARCHIVES
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
 
@@ -75,10 +75,8 @@ def _address(error: BaseException | None) -> str:
 def load(name: str, data_dir: Path | None, size: int) -> Dataset:
     tfds = _tfds()
     builder = _builder(name, data_dir)
-    features, keys = builder.info.features, builder.info.supervised_keys
-    image, label = (
-        keys if keys and len(keys) == 2 and all(isinstance(k, str) for k in keys) else ("image", "label")
-    )
+    features = builder.info.features
+    image, label = _keys(builder.info.supervised_keys)
     for key, kind in ((image, tfds.features.Image), (label, tfds.features.ClassLabel)):
         if (
             not isinstance(features, tfds.features.FeaturesDict)
@@ -122,6 +120,13 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
     if "train" not in splits:
         raise ElasticError(f"'{name}' has no labelled 'train' split. Choose a data set that has one.")
     return Dataset(list(features[label].names), splits["train"], splits.get("validation"), splits.get("test"))
+
+
+def _keys(supervised: Any) -> tuple[str, str]:
+    """Of the image and of the label."""
+    if supervised and len(supervised) == 2 and all(isinstance(key, str) for key in supervised):
+        return supervised[0], supervised[1]
+    return "image", "label"
 
 
 def _builder(name: str, data_dir: Path | None) -> Any:

@@ -5,11 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from elastic_keras.data.readers.listing import Form
 from elastic_keras.data.readers.names import is_missing, split_named, truth, words
 from elastic_keras.data.readers.sheet import Sheet, column_called
 from elastic_keras.errors import ElasticError, some
+from elastic_keras.tasks import TASKS
 
-_LABEL_TITLES = (  # from the surest to the least sure
+LABEL_TITLES = (  # from the surest to the least sure
     {"label", "labels"},
     {"class", "class name", "classname", "category", "target"},
     {"label name", "label id", "class id", "class label", "category id", "diagnosis", "dx"},
@@ -17,6 +19,7 @@ _LABEL_TITLES = (  # from the surest to the least sure
 _SPLIT_TITLES = {"split", "set", "subset"}
 _GROUP_TITLES = {"group", "group id", "groups"}
 _MOST_ROWS_ALL_DIFFERENT = 20
+_FEWEST_LISTS = 3
 _MOSTLY = 0.85
 _STARTS_AS_NUMBER = re.compile(r"\W{0,2}\d")
 
@@ -34,6 +37,26 @@ class Columns:
     group: str | None = None
     task: str | None = field(default=None, compare=False)
 
+    @property
+    def form(self) -> Form | None:
+        """How the labels of the task are written, if the user has stated one."""
+        if self.task is None:
+            return None
+        TASKS.check(self.task)
+        if TASKS[self.task].takes_several:
+            return "list"
+        return "name" if TASKS[self.task].has_classes else "number"
+
+
+def task_suggested_by(form: Form) -> str | None:
+    """None for the default one."""
+    return None if form == "name" else next(name for name in TASKS if Columns(task=name).form == form)
+
+
+def shows_lists(several: int, images: int) -> bool:
+    """Whether so many images with several labels are more than slips of the finger can explain."""
+    return several >= max(_FEWEST_LISTS, images / 100)
+
 
 class Roles:
     """Each role is a list of columns. Several for `label` are one for each class.
@@ -42,7 +65,9 @@ class Roles:
     """
 
     def __init__(self, sheet: Sheet, wanted: Columns, first: "Roles | None" = None) -> None:
-        self.sheet, self._wanted, self._first = sheet, wanted, first
+        self.sheet = sheet
+        self._wanted = wanted
+        self._first = first
         self._titles = [" ".join(words(title)) for title in sheet.titles]
         others = [column for column in range(len(sheet.titles)) if column != sheet.path_column]
         self._values = {c: {row.cells[c] for row in sheet.rows} for c in others}
@@ -58,7 +83,7 @@ class Roles:
             return [column for column in several if column is not None]
         if not self._first and name.lower() != "none":
             raise ElasticError(
-                f"{self.sheet.file} has no column '{name}'. Give --{role}_column a number, or one of: "
+                f"{self.sheet.table} has no column '{name}'. Give --{role}_column a number, or one of: "
                 f"{some([self.sheet.name(column) for column in self._values], 10)}."
             )
         return []
@@ -68,11 +93,16 @@ class Roles:
         """The columns that the user, or their titles, call labels."""
         if (stated := self._stated("label")) is not None:
             return stated
-        known = [{self._first.sheet.titles[c] for c in self._first.label} - {""}] if self._first else []
-        if len(same := [c for c in self._values if known and self.sheet.titles[c] in known[0]]) == 1:
+        same = [c for c in self._values if self.sheet.titles[c] in self._first_labels]
+        if len(same) == 1:
             return same
-        tiers = ([c for c in self._values if self._titles[c] in titles] for titles in _LABEL_TITLES)
+        tiers = ([c for c in self._values if self._titles[c] in titles] for titles in LABEL_TITLES)
         return next(filter(None, tiers), [])
+
+    @cached_property
+    def _first_labels(self) -> set[str]:
+        """The titles of the main table's labels."""
+        return {self._first.sheet.titles[c] for c in self._first.label} - {""} if self._first else set()
 
     @cached_property
     def _flags(self) -> list[int]:
@@ -87,7 +117,8 @@ class Roles:
             return stated
         free = [c for c in self._filled if c not in self.titled_label]
         for column in free:
-            titled, named = self._titles[column] in _SPLIT_TITLES, self._names_splits(column)
+            titled = self._titles[column] in _SPLIT_TITLES
+            named = self._names_splits(column)
             if (titled and named) or ((titled or named) and self._has_spare(free)):
                 return [column]
         marks = [c for c in free if c in self._flags and split_named(self.sheet.titles[c])]
@@ -112,16 +143,15 @@ class Roles:
         if self._wanted.label:
             return []
         taken = self.split + self.group
-        free, flags = ([c for c in among if c not in taken] for among in (self._filled, self._flags))
+        free = [c for c in self._filled if c not in taken]
+        flags = [c for c in self._flags if c not in taken]
         if self._first and any(self.sheet.titles):
-            theirs = {self._first.sheet.titles[c] for c in self._first.label}
-            return (
-                flags if len(flags) > 1 and theirs.intersection(self.sheet.titles[c] for c in flags) else []
-            )
-        if self._wanted.task == "regression":
+            has_its_classes = any(self.sheet.titles[c] in self._first_labels for c in flags)
+            return flags if len(flags) > 1 and has_its_classes else []
+        if self._wanted.form == "number":
             return self._numeric(free)
         ticked = [c for c in flags if any(map(truth, self._values[c]))]
-        if len(ticked) > 1 and self._wanted.task == "multilabel":
+        if self._wanted.form == "list" and (len(ticked) > 1 or (len(free) > 1 and set(free) <= set(flags))):
             return flags
         if len(ticked) > 1 and (self._one_hot(flags) >= _MOSTLY or not self._varied(set(free) - set(flags))):
             return flags
@@ -132,27 +162,27 @@ class Roles:
     @property
     def has_ticks(self) -> bool:
         """Whether the titles of the label columns are the labels. One such column may also be two classes."""
-        lone = self._wanted.task == "multilabel" and any(column in self._flags for column in self.label)
-        return (len(self.label) > 1 and set(self.label) <= set(self._flags)) or (
-            lone and self._titles[self.label[0]] not in _LABEL_TITLES[0]
-        )
+        if not self.label or not set(self.label) <= set(self._flags):
+            return False
+        if len(self.label) > 1:
+            return True
+        return self._wanted.form == "list" and self._titles[self.label[0]] not in LABEL_TITLES[0]
 
     def _numeric(self, free: list[int]) -> list[int]:
         """The one column that mostly holds numbers, and does not count the rows."""
 
-        def fits(cells: list[str]) -> bool:
-            counts_rows = len(cells) > 3 and cells in (
-                [str(n + first) for n in range(len(cells))] for first in (0, 1)
-            )
-            return (
-                sum(bool(_STARTS_AS_NUMBER.match(cell)) for cell in cells) > len(cells) / 2
-                and not counts_rows
-            )
+        def fits(column: int) -> bool:
+            cells = [row.cells[column] for row in self.sheet.rows if not is_missing(row.cells[column])]
+            counts = [str(number) for number in range(len(cells) + 1)]
+            if len(cells) > 3 and cells in (counts[:-1], counts[1:]):
+                return False
+            return sum(bool(_STARTS_AS_NUMBER.match(cell)) for cell in cells) > len(cells) / 2
 
-        found = [c for c in free if fits([r.cells[c] for r in self.sheet.rows if not is_missing(r.cells[c])])]
-        found = [
-            c for c in found if self._titles[c].split()[-1:] not in (["id"], ["index"], ["unnamed"])
-        ] or found
+        def is_id(column: int) -> bool:
+            return self._titles[column].rpartition(" ")[2] in ("id", "index", "unnamed")
+
+        found = list(filter(fits, free))
+        found = [column for column in found if not is_id(column)] or found
         if len(found) != 1 and len(free) != 1:
             raise self._unclear(found)
         return found or free
@@ -186,7 +216,7 @@ class Roles:
 
     def _unclear(self, columns: list[int]) -> ElasticError:
         return ElasticError(
-            f"Cannot tell which column of {self.sheet.file} holds the labels; candidates: "
+            f"Cannot tell which column of {self.sheet.table} holds the labels; candidates: "
             f"{some(list(map(self.sheet.name, columns)), 8) or 'none'}. "
             "Name it with --label_column, or title it 'label'. For a number, add --task regression too."
         )
@@ -198,5 +228,6 @@ class Roles:
             for role, columns in {**roles, "groups": self.group}.items()
             if columns
         ]
-        lacking = [] if self.label or self._wanted.label else ["no labels"]
-        return f"{self.sheet.file}: {'; '.join(taken + lacking)}."
+        if not self.label and not self._wanted.label:
+            taken.append("no labels")
+        return f"{self.sheet.table}: {'; '.join(taken)}."

@@ -5,10 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from elastic_keras.data.readers.names import split_named
 from elastic_keras.errors import some, warn
+
+Form = Literal["name", "list", "number"]
+"""How a label is written: as one name, as a list of names, or as a number."""
 
 
 class Entry(NamedTuple):
@@ -24,8 +27,8 @@ class Entry(NamedTuple):
 class Listing:
     """Every entry has a label. `notes` are sentences that tell the user how the data was understood.
 
-    For a `task` other than multiclass, `class_names` are the distinct texts that labels have. `title` is
-    that of their column. `mentioned` are the labels that a table has a column for, even if no row ticks it.
+    `class_names` are the distinct texts that labels have, and `form` says how those are to be read. `title`
+    is that of their column. `mentioned` are the labels that a table has a column for, ticked or not.
     """
 
     class_names: list[str]
@@ -34,19 +37,27 @@ class Listing:
     task: str | None = None
     title: str = ""
     mentioned: tuple[str, ...] = ()
+    form: Form = "name"
 
     @classmethod
-    def of(
-        cls, entries: list[Entry], notes: list[str], task: str | None = None, title: str = ""
-    ) -> "Listing":
+    def of(cls, entries: list[Entry], notes: list[str], form: Form | None = None) -> "Listing":
         """Sorted and without repeats, so that the order of a table's rows changes nothing."""
+        form = form or "name"
         entries = [entry if entry.split else entry._replace(split="train") for entry in entries]
-        as_written = task in ("multilabel", "regression")
-        names = {(e.split, e.label): e.label for e in entries} if as_written else _classes(entries)
-        labelled = {e._replace(label=names[e.split, e.label]) for e in entries if names[e.split, e.label]}
+        if form == "name":
+            classes = _classes(entries)
+            entries = [entry._replace(label=classes[entry.split, entry.label]) for entry in entries]
+        labelled = {entry for entry in entries if entry.label}
         if bare := {entry.path for entry in entries} - {entry.path for entry in labelled}:
             warn(f"Left out {len(bare)} image(s) without a label: {some(sorted(map(str, bare)))}.")
-        return cls(sorted({entry.label for entry in labelled}), sorted(labelled), notes, task, title)
+        return cls(sorted({entry.label for entry in labelled}), sorted(labelled), notes, form=form)
+
+
+def without_lone_split(entries: list[Entry]) -> list[Entry]:
+    """A file of test images that is given by itself is the whole data set."""
+    if any(entry.label and entry.split in ("train", "") for entry in entries):
+        return entries
+    return [entry._replace(split="") for entry in entries]
 
 
 def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, ...]]) -> list[Entry]:
@@ -63,7 +74,8 @@ def split_by_place(entries: list[Entry], folders: Callable[[Entry], tuple[str, .
 
 def _classes(entries: list[Entry]) -> dict[tuple[str, str], str]:
     """The class that each label of each split stands for."""
-    labels, spellings = defaultdict[str, set[str]](set), defaultdict[str, list[str]](list)
+    labels = defaultdict[str, set[str]](set)
+    spellings = defaultdict[str, list[str]](list)
     for entry in entries:
         labels[entry.split].add(entry.label)
     for label in sorted(labels["train"], key=lambda label: (len(label), label)):

@@ -3,6 +3,8 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
 
 _SPLIT_WORDS = {
     "train": "train|training|trainval",
@@ -11,6 +13,11 @@ _SPLIT_WORDS = {
 }
 _FILLER = "sets?|data|dataset|images?|imgs?|photos?|pics|files|split|list|labels?|is|in|for|public|private"
 _SPLITS = {split: re.compile(f"({_FILLER})?({words})({_FILLER})?") for split, words in _SPLIT_WORDS.items()}
+_GENERIC = re.compile(r"(jpe?g|png|all|raw)?(images?|imgs?|photos?|pics|pictures|data|dataset|files)")
+_UNLABELLED = re.compile(
+    r"((un|not|non)(label+ed|tagged|sorted|annotated|categori[sz]ed)|unclassified|no(label|tag)s?|to(label|sort))"
+    r"(images|photos|data)?"
+)
 # What spreadsheets, R, pandas and databases write where there is no value.
 _MISSING = re.compile(r"#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)|N/?A|n/a|<NA>|NaN|nan|NULL|null|\\N")
 _WHOLE = re.compile(r"([+-]?\d+)(\.0+|,00?)?")
@@ -34,19 +41,38 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def split_in(name: str) -> tuple[str | None, str]:
-    """The split that a name mentions, and what else it says: 'seg_train' gives ('train', 'seg')."""
+class SplitName(NamedTuple):
+    """The split that a name mentions, if any, and what else it says."""
+
+    split: str
+    rest: str
+
+
+@lru_cache(maxsize=4096)
+def split_in(name: str) -> SplitName:
+    """'seg_train' gives ('train', 'seg')."""
     found = {word: s for word in words(name) for s, pattern in _SPLITS.items() if pattern.fullmatch(word)}
     splits = set(found.values())
-    splits -= {"validation"} if "train" in splits else set()  # train_val is for training
+    if "train" in splits:  # train_val is for training
+        splits.discard("validation")
     rest = [word for word in words(name) if word not in found and not re.fullmatch(_FILLER, word)]
-    return splits.pop() if len(splits) == 1 else None, " ".join(rest)
+    return SplitName(splits.pop() if len(splits) == 1 else "", " ".join(rest))
 
 
-def split_named(name: str) -> str | None:
+def split_named(name: str) -> str:
     """The split, for a name that says nothing else: 'Training' or 'test_images', but not 'test_tube'."""
     split, rest = split_in(name)
-    return None if rest else split
+    return "" if rest else split
+
+
+def is_generic(name: str) -> bool:
+    """Whether a folder's name says only that it holds images, or which split they are of."""
+    return bool(split_named(name) or _GENERIC.fullmatch("".join(words(name))))
+
+
+def means_unlabelled(name: str) -> bool:
+    """Whether a folder or a column has the name that tools give to what nobody has labelled."""
+    return bool(_UNLABELLED.fullmatch("".join(words(name))))
 
 
 def _whole(text: str) -> str | None:

@@ -1,82 +1,65 @@
-"""Unpack a zip or tar file into a folder of its own in the user's cache, once."""
+"""Unpack a zip or tar file."""
 
 import hashlib
 import lzma
+import os
 import shutil
+import struct
 import tarfile
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from elastic_keras.common import console
-from elastic_keras.common.files import scratch_folder
+from elastic_keras.data.readers import cache
 from elastic_keras.data.readers.locate import parts_of
 from elastic_keras.errors import ElasticError, brief
 
-MAX_MEMBERS = 1_000_000
-MAX_BYTES = 50 * 10**9
 MAX_NESTING = 32
-_SPARE_BYTES = 10**8
-_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
+UNREADABLE_NAME = "not-utf8-"
+"""A name in an unknown code page becomes this, and a number that stands for its bytes."""
+_ZIP_SUFFIXES = (".zip", ".tm")  # the second is a Teachable Machine project
+_TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz")
 _UTF8_FLAG = 0x800
-_DAMAGE = (EOFError, OSError, RuntimeError, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_UNICODE_PATH_FIELD = 0x7075
+_SYMBOLIC_LINK = 0o12
+_DAMAGE = (EOFError, OSError, RuntimeError, UnicodeError, struct.error, lzma.LZMAError, zlib.error)
 
 
 class _Member(NamedTuple):
     """`open` is None for whatever is not a file, such as a folder or a symbolic link."""
 
-    name: str
+    name: bytes
     size: int
     open: Callable[[], IO[bytes] | None] | None
 
 
 def is_packed(file: Path) -> bool:
-    return file.name.lower().endswith(_SUFFIXES)
+    return file.name.lower().endswith(_ZIP_SUFFIXES + _TAR_SUFFIXES)
 
 
 def unpacked(file: Path) -> Path:
-    facts = file.stat()
-    tag = hashlib.sha256(ascii((file.resolve(), facts.st_size, facts.st_mtime_ns)).encode()).hexdigest()[:12]
-    folder = scratch_folder() / "unpacked" / tag
-    if not folder.is_dir():
-        console.say(f"Unpacking {console.printable(file)} into {folder}.")
-        folder.parent.mkdir(exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as scratch:
-            try:
-                _unpack(file, Path(scratch, tag))
-            except _DAMAGE as error:
-                raise ElasticError(
-                    f"Could not unpack {file}: {brief(error)}. Download it again, or unpack it yourself."
-                ) from error
-            with suppress(OSError):  # another run was first
-                Path(scratch, tag).rename(folder)
-    return folder
+    try:
+        return cache.copy_of(file, _unpack)
+    except (*_DAMAGE, tarfile.TarError, zipfile.BadZipFile) as error:
+        raise ElasticError(
+            f"Could not unpack {file}: {brief(error).rstrip(':')}. Download it again, or unpack it yourself."
+        ) from error
 
 
-def _unpack(file: Path, folder: Path) -> None:
-    folder.mkdir()
-    room = min(MAX_BYTES, shutil.disk_usage(folder).free - _SPARE_BYTES)
-
-    def check(count: int, size: int) -> None:
-        if count > MAX_MEMBERS or size > room:
-            limit = f"{MAX_MEMBERS:,} files" if count > MAX_MEMBERS else f"{max(room, 0) / 1e9:.1f} GB"
-            raise ElasticError(
-                f"{file} holds more than {limit}, the most that can be unpacked into {folder.parents[1]}. "
-                "Unpack it yourself, and give the folder."
-            )
-
-    total = 0
-    for count, member in enumerate(_zipped(file, check) if zipfile.is_zipfile(file) else _tarred(file), 1):
-        check(count, total := total + member.size)
-        parts = [part.replace(":", "_") for part in parts_of(member.name) if part.strip("/")]
+def _unpack(file: Path, folder: Path, room: cache.Room) -> None:
+    is_named_zip = file.name.lower().endswith(_ZIP_SUFFIXES)
+    if is_named_zip and not zipfile.is_zipfile(file) and not tarfile.is_tarfile(file):
+        raise zipfile.BadZipFile("it is cut short, or is no zip file")
+    for member in _zipped(file, room) if zipfile.is_zipfile(file) else _tarred(file):
+        room.take(member.size)
+        name = "/".join(map(_readable, member.name.split(b"/")))
+        parts = [part.replace(":", "_") for part in parts_of(name) if part.strip("/")]
         if ".." in parts or len(parts) > MAX_NESTING:
             raise ElasticError(
-                f"{file} holds '{member.name[:200]}', which points outside it or lies over {MAX_NESTING} "
+                f"{file} holds {name[:200]!r}, which points outside it or lies over {MAX_NESTING} "
                 "folders deep. Pack the folder again."
             )
         if member.open and (source := member.open()):
@@ -85,23 +68,43 @@ def _unpack(file: Path, folder: Path) -> None:
                 shutil.copyfileobj(source, target)
 
 
-def _zipped(file: Path, check: Callable[[int, int], None]) -> Iterator[_Member]:
+def _readable(name: bytes) -> str:
+    """An archive does not say which code page it is in. macOS writes UTF-8 without saying so."""
+    try:
+        return name.decode()
+    except UnicodeError:
+        hidden = "." if name.startswith(b".") else ""
+        number = hashlib.sha256(name).hexdigest()[:12]
+        suffix = os.path.splitext(name)[1].decode("ascii", "ignore")
+        return f"{hidden}{UNREADABLE_NAME}{number}{suffix}"
+
+
+def _zipped(file: Path, room: cache.Room) -> Iterator[_Member]:
     with zipfile.ZipFile(file) as archive:
-        check(len(archive.infolist()), sum(info.file_size for info in archive.infolist()))
+        room.check(len(archive.infolist()), sum(info.file_size for info in archive.infolist()))
         for info in archive.infolist():
-            name = info.filename
-            if not info.flag_bits & _UTF8_FLAG:  # macOS writes UTF-8 without saying so
-                with suppress(UnicodeError):
-                    name = name.encode("cp437").decode()
-            is_file = not name.endswith(("/", "\\")) and info.external_attr >> 28 != 0o12
-            yield _Member(name, info.file_size, partial(archive.open, info) if is_file else None)
+            is_file = not info.filename.endswith(("/", "\\")) and info.external_attr >> 28 != _SYMBOLIC_LINK
+            yield _Member(_name_of(info), info.file_size, partial(archive.open, info) if is_file else None)
+
+
+def _name_of(info: zipfile.ZipInfo) -> bytes:
+    """WinRAR and Info-ZIP add the name in UTF-8 as an extra field, after a version and a checksum."""
+    if info.flag_bits & _UTF8_FLAG:
+        return info.filename.encode()
+    extra = info.extra
+    while len(extra) >= 4:
+        kind, length = struct.unpack("<HH", extra[:4])
+        if kind == _UNICODE_PATH_FIELD and length > 5:
+            return extra[9 : 4 + length].partition(b"\0")[0]
+        extra = extra[4 + length :]
+    return info.filename.encode("cp437")
 
 
 def _tarred(file: Path) -> Iterator[_Member]:
-    with tarfile.open(file) as archive:
+    with tarfile.open(file, encoding="utf-8") as archive:
         files: dict[str, tarfile.TarInfo] = {}
         for info in archive:
             content = files.get(info.linkname, info) if info.islnk() else info
             files[info.name] = content
             opener = partial(archive.extractfile, content) if content.isfile() else None
-            yield _Member(info.name, content.size, opener)
+            yield _Member(info.name.encode(errors="surrogateescape"), content.size, opener)

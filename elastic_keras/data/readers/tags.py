@@ -33,7 +33,8 @@ def are_joined_by(separator: str, cells: Collection[str], alone: bool = True) ->
 
 def _recur(lists: list[list[str]], alone: bool) -> bool:
     """Whether most long lists are made of parts that others have too, some of them `alone`."""
-    uses, long = Counter(part for parts in lists for part in set(parts)), [p for p in lists if len(p) > 1]
+    uses = Counter(part for parts in lists for part in set(parts))
+    long = [parts for parts in lists if len(parts) > 1]
     single = {parts[0] for parts in lists if len(parts) == 1}
     made_of_known = [parts for parts in long if all(uses[part] > 1 for part in parts)]
     stands_alone = not alone or any(single.intersection(parts) for parts in made_of_known)
@@ -42,15 +43,7 @@ def _recur(lists: list[list[str]], alone: bool) -> bool:
 
 def tags_in(cells: Collection[str]) -> dict[str, list[str]]:
     """The labels in each of a column's distinct cells. Spaces separate them only where the words recur."""
-    bare = [cell for cell in cells if not _is_bracketed(cell)]
-    has_marks = any(separator in cell for cell in bare for separator in _SEPARATORS)
-    spaced = not has_marks and are_joined_by(" ", bare, alone=False)
-    # Beside other separators, a comma is part of a name, unless what it parts are labels elsewhere.
-    parts = {part for cell in bare for part in _parts(cell, _SEPARATORS[:-1])}
-    in_names = any(s in cell for cell in bare for s in _SEPARATORS[:-1]) and not any(
-        parts.intersection(_parts(part, ",")) for part in parts if "," in part
-    )
-    separators = " " if spaced else _SEPARATORS[:-1] if in_names else _SEPARATORS
+    separators = _separators_in([cell for cell in cells if not _is_bracketed(cell)])
 
     def tags(cell: str) -> list[str]:
         if not _is_bracketed(cell):
@@ -60,6 +53,17 @@ def tags_in(cells: Collection[str]) -> dict[str, list[str]]:
         return _parts(cell[1:-1], _SEPARATORS if "," in cell or not cell[1:2].isdigit() else " ")
 
     return {cell: tags(cell) for cell in cells}
+
+
+def _separators_in(cells: list[str]) -> str:
+    used = {separator for cell in cells for separator in _SEPARATORS if separator in cell}
+    if not used and are_joined_by(" ", cells, alone=False):
+        return " "
+    # Beside other separators, a comma is part of a name, unless what it parts are labels elsewhere.
+    others = _SEPARATORS.replace(",", "")
+    parts = {part for cell in cells for part in _parts(cell, others)}
+    commas_part_labels = any(parts.intersection(_parts(part, ",")) for part in parts if "," in part)
+    return others if used - {","} and not commas_part_labels else _SEPARATORS
 
 
 def _is_bracketed(cell: str) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from elastic_keras.data.readers.listing import Entry, Listing
+from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.walk import subfolders
 from elastic_keras.errors import ElasticError, brief
 
@@ -26,10 +27,13 @@ def _pet(root: Path) -> Listing:
 
 
 def _cub(root: Path) -> Listing:
-    files, labels, is_train, names = (
-        {int(row[0]): " ".join(row[1:]) for row in _rows(root / f"{table}.txt")}
-        for table in ("images", "image_class_labels", "train_test_split", "classes")
-    )
+    def table(name: str) -> dict[int, str]:
+        return {int(row[0]): " ".join(row[1:]) for row in _rows(root / f"{name}.txt")}
+
+    files = table("images")
+    labels = table("image_class_labels")
+    is_train = table("train_test_split")
+    names = table("classes")
     entries = [
         Entry(root / "images" / file, names[int(labels[key])], "train" if int(is_train[key]) else "test")
         for key, file in files.items()
@@ -74,6 +78,13 @@ class Archive:
                 f"The lists in {root} are damaged or incomplete ({type(error).__name__}: {brief(error)}). "
                 f"Extract the archive again; it holds {self.contents}."
             ) from error
+
+
+def read(source: Source) -> Listing | None:
+    for archive in ARCHIVES.values():
+        if source.is_folder and (root := archive.find(source.path)):
+            return archive.listing(root)
+    return None
 
 
 ARCHIVES = {

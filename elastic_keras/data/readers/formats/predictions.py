@@ -1,0 +1,93 @@
+"""The table that `predict --format csv` writes, after somebody has corrected it.
+
+It has a row for each of an image's likeliest classes. The label is that of the best rank that is left, or of
+the rows marked as present. A column `label` that the user has added outranks both, where it is filled.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from elastic_keras.data.readers.listing import Form, Listing
+from elastic_keras.data.readers.names import labels_in, split_named, truth, words
+from elastic_keras.data.readers.sheet import Sheet, column_called, read_sheet
+from elastic_keras.data.readers.source import Source
+from elastic_keras.data.readers.table import read_tables
+from elastic_keras.data.readers.table_files import Table
+from elastic_keras.data.readers.tagged import Tagged, listing_of, mentioning
+from elastic_keras.data.readers.tags import tags_in
+from elastic_keras.errors import ElasticError
+
+_KIND = "a table of corrected predictions"
+_TITLE_LINES = 10
+
+
+def read(source: Source) -> Listing | None:
+    if source.has_class_folders or len(source.tables) != 1:
+        return None
+    [table] = source.tables
+    roots = [*source.roots_for(table.file), Path()]  # its paths start from where predict was run
+    if _has_titles(table, "file", "class", "rank") or _has_titles(table, "file", "class", "probability"):
+        return _ranked(read_sheet(table, roots, "file"), source)
+    if _has_titles(table, "file", "value") and source.columns.form == "number":
+        columns = replace(
+            source.columns, label=source.columns.label or "value", split=source.columns.split or "none"
+        )
+        return read_tables([read_sheet(table, roots, "file")], columns)
+    return None
+
+
+def _has_titles(table: Table, *titles: str) -> bool:
+    return any(set(words(line[:1000])).issuperset(titles) for line in table.lines[:_TITLE_LINES])
+
+
+def _ranked(sheet: Sheet, source: Source) -> Listing | None:
+    if column_called("class", sheet.titles) is None:
+        return None
+
+    def cells(title: str) -> list[str]:
+        column = column_called(title, sheet.titles)
+        return ["" if column is None else row.cells[column] for row in sheet.rows]
+
+    def labels(title: str) -> list[str]:
+        meaning = labels_in(cells(title))
+        return [meaning[cell] for cell in cells(title)]
+
+    if source.columns.label and column_called(source.columns.label, sheet.titles) is None:
+        raise ElasticError(f"{sheet.table} has no column '{source.columns.label}'. Leave out --label_column.")
+    classes = labels("class")
+    added = "label" if source.columns.label in (None, "class") else source.columns.label
+    corrections = labels(added or "label")
+    has_marks = column_called("present", sheet.titles) is not None
+    marks = cells("present")
+    ranks = labels("rank")
+    splits = cells(source.columns.split or "split")
+    groups = labels(source.columns.group or "group")
+    rows_of = defaultdict[str, list[int]](list)
+    for index, row in enumerate(sheet.rows):
+        rows_of[row.cells[sheet.path_column]].append(index)
+        is_clear = truth(marks[index]) is not None if has_marks else (ranks[index] or "0").isdecimal()
+        if not is_clear:
+            fix = "1 or 0 under 'present'" if has_marks else "a whole number under 'rank'"
+            raise ElasticError(f"Line {row.line} of {sheet.table} needs {fix}.")
+
+    def tags(rows: list[int]) -> list[str]:
+        corrected = {corrections[index] for index in rows} - {""}
+        if corrected and has_marks:
+            return [tag for found in tags_in(corrected).values() for tag in found]
+        if corrected:
+            return sorted(corrected)
+        if has_marks:
+            return [classes[index] for index in rows if truth(marks[index])]
+        if not any(ranks):
+            return [classes[rows[0]]]
+        best = min(int(ranks[index] or 0) for index in rows)  # a row that was added by hand has no rank
+        return [classes[index] for index in rows if int(ranks[index] or 0) == best]
+
+    images = []
+    for name, rows in rows_of.items():
+        path = sheet.locator.file([name, name.removeprefix("'")], f"in {sheet.table}")
+        images.append(Tagged(path, tags(rows), split_named(splits[rows[0]]), groups[rows[0]]))
+    form: Form = "list" if has_marks else "name"
+    listing = listing_of(images, source.columns, str(sheet.table), _KIND, form)
+    return mentioning(listing, classes)
