@@ -2,7 +2,6 @@
 
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -25,7 +24,7 @@ class NoImagesError(ElasticError):
 
 def _folded(name: str) -> str:
     """Windows and macOS ignore letter case, and a spreadsheet drops the leading zeros of an id."""
-    name = unicodedata.normalize("NFC", name).casefold()
+    name = tidy(name).casefold()
     return name.lstrip("0") if name.isdigit() else name
 
 

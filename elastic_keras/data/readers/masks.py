@@ -4,6 +4,7 @@ Neither a name nor pixels are enough: 'mask' can be a class, and drawings are as
 flat image that is named like one, or like a photo of its size, in data whose photos are not flat.
 """
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -49,14 +50,17 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
     for file in images:
         namesakes[file.stem].append(file)
         neighbours[file.parts[:-1], file.stem].append(file)
+    shared = len(os.path.commonprefix([folders for folders, _ in neighbours]))  # those tell no files apart
     batches = defaultdict[_Batch, list[Path]](list)
     for (folders, stem), alike in neighbours.items():
-        is_named = sounds_like_mask(stem) or any(map(is_mask_folder, folders[-2:]))
+        is_named = sounds_like_mask(stem) or any(map(is_mask_folder, folders[shared:][-2:]))
         for file in alike:
             batches[_Batch(folders, file.suffix.lower(), is_named, len(alike) > 1)].append(file)
 
+    are_names_telling = not all(batch.is_named for batch in batches)
+
     def is_mask(file: Path, batch: _Batch) -> bool:
-        if batch.is_named:
+        if batch.is_named and are_names_telling:
             return _is_flat(file, may_be_blurred=True)
         if batch.suffix in _LOSSY:
             return False

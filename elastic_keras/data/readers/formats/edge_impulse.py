@@ -14,9 +14,8 @@ from elastic_keras.errors import some
 
 
 class _Label(msgspec.Struct):
-    """Its type may also be 'unlabeled', or 'multi-label' for the periods of a recording."""
+    """It has no `label` if its type is 'unlabeled', or 'multi-label' for the periods of a recording."""
 
-    type: str
     label: str | int | float | None = None
 
 
@@ -28,7 +27,7 @@ class _Sample(msgspec.Struct, rename="camel"):
 
     @property
     def tags(self) -> list[str] | None:
-        if self.label and self.label.type == "label" and self.label.label is not None:
+        if self.label and self.label.label is not None:
             return [str(self.label.label)]
         return None
 

@@ -27,6 +27,7 @@ _STORED = re.compile(r"/data/(upload/|local-files/?\?d=)")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _OWN_TITLES = {"agreement", "annotation_id", "annotator", "created_at", "id", "lead_time", "updated_at"}
 _MOST_LOOKED_AT = 20
+_TITLE_LINES = 10
 
 
 class _Region(msgspec.Struct):
@@ -60,7 +61,7 @@ def read(source: Source) -> Listing | None:
         return _listing(_json_votes(file), file, source)
     if not source.is_folder and source.path.suffix.lower() == ".json":
         return None
-    exports = {table.file: table for table in source.tables if _separator(table)}
+    exports = {table.file: table for table in source.tables if _header(table)}
     if not exports:
         return None
     file = _latest(list(exports))
@@ -70,7 +71,7 @@ def read(source: Source) -> Listing | None:
 def _is_export(file: Path) -> bool:
     """Create ML's files have annotations too, but neither data nor results."""
     start = table_files.start_of(file)
-    keys = set(re.findall(r'"(\w+)"\s*:', start)) if start.lstrip().startswith("[") else set()
+    keys = set(re.findall(r'"(\w+)"\s*:', start)) if re.search(r"(?m)^\s*\[", start[:200]) else set()
     return bool(
         keys & {"annotation_id", "lead_time"} or ("annotations" in keys and keys & {"data", "result"})
     )
@@ -84,27 +85,28 @@ def _latest(files: list[Path]) -> Path:
     return max(files, key=lambda file: file.name)
 
 
-def _separator(table: Table) -> str | None:
-    """Only if it is an export: by its titles, or else by where its images are stored."""
-    for separator in table.separators:
-        titles = {title.strip('" \r\n').lower() for title in "".join(table.lines[:1]).split(separator)}
-        if len(titles) > 1 and ("lead_time" in titles or {"annotation_id", "annotator"} <= titles):
-            return separator
-        if len(titles) > 1 and _STORED.search("".join(table.lines[1:2])):
-            return separator
+def _header(table: Table) -> tuple[int, str] | None:
+    """Where the titles are and what parts them, if they or the addresses below them show an export."""
+    for number, line in enumerate(table.lines[:_TITLE_LINES]):
+        is_above_address = _STORED.search("".join(table.lines[number + 1 : number + 2]))
+        for separator in table.separators.strip(" "):
+            titles = {title.strip('" \r\n').lower() for title in line.split(separator)}
+            has_own_titles = "lead_time" in titles or {"annotation_id", "annotator"} <= titles
+            if len(titles) > 1 and (has_own_titles or (is_above_address and not _STORED.search(line))):
+                return number, separator
     return None
 
 
 def _records(table: Table) -> Iterator[dict[str, Any]]:
-    lines = [line for line in table.lines if line.strip()]
-    rows = csv.reader(lines, delimiter=_separator(table) or ",", skipinitialspace=True, strict=True)
+    start, separator = _header(table) or (0, ",")
+    rows = csv.reader(table.lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
     try:
         titles = [tidy(title).lower() for title in next(rows)]
         for cells in rows:
-            if any(cells):
+            if "".join(cells).strip():
                 yield dict(zip(titles, map(_parsed, cells), strict=True))
     except (csv.Error, ValueError):
-        cause = ValueError(f"line {rows.line_num} is cut short, or has too many cells")
+        cause = ValueError(f"line {start + rows.line_num} is cut short, or has too many cells")
         raise table_files.damaged(table.file, _KIND, cause) from None
 
 
@@ -130,7 +132,7 @@ def _json_votes(file: Path) -> list[_Vote]:
         for annotation in task.annotations:
             answers = defaultdict(list)
             for region in annotation.result:
-                answers[region.from_name.lower()].append(region.value)
+                answers[tidy(region.from_name).lower()].append(region.value)
             if not annotation.was_cancelled:
                 votes.append(_Vote(task.data, answers, annotation.ground_truth))
     return votes
@@ -236,7 +238,7 @@ class _Uploads:
             self._originals[re.sub(r"[^-\w.]", "", tidy(image.name).replace(" ", "_"))].append(image.name)
 
     def find(self, address: str, split: str) -> Path:
-        name = PurePosixPath(address).name
+        name = tidy(PurePosixPath(address).name)
         bare = _UPLOAD_PREFIX.sub("", name)
         spellings = [address, name, *self._originals.get(bare, []), bare]
         return self._locator.file(spellings, f"in {self._export}", split)

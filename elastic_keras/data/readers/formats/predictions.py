@@ -63,9 +63,11 @@ def _ranked(sheet: Sheet, source: Source) -> Listing | None:
     ranks = labels("rank")
     splits = cells(source.columns.split or "split")
     groups = labels(source.columns.group or "group")
-    rows_of = defaultdict[str, list[int]](list)
+    rows_of = defaultdict[Path, list[int]](list)
     for index, row in enumerate(sheet.rows):
-        rows_of[row.cells[sheet.path_column]].append(index)
+        name = row.cells[sheet.path_column]
+        path = sheet.locator.file([name, name.removeprefix("'")], f"on line {row.line} of {sheet.table}")
+        rows_of[path].append(index)
         is_clear = truth(marks[index]) is not None if has_marks else (ranks[index] or "0").isdecimal()
         if not is_clear:
             fix = "1 or 0 under 'present'" if has_marks else "a whole number under 'rank'"
@@ -85,8 +87,7 @@ def _ranked(sheet: Sheet, source: Source) -> Listing | None:
         return [classes[index] for index in rows if int(ranks[index] or 0) == best]
 
     images = []
-    for name, rows in rows_of.items():
-        path = sheet.locator.file([name, name.removeprefix("'")], f"in {sheet.table}")
+    for path, rows in rows_of.items():
         images.append(Tagged(path, tags(rows), split_named(splits[rows[0]]), groups[rows[0]]))
     form: Form = "list" if has_marks else "name"
     listing = listing_of(images, source.columns, str(sheet.table), _KIND, form)
