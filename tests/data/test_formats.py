@@ -362,6 +362,12 @@ def test_corrected_predictions_of_several_labels_or_of_numbers():
     assert rows("p.csv", task="regression") == {("train", "a.png", "1.5"), ("train", "b.png", "-2")}
 
 
+@pytest.mark.parametrize("titles", ["file,class,probability", "file_name,class,rank", "file,label,lead_time"])
+def test_an_ordinary_table_is_not_taken_for_a_tools(titles):
+    write("t.csv", f"{titles},is_valid\n{put('a.png')},cat,1,no\n{put('b.png')},cat,1,yes")
+    assert rows("t.csv") == {("train", "a.png", "cat"), ("validation", "b.png", "cat")}
+
+
 def test_a_table_mentions_a_label_that_no_row_ticks():
     write("t.csv", f"path,rust,miner\n{put('a.png')},1,0\n{put('b.png')},0,0")
     assert listing("t.csv", task="multilabel").mentioned == ("miner", "rust")

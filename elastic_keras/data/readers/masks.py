@@ -24,7 +24,8 @@ _LOSSY = (".jpg", ".jpeg", ".jfif", ".webp", ".avif", ".heic", ".heif")
 _SAMPLE = 3
 _SIDE = 128
 _MOST_VALUES = 64
-_LEAST_EVEN_SHARE = 0.8  # of the pixels, that equal their neighbour
+_MOST_UNEVEN = 0.2  # of the pixels, that differ from their neighbour
+_MOST_UNEVEN_IN_A_SUSPECT = 0.5
 _LEAST_EXTREME_SHARE = 0.9  # of a compressed or resized mask's pixels, that are nearly black or white
 
 
@@ -59,21 +60,23 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
 
     are_names_telling = not all(batch.is_named for batch in batches)
 
-    def is_mask(file: Path, batch: _Batch) -> bool:
-        if batch.is_named and are_names_telling:
-            return _is_flat(file, may_be_blurred=True)
-        if batch.suffix in _LOSSY:
-            return False
-        alike = neighbours[batch.folders, file.stem] if batch.has_neighbour else namesakes[file.stem]
-        twins = [twin for twin in _spread(alike) if twin != file]
-        if not twins or not _is_flat(file):
-            return False
-        return any(_size(twin) == _size(file) and not _is_flat(twin) for twin in twins)
+    def has_photo_for_twin(file: Path, batch: _Batch) -> bool:
+        if batch.has_neighbour:
+            return not all(_is_flat(twin, is_suspect=True) for twin in neighbours[batch.folders, file.stem])
+        return any(
+            _size(twin) == _size(file) and not _is_flat(twin) for twin in _spread(namesakes[file.stem])
+        )
 
-    masks: set[Path] = set()
-    for batch, members in batches.items():
-        if all(is_mask(file, batch) for file in _spread(members)):
-            masks.update(members)
+    def are_masks(sample: list[Path], batch: _Batch) -> bool:
+        if batch.is_named and are_names_telling:
+            return 2 * sum(_is_flat(file, is_suspect=True) for file in sample) > len(sample)
+        if batch.suffix in _LOSSY and not batch.has_neighbour:
+            return False
+        if not all(len(namesakes[file.stem]) > 1 and _is_flat(file, batch.has_neighbour) for file in sample):
+            return False
+        return any(has_photo_for_twin(file, batch) for file in sample)
+
+    masks = {file for batch, files in batches.items() if are_masks(_spread(files), batch) for file in files}
     if not masks:
         return masks
     rest = [file for file in images if file not in masks]
@@ -97,8 +100,8 @@ def _size(file: Path) -> tuple[int, int] | None:
         return None
 
 
-def _is_flat(file: Path, may_be_blurred: bool = False) -> bool:
-    """Whether it is made of a few even areas."""
+def _is_flat(file: Path, is_suspect: bool = False) -> bool:
+    """Whether it is made of a few even areas. A suspect may be finely divided, or blurred by compression."""
     try:
         with opened(file) as image:
             image.draft("RGB", (_SIDE, _SIDE))
@@ -109,10 +112,11 @@ def _is_flat(file: Path, may_be_blurred: bool = False) -> bool:
         return False
     pixels = np.atleast_3d(np.asarray(small)).astype(np.float32)
     values = pixels @ 256.0 ** np.arange(pixels.shape[2])
-    is_even = np.mean(values == np.roll(values, 1, axis=1)) >= _LEAST_EVEN_SHARE
+    uneven = np.mean(values != np.roll(values, 1, axis=1))
+    is_even = uneven <= (_MOST_UNEVEN_IN_A_SUSPECT if is_suspect else _MOST_UNEVEN)
     if is_even and len(np.unique(values)) <= _MOST_VALUES:
         return True
     colours = pixels[..., :3]
     is_extreme = (colours.max(axis=2) < 32) | (colours.min(axis=2) > 223)
     is_grey = np.ptp(colours, axis=2).max() < 16
-    return bool(may_be_blurred and is_grey and is_extreme.mean() >= _LEAST_EXTREME_SHARE)
+    return bool(is_suspect and is_grey and is_extreme.mean() >= _LEAST_EXTREME_SHARE)

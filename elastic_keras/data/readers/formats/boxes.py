@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from elastic_keras.data.readers.box_tables import refusal
-from elastic_keras.data.readers.names import is_generic
+from elastic_keras.data.readers.names import is_generic, split_named
 from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.table_files import start_of
 from elastic_keras.errors import warn
@@ -30,8 +30,8 @@ def read_folder(source: Source) -> None:
     """Class folders may have boxes too. Folders that hold an `images` folder are parts, and no classes."""
     if not (found := _find(source)):
         return
-    places = source.folders.places
-    has_parts = any(is_generic(file.parent.name) and file.parent not in places for file in source.files)
+    inner = [folder for folder in {file.parent for file in source.files} if source.folders.place_of(folder)]
+    has_parts = any(is_generic(folder.name) and not split_named(folder.name) for folder in inner)
     if not source.has_class_folders or (has_parts and source.folders.place_of(found[0])):
         raise refusal(*found)
     warn(f"The folders name the classes. Files of boxes, such as {found[0]}, are not used.")

@@ -29,22 +29,25 @@ def read(source: Source) -> Listing | None:
         return None
     if not all(is_generic(name) or name == source.wrapper for name in source.folders.classes):
         return None
+    if not (entries := named_entries(source)):
+        return None
+    warn_of_masks(source.masks)
+    example = next(entry for entry in entries if entry.label)
+    note = f"The classes are in the files' names: {example.path.name} is of class '{example.label}'."
+    return Listing.of(entries, [note], source.columns.form)
+
+
+def named_entries(source: Source) -> list[Entry]:
+    """All the photos if their names hold classes, and else none."""
     photos = list(filter(source.folders.is_photo, source.files))
     entries = [Entry(photo, _class_in(photo.stem)) for photo in photos]
     entries = split_by_place(entries, lambda entry: entry.path.relative_to(source.path).parts[:-1])
     counts = Counter(entry.label for entry in entries if entry.split in ("", "train"))
     classes = set(counts) - {""}
     named = counts.total() - counts[""]
-    if len(classes) < 2 or named < max(
-        _LEAST_NAMED_SHARE * counts.total(), _FEWEST_IN_A_CLASS * len(classes)
-    ):
-        return None
-    if all(split_in(name).split for name in classes):  # train_1.jpg and test_1.jpg
-        return None
-    warn_of_masks(source.masks)
-    example = next(entry for entry in entries if entry.label)
-    note = f"The classes are in the files' names: {example.path.name} is of class '{example.label}'."
-    return Listing.of(entries, [note], source.columns.form)
+    enough = max(_LEAST_NAMED_SHARE * counts.total(), _FEWEST_IN_A_CLASS * len(classes))
+    are_splits = all(split_in(name).split for name in classes)  # train_1.jpg and test_1.jpg
+    return entries if len(classes) > 1 and named >= enough and not are_splits else []
 
 
 def _class_in(stem: str) -> str:

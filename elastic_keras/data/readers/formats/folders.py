@@ -5,6 +5,7 @@ from dataclasses import replace
 from elastic_keras.data.decode import is_image
 from elastic_keras.data.readers import packed
 from elastic_keras.data.readers.columns import Columns, Roles
+from elastic_keras.data.readers.formats.file_names import named_entries
 from elastic_keras.data.readers.listing import Entry, Listing
 from elastic_keras.data.readers.masks import warn_of_masks
 from elastic_keras.data.readers.names import is_generic
@@ -33,7 +34,7 @@ def read(source: Source) -> Listing:
         raise _no_labels(source)
     warn_of_masks(source.masks)
     entries, notes = source.folders.read()
-    if len(classes) == 1:
+    if len(classes) == 1 and named_entries(source):
         notes.append("If the files' names hold the classes, give the folder that they are in.")
     for sheet in sheets:
         roles = Roles(sheet, replace(source.columns, label="none"))

@@ -20,6 +20,8 @@ def read(source: Source) -> Listing | None:
     if not (model := next(filter(_is_model, [source.path, top, top.parent]), None)):
         return None
     classes = [folder for folder in subfolders(model / "dataset") if folder.name != _SCRATCH]
+    if any(map(subfolders, classes)):
+        return None
     images = [Tagged(file, [folder.name]) for folder in classes for file in images_under(folder)]
     if not images or not all(image.path.is_relative_to(source.path) for image in images):
         return None

@@ -91,7 +91,7 @@ def _header(table: Table) -> tuple[int, str] | None:
         is_above_address = _STORED.search("".join(table.lines[number + 1 : number + 2]))
         for separator in table.separators.strip(" "):
             titles = {title.strip('" \r\n').lower() for title in line.split(separator)}
-            has_own_titles = "lead_time" in titles or {"annotation_id", "annotator"} <= titles
+            has_own_titles = len(titles & {"annotation_id", "annotator", "lead_time"}) > 1
             if len(titles) > 1 and (has_own_titles or (is_above_address and not _STORED.search(line))):
                 return number, separator
     return None

@@ -4,12 +4,13 @@ It has a row for each of an image's likeliest classes. The label is that of the 
 the rows marked as present. A column `label` that the user has added outranks both, where it is filled.
 """
 
+import re
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 from elastic_keras.data.readers.listing import Form, Listing
-from elastic_keras.data.readers.names import labels_in, split_named, truth, words
+from elastic_keras.data.readers.names import labels_in, split_named, truth
 from elastic_keras.data.readers.sheet import Sheet, column_called, read_sheet
 from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.table import read_tables
@@ -19,6 +20,7 @@ from elastic_keras.data.readers.tags import tags_in
 from elastic_keras.errors import ElasticError
 
 _KIND = "a table of corrected predictions"
+_OWN_TITLES = {"file", "rank", "class", "probability", "present", "value", "unknown"}
 _TITLE_LINES = 10
 
 
@@ -27,24 +29,25 @@ def read(source: Source) -> Listing | None:
         return None
     [table] = source.tables
     roots = [*source.roots_for(table.file), Path()]  # its paths start from where predict was run
-    if _has_titles(table, "file", "class", "rank") or _has_titles(table, "file", "class", "probability"):
+    titles = _titles(table)
+    if "class" in titles and ("rank" in titles or ("probability" in titles and titles <= _OWN_TITLES)):
         return _ranked(read_sheet(table, roots, "file"), source)
-    if _has_titles(table, "file", "value") and source.columns.form == "number":
-        columns = replace(
-            source.columns, label=source.columns.label or "value", split=source.columns.split or "none"
-        )
+    if "value" in titles and titles <= _OWN_TITLES and source.columns.form == "number":
+        columns = replace(source.columns, label=source.columns.label or "value")
         return read_tables([read_sheet(table, roots, "file")], columns)
     return None
 
 
-def _has_titles(table: Table, *titles: str) -> bool:
-    return any(set(words(line[:1000])).issuperset(titles) for line in table.lines[:_TITLE_LINES])
+def _titles(table: Table) -> set[str]:
+    """Of the first line that has the title 'file'."""
+    lines = (
+        {cell.strip('" \r\n').lower() for cell in re.split("[,;\t]", line)}
+        for line in table.lines[:_TITLE_LINES]
+    )
+    return next((cells - {""} for cells in lines if "file" in cells), set())
 
 
-def _ranked(sheet: Sheet, source: Source) -> Listing | None:
-    if column_called("class", sheet.titles) is None:
-        return None
-
+def _ranked(sheet: Sheet, source: Source) -> Listing:
     def cells(title: str) -> list[str]:
         column = column_called(title, sheet.titles)
         return ["" if column is None else row.cells[column] for row in sheet.rows]
