@@ -16,7 +16,7 @@ from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Loader
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.names import tidy
-from elastic_keras.data.sources import check_classes, open_source
+from elastic_keras.data.sources import check_classes, load
 from elastic_keras.data.survey import warn_of_duplicates
 from elastic_keras.data.targets import as_task, numbered_like
 from elastic_keras.errors import ElasticError
@@ -120,7 +120,9 @@ def _from_files(
             "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
         )
     name = os.fspath(path) and os.fspath(Path(path).expanduser().absolute())
-    return open_source(name, None, shape[0], ranges, Columns(task=task))
+    return load(
+        name, None, shape[0], None, Columns(task=task), split="as given", ranges=ranges, needs_classes=False
+    )
 
 
 def _from_memory(

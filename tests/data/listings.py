@@ -1,14 +1,20 @@
-"""What the readers make of some files, without opening the images."""
+"""What the readers make of some files."""
 
 import json
 from pathlib import Path
 
+from elastic_keras.data import sources
 from elastic_keras.data.readers import entry
 from elastic_keras.data.readers.columns import Columns
 
 
 def listing(name, data_dir=None, **columns):
     return entry.read(str(name), data_dir, 8, Columns(**columns))
+
+
+def as_given(name, size=8, **options):
+    """The data set, in the splits that its source has."""
+    return sources.load(str(name), None, size, split="as given", needs_classes=False, **options)
 
 
 def rows(name, data_dir=None, **columns):

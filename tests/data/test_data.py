@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from helpers import write_images
+from listings import as_given
 from PIL import Image
 from scipy.io import savemat
 
@@ -59,7 +60,7 @@ def test_class_folders_give_up_a_stratified_test_split_and_ignore_clutter(tmp_pa
 def test_validation_is_stratified_and_seeded_and_spares_tiny_classes(tmp_path):
     write_images(tmp_path / "train", 30)
     write_images(tmp_path / "train", 2, classes=["tiny"])
-    train = sources.open_source(str(tmp_path), None, 32).train
+    train = as_given(tmp_path, 32).train
     held = [hold_out(train, 0.1, seed)[1] for seed in (1, 1, 2)]
     assert np.bincount(held[0].labels, minlength=3).tolist() == [3, 3, 0]
     assert held[0].names == held[1].names != held[2].names
@@ -82,7 +83,7 @@ def test_unreadable_images_are_skipped_up_to_a_tenth(tmp_path):
     assert sorted(Path(name).name for name in data.train.ledger.skipped) == ["1.png", "2.png"]
     (root / "red" / "3.png").unlink()
     (root / "red" / "3.png").write_text("<html>")
-    data = sources.open_source(str(tmp_path), None, 32)  # the truncated file shows only when it is decoded
+    data = as_given(tmp_path, 32)  # the truncated file shows only when it is decoded
     with pytest.raises(ElasticError, match="More than 10%"):
         read_all(data.train)
 

@@ -8,17 +8,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import train, write_model
+from listings import as_given
 from PIL import Image
 
 from elastic_keras import ElasticWarning, cli
-from elastic_keras.data import decode, sources
+from elastic_keras.data import decode
 
 GREYS = np.random.default_rng(0).integers(0, 256, (12, 8, 8), np.uint8)
 GREYS[1] //= 16  # a dark one, which must stay dark
 
 
 def read(folder):
-    examples = sources.open_source(folder, None, 8).train
+    examples = as_given(folder).train
     return next(examples.batches(range(len(examples)), 99))[1]
 
 
@@ -91,7 +92,7 @@ def test_a_stuck_pixel_does_not_set_the_scale():
     values = np.kron(GREYS, np.ones((8, 8))).astype("uint16") * 16
     values[:, 0, 0] = 65535
     save(values, ".png")
-    assert sources.open_source("d", None, 8).train.ledger.ranges == {"integer": [0, 4095]}
+    assert as_given("d").train.ledger.ranges == {"integer": [0, 4095]}
 
 
 def test_one_hot_image_does_not_flatten_a_thermal_set():

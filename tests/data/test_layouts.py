@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from helpers import listed, put
+from listings import as_given
 
 from elastic_keras import ElasticError, ElasticWarning
-from elastic_keras.data import sources
 from elastic_keras.data.readers import cache, packed
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
@@ -112,11 +112,11 @@ def test_a_kaggle_competition():
     table("test.csv", "id,camera", "{id},{cat}", short)
     table("sample_submission.csv", "id,animal", "{id},cat", short)
     with pytest.warns(ElasticWarning, match=r"Left out 6 image\(s\) without a label"):
-        data = sources.open_source("d", None, 8)
+        data = as_given("d")
     assert listed("d") == listed("d/train.csv") == set(short)
     assert all("train_images" in name for name in data.train.names)
     table("test.csv", "id,animal", "{id},{label}", short)
-    assert all("test_images" in name for name in sources.open_source("d", None, 8).test.names)
+    assert all("test_images" in name for name in as_given("d").test.names)
 
 
 def test_a_table_labels_folders_that_are_only_parts():
@@ -142,7 +142,7 @@ def test_a_table_adds_splits_and_groups_to_class_folders():
     table("splits.csv", "path,split", "{label}/{name},{split}")
     table("groups.csv", "path,group", "{label}/{name},{id}")
     assert listed("d") == TRUTH
-    assert sources.open_source("d", None, 8).train.ledger.groups["d/cat/trc0.png"] == "trc0"
+    assert as_given("d").train.ledger.groups["d/cat/trc0.png"] == "trc0"
 
 
 def test_a_copy_of_the_classes_or_images_to_predict_are_not_a_class():
@@ -190,7 +190,7 @@ def test_each_file_is_read_once_where_it_really_lies():
         Path("d", link).symlink_to(target)
     Path("d/cat/a.png").symlink_to("../dog/trd0.png")
     Path("d/dog/elsewhere").symlink_to(put(Path("outside/x.png").absolute()).parent)
-    data = sources.open_source("d", None, 8)
+    data = as_given("d")
     assert listed("d") == UNSPLIT | {("train", "x.png", "dog")} and len(data.train) == 13
 
 
@@ -242,7 +242,7 @@ def test_an_archive_past_a_limit_is_refused_and_leaves_nothing(monkeypatch, tmp_
 def test_files_that_are_no_images_are_counted_as_such():
     lay_out("{}")
     Path("d/cat/trc0.json").write_text(json.dumps({}))
-    data = sources.open_source("d", None, 8)
+    data = as_given("d")
     assert (
         not data.train.ledger.skipped
         and "1 file(s) that are not images: .json" in data.train.ledger.notes[-1]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from helpers import listed, put
+from listings import as_given
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.data import sources
@@ -75,7 +76,7 @@ def test_one_column_per_class_may_have_a_class_called_train():
 def test_a_split_column_is_used_and_named(title, cells, held):
     write(f"name,kind,{title}", lambda i, c: f"{i:03}.png,{c},{cells[i >= 8]}")
     assert listed("l.csv") == {(held if name >= "008" else split, name, c) for split, name, c in CLEAN}
-    [note] = sources.open_source("l.csv", None, 8).train.ledger.notes
+    [note] = as_given("l.csv").train.ledger.notes
     assert note == f"l.csv: paths from 'name'; labels from 'kind'; splits from '{title}'."
 
 

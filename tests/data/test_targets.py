@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import put
+from listings import as_given
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.data import sources
@@ -27,7 +28,7 @@ NAMES = ["leaf miner", "phoma", "rust"]
 def read(titles, cells, **columns):
     rows = [f"{put(f'{number}.png')},{cell}" for number, cell in enumerate(cells)]
     Path("t.csv").write_text("\n".join([f"path,{titles}", *rows]))
-    return sources.open_source("t.csv", None, 8, columns=Columns(**columns))
+    return as_given("t.csv", columns=Columns(**columns))
 
 
 def sets_of(data):
@@ -71,7 +72,7 @@ def test_what_could_be_classes_needs_the_flag():
 
 def test_an_image_may_have_a_row_for_each_label_and_a_missing_cell_is_no_zero():
     Path("t.csv").write_text(f"path,label\n{put('a.png')},x\na.png,y\n{put('b.png')},y\n")
-    assert sets_of(sources.open_source("t.csv", None, 8, columns=Columns(task="multilabel"))) == [
+    assert sets_of(as_given("t.csv", columns=Columns(task="multilabel"))) == [
         ["x", "y"],
         ["y"],
     ]

@@ -4,11 +4,11 @@ Neither a name nor pixels are enough: 'mask' can be a class, and drawings are as
 flat image that is named like one, or like a photo of its size, in data whose photos are not flat.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -51,7 +51,8 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
     for file in images:
         namesakes[file.stem].append(file)
         neighbours[file.parts[:-1], file.stem].append(file)
-    shared = len(os.path.commonprefix([folders for folders, _ in neighbours]))  # those tell no files apart
+    levels = zip(*{folders for folders, _ in neighbours}, strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))  # those tell no files apart
     batches = defaultdict[_Batch, list[Path]](list)
     for (folders, stem), alike in neighbours.items():
         is_named = sounds_like_mask(stem) or any(map(is_mask_folder, folders[shared:][-2:]))
