@@ -6,6 +6,7 @@ import keras
 import numpy as np
 
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.known import KnownImages, by_digest
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
 from elastic_keras.federation.messages import Finish, LastLayer
@@ -81,4 +82,5 @@ def of(backbone: Backbone, finish: Finish, agreement: Agreement, data: Dataset, 
         tensor_names=[tensor.path for tensor in backbone.anatomy.tensors],
         test=test,
         federation=finish.federation,
+        images=KnownImages.of(data).with_earlier(by_digest(finish.trained_on)),
     )

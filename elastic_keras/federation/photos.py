@@ -8,7 +8,8 @@ import numpy as np
 
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.splits import balanced_order, hold_out, related
+from elastic_keras.data.families import related
+from elastic_keras.data.splits import balanced_order, hold_out
 from elastic_keras.errors import some, warn
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.disclosure import FEWEST_LEFT_IN_CLASS

@@ -90,7 +90,7 @@ def test_a_known_key_must_have_signed_and_its_body_is_bounded_too(door):
 @pytest.mark.slow
 def test_a_board_whose_clock_is_ahead_is_told_so(door):
     link = running.Link(door.flower, door.access, patience=1)
-    with pytest.raises(ElasticError, match=r"clock is 1m ?3\ds ahead of the server's") as caught:
+    with pytest.raises(ElasticError, match=r"clock is 9\ds ahead of the server's") as caught:
         running._attend(SimpleNamespace(outcome=None), link, Path().absolute())
     assert ".pub" not in str(caught.value)
 

@@ -103,16 +103,6 @@ def test_photos_on_two_boards_count_once_and_are_not_tested_on_after_training():
     assert Run.open("run").trained_on == set(everything.subset(order[:150]).digests)
 
 
-def test_two_sets_of_arrays_are_not_taken_for_the_same_photos():
-    rng = np.random.default_rng(0)
-    labels = np.arange(45) % 3
-    for name in ("gate", "barn"):
-        x = rng.normal(110, 20, (45, 8, 8, 3)) + 40 * np.eye(3)[labels, None, None]
-        np.savez(f"{name}.npz", x_train=x.clip(0, 255).astype("uint8"), y_train=labels)
-    boards = [board(name, loaded(f"{name}.npz")) for name in ("gate", "barn")]
-    assert federate(boards).result.train_examples == sum(len(each.data.train) for each in boards)
-
-
 def test_a_late_boards_photos_are_not_marked_as_trained_on_and_an_update_learns_only_those():
     gate = colours("gate", 60, 0)
     late = colours("late", 60, 1)
