@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from elastic_keras import cli
-from elastic_keras.cli import bench, deploy, evaluate, flags, profile, update
+from elastic_keras.cli import bench, evaluate, export, flags, predict, profile, report, update
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,9 +15,9 @@ ROOT = Path(__file__).parents[1]
     [
         ("train", flags.add_training),
         ("profile", profile.add_flags),
-        ("predict", deploy.add_predicting),
-        ("export", deploy.add_exporting),
-        ("report", deploy.add_reporting),
+        ("predict", predict.add_flags),
+        ("export", export.add_flags),
+        ("report", report.add_flags),
         ("update", update.add_flags),
         ("evaluate", evaluate.add_flags),
         ("bench", bench.add_flags),

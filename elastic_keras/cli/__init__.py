@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from elastic_keras import __version__
 from elastic_keras.cli import (
     bench,
-    deploy,
     doctor,
     evaluate,
+    export,
     federate,
     flags,
     fleet,
@@ -39,8 +39,8 @@ def main(argv: Sequence[str] | None = None) -> None:
         (
             "export",
             "Convert a run's model for deployment, and check it.",
-            deploy.add_exporting,
-            deploy.export,
+            export.add_flags,
+            export.command,
         ),
         ("report", "Write one HTML page about one or more runs.", report.add_flags, report.command),
         ("federate", "Train one model on the photos of many boards.", federate.add_flags, federate.command),

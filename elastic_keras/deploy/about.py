@@ -1,19 +1,20 @@
 """What goes with a model to make sense of its outputs. Beside an export, two small files hold it."""
 
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from elastic_keras.common.console import printable
-from elastic_keras.common.files import read_document, write_document, write_text
+from elastic_keras.common.files import plain, read_versioned, write_document, write_text
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks.choice import TASKS
+from elastic_keras.migrations.exports import about_from_labels
+from elastic_keras.runs.results import Run
+from elastic_keras.tasks import DEFAULT_TASK, TASKS
 
-FORMAT_VERSION = 1
-OUTPUTS = {"multiclass": "logits", "multilabel": "label_logits", "regression": "value"}
-"""An export's output is named after its task, so that it is never misread for want of these files."""
-
+FORMAT_VERSION = 2
+PROBABILITIES = "probabilities"
 UNKNOWN = "unknown"
+_UNNAMED = "output_0"  # what TensorFlow calls logits that are returned bare
 _FIX = "Export the run again."
 
 
@@ -25,59 +26,82 @@ def about_file(export: Path) -> Path:
     return export.with_name(f"{export.stem}.about.json")
 
 
-@dataclass(frozen=True)
-class About:
-    """The fields are those of a result."""
+class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """`run` is the folder that the model came from. The other fields are those of its result."""
 
     class_names: list[str]
-    task: str = "multiclass"
+    task: str = DEFAULT_TASK
     thresholds: list[float] | None = None
-    pixel_ranges: dict[str, list[float]] = field(default_factory=dict)
+    pixel_ranges: dict[str, list[float]] = {}
     trained_on: str | None = None
+    run: str | None = None
 
     @classmethod
-    def of(cls, result: dict[str, Any]) -> "About":
-        return cls(**{name: result[name] for name in cls.__dataclass_fields__})
+    def of(cls, run: Run) -> "About":
+        result = run.result
+        return cls(
+            class_names=result.class_names,
+            task=result.task,
+            thresholds=result.thresholds,
+            pixel_ranges=result.pixel_ranges,
+            trained_on=result.trained_on,
+            run=str(run.folder.resolve()),
+        )
 
     @property
-    def _labels(self) -> str:
+    def labels(self) -> str:
         return "".join(f"{printable(name)}\n" for name in self.class_names)
 
     def check_place(self, export: Path) -> None:
-        """Exports of one run may share these files."""
-        labels, about = labels_file(export), about_file(export)
-        for path, is_ours in (
-            (labels, lambda: labels.read_text("utf-8", "replace") == self._labels),
-            (about, lambda: read_document(about, FORMAT_VERSION, "file", "Remove it.") == asdict(self)),
-        ):
-            if path.exists() and not is_ours():
-                raise ElasticError(f"{path} belongs to another model. Choose another --out, or remove it.")
+        """Exports of one run may share these files, even if its folder has moved."""
+        labels = labels_file(export)
+        if labels.exists() and labels.read_text("utf-8", "replace") != self.labels:
+            raise _taken(labels)
+        about = about_file(export)
+        if about.exists() and msgspec.structs.replace(_read(about, "Remove it."), run=self.run) != self:
+            raise _taken(about)
 
     def write(self, export: Path) -> None:
-        write_text(labels_file(export), self._labels)
-        write_document(about_file(export), FORMAT_VERSION, asdict(self))
+        write_text(labels_file(export), self.labels)
+        write_document(about_file(export), FORMAT_VERSION, plain(self))
 
     @classmethod
-    def read(cls, export: Path, outputs: dict[str, int]) -> "About":
-        """`outputs` has the export's widths by name. Those of version 0.1.0 have only the file of labels."""
-        labels, path = labels_file(export), about_file(export)
-        name = next(name for name in outputs if name != UNKNOWN)
-        task = next((task for task, output in OUTPUTS.items() if output == name), "multiclass")
+    def read(cls, export: Path, widths: dict[str, int]) -> "About":
+        """`widths` are those of the export's outputs. Their names tell one task's from another's."""
+        name = next(name for name in widths if name != UNKNOWN)
+        width = widths[name]
+        if name == _UNNAMED:
+            name = TASKS[DEFAULT_TASK].output_name
+        path = about_file(export)
         if path.exists():
-            try:
-                found = cls(**read_document(path, FORMAT_VERSION, "file", _FIX))
-                count = len(found.thresholds or found.class_names) * (found.task in TASKS)
-            except TypeError as error:
-                raise ElasticError(
-                    f"The file {path} is damaged: its fields are not an export's. {_FIX}"
-                ) from error
-        elif labels.exists() and task == "multiclass":
-            path, found = labels, cls(labels.read_text("utf-8-sig", "replace").splitlines())
-            count = len(found.class_names)
+            found = _read(path, _FIX)
+        elif labels_file(export).exists() and name == TASKS[DEFAULT_TASK].output_name:
+            path = labels_file(export)
+            found = cls(**about_from_labels(path))
         else:
             raise ElasticError(
                 f"{export} needs {path.name} beside it. Copy that file too. Or: {_FIX.lower()}"
             )
-        if (found.task, len(found.class_names), count) != (task, outputs[name], outputs[name]):
+        if not found._describes(name, width):
             raise ElasticError(f"{path} belongs to another model than {export}. {_FIX}")
         return found
+
+    def _describes(self, output: str, width: int) -> bool:
+        if self.task not in TASKS:
+            return False
+        task = TASKS[self.task]
+        is_named_so = bool(task.activation) if output == PROBABILITIES else output == task.output_name
+        return is_named_so and len(self.class_names) == len(self.thresholds or self.class_names) == width
+
+
+def _read(path: Path, fix: str) -> About:
+    """Version 1 lacks only `run`."""
+    _, fields = read_versioned(path, FORMAT_VERSION, "file", fix)
+    try:
+        return msgspec.convert(fields, About)
+    except msgspec.ValidationError as error:
+        raise ElasticError(f"The file {path} is damaged: {error}. {fix}") from error
+
+
+def _taken(path: Path) -> ElasticError:
+    return ElasticError(f"{path} belongs to another model. Choose another --out, or remove it.")

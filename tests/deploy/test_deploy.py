@@ -18,7 +18,7 @@ from helpers import fails, train, weights_of, write_model
 from PIL import Image
 
 from elastic_keras import cli
-from elastic_keras.deploy import export
+from elastic_keras.deploy.conversion import Conversion
 from elastic_keras.runs.results import read_result
 
 NAMES = ["<img src=x onerror=alert(1)>", "=1+1 $\\oops$", "猫\nline"]
@@ -77,9 +77,11 @@ def test_exports_agree_with_stock_keras(files, capsys, monkeypatch):
     loaded = tf.saved_model.load("saved")
     np.testing.assert_allclose(loaded.serve(x), expected, atol=1e-3)
 
-    monkeypatch.setattr(export, "_endpoint", lambda model, *_: lambda x: model(x / 255))
+    monkeypatch.setattr(Conversion, "forward", lambda self: lambda x: {"logits": self.model(x / 255)})
     flags = ["export", "<run>", "--out", "wrong/model.tflite", "--images", "moved"]
     assert "does not match" in fails(capsys, cli.main, *flags) and not os.listdir("wrong")
+    cli.main([*flags, "--force"])
+    assert "does not match" in capsys.readouterr().err and Path("wrong/model.tflite").exists()
 
 
 class Page(HTMLParser):

@@ -1,0 +1,83 @@
+"""A .tflite file, for LiteRT, MediaPipe, TFLite Micro and Coral."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from elastic_keras import interpreter
+from elastic_keras.deploy.about import UNKNOWN
+from elastic_keras.deploy.formats import Loaded, first_bytes
+from elastic_keras.errors import ElasticError
+
+if TYPE_CHECKING:
+    from elastic_keras.deploy.conversion import Conversion
+    from elastic_keras.deploy.tflite.graph import Graph
+
+
+def write(conversion: "Conversion", path: Path) -> None:
+    from elastic_keras.deploy.tflite.metadata import Output, described
+    from elastic_keras.kernels.litert import NotConvertibleError
+
+    try:
+        graph = _graph(conversion)
+    except NotConvertibleError as error:
+        raise ElasticError(
+            f"The model does not convert to LiteRT's built-in ops: {error}\nUse --format savedmodel."
+        ) from error
+    graph.narrow_concatenations()
+    meaning = "probabilities" if conversion.activation else conversion.task.output_meaning
+    outputs = [Output(conversion.output_name, meaning, conversion.about.labels)]
+    if conversion.novelty:
+        outputs.append(Output(UNKNOWN, "1 or more for an unfamiliar image", f"{UNKNOWN}\n"))
+    path.write_bytes(described(graph, conversion.model.name, outputs))
+
+
+def _graph(conversion: "Conversion") -> "Graph":
+    import keras
+    import tensorflow as tf
+
+    from elastic_keras.deploy.tflite.graph import Graph
+    from elastic_keras.deploy.tflite.integers import in_integers
+    from elastic_keras.kernels import litert
+
+    model = conversion.model
+
+    def converted(forward: litert.Forward, **settings: Any) -> Graph:
+        saved = conversion.scratch / "saved"
+        litert.write_saved_model(model, forward, conversion.inputs(1), saved)
+        return Graph(litert.convert(saved, **settings))
+
+    if conversion.quantize is None:
+        return converted(conversion.forward())
+    if conversion.quantize == "float16":
+        halves = tf.lite.TargetSpec(supported_types=[tf.float16])
+        graph = converted(conversion.forward(), optimizations=[tf.lite.Optimize.DEFAULT], target_spec=halves)
+        graph.set_metadata("reduced_precision_support", b"fp16accfp16")  # or LiteRT computes in float32
+        return graph
+    body = keras.Model(model.input, model.layers[-1].input)
+    return in_integers(converted(lambda pixels: body(pixels, training=False)), conversion)
+
+
+def recognises(path: Path) -> bool:
+    return first_bytes(path, 8)[4:] == b"TFL3"
+
+
+def load(path: Path) -> Loaded:
+    signature = interpreter.signature(path.read_bytes())
+    pixels = signature.get_input_details()["pixels"]
+    outputs = signature.get_output_details()
+
+    def serve(x: np.ndarray) -> dict[str, np.ndarray]:
+        if pixels["dtype"] == np.uint8:
+            x = np.rint(x).astype(np.uint8)
+        return {
+            name: _as_floats(y, *outputs[name]["quantization"]) for name, y in signature(pixels=x).items()
+        }
+
+    widths = {name: int(details["shape"][-1]) for name, details in outputs.items()}
+    return Loaded(int(pixels["shape"][1]), widths, serve)
+
+
+def _as_floats(values: np.ndarray, scale: float, zero_point: int) -> np.ndarray:
+    return scale * (values.astype(np.float32) - zero_point) if scale else values

@@ -1,0 +1,76 @@
+"""An .onnx file, for ONNX Runtime, TensorRT and OpenVINO. It needs the extra `onnx`."""
+
+import json
+import logging
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from elastic_keras.deploy.formats import Loaded, first_bytes
+from elastic_keras.device.boards import usable_cores
+from elastic_keras.errors import ElasticError, brief, some
+from elastic_keras.runtime import silenced
+
+if TYPE_CHECKING:
+    from elastic_keras.deploy.conversion import Conversion
+
+_OPSET = 17
+_PRODUCER = "elastic-keras"
+
+
+def write(conversion: "Conversion", path: Path) -> None:
+    import tensorflow as tf
+
+    onnx = _extra("onnx")
+    tf2onnx = _extra("tf2onnx")
+    _extra("onnxruntime")  # the check will need it
+    logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
+    inputs = [conversion.inputs(None)]
+    try:
+        with silenced():
+            model, _ = tf2onnx.convert.from_function(tf.function(conversion.forward()), inputs, opset=_OPSET)
+    except Exception as error:  # the converter's errors have no base class
+        raise _not_convertible(brief(error)) from error
+    if foreign := sorted({node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}):
+        raise _not_convertible(f"it has no {some(foreign)}")
+
+    model.producer_name = _PRODUCER
+    model.ClearField("producer_version")
+    for port in [*model.graph.input, *model.graph.output]:
+        port.type.tensor_type.shape.dim[0].dim_param = "batch"
+    onnx.helper.set_model_props(model, {"class_names": json.dumps(conversion.about.class_names)})
+    path.write_bytes(model.SerializeToString())
+
+
+def recognises(path: Path) -> bool:
+    """The producer's name follows the two bytes of ONNX's version, and two of its own."""
+    return first_bytes(path, 4 + len(_PRODUCER))[4:] == _PRODUCER.encode()
+
+
+def load(path: Path) -> Loaded:
+    runtime = _extra("onnxruntime")
+    options = runtime.SessionOptions()
+    options.intra_op_num_threads = usable_cores()
+    options.log_severity_level = 4  # errors are raised anyway
+    session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+    side = {port.name: port.shape for port in session.get_inputs()}["pixels"][1]
+    widths = {port.name: port.shape[-1] for port in session.get_outputs()}
+
+    def serve(x: Any) -> dict[str, Any]:
+        return dict(zip(widths, session.run(None, {"pixels": x}), strict=True))
+
+    return Loaded(int(side), widths, serve)
+
+
+def _extra(name: str) -> Any:
+    try:
+        with silenced():
+            return import_module(name)
+    except ImportError as error:
+        raise ElasticError(
+            f"ONNX needs an extra: pip install 'elastic-keras[onnx]'. ({brief(error)})"
+        ) from error
+
+
+def _not_convertible(cause: str) -> ElasticError:
+    return ElasticError(f"The model does not convert to ONNX: {cause}.\nUse --format litert or savedmodel.")
