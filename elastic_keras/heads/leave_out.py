@@ -1,109 +1,89 @@
 """Exact cross-validation of a ridge regression from one solve, and what is done with its scores.
 
-`inverse` is that of the examples' penalised Gram matrix, or any multiple of it.
+`inverse` is that of the examples' penalised Gram matrix, or any multiple of it. `duals` is its product with
+the targets.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from elastic_keras.tasks.calibration import RIDGE_SCALES
+from elastic_keras.heads.linear import Linear
+from elastic_keras.tasks.calibration import RIDGE_SCALES, Bounds
 from elastic_keras.tasks.task import Task
 
-LARGEST_GROUP = 8
+MOST_NEIGHBOURS = 7
 # Closeness is the partial correlation: the likeness of two examples that no third one explains.
-COPY = 0.12
+_COPY = 0.12
 _STANDARD_ERRORS = 1.0
 
 
-def near(examples: int) -> float:
-    """The closeness of near-duplicates. Among few examples, any two of a class seem close."""
-    return max(0.06, 2 / examples**0.5)
-
-
-def near_duplicates(inverse: np.ndarray) -> np.ndarray:
-    """Each example's group: itself, then its near-duplicates, filled up with -1. Labels play no part."""
-    count, root = len(inverse), np.sqrt(inverse.diagonal())
-    groups = np.full((count, LARGEST_GROUP), -1)
-    groups[:, 0] = np.arange(count)
+def neighbourhoods(inverse: np.ndarray) -> np.ndarray:
+    """For each example: itself, then its near-duplicates, filled up with -1. Labels play no part."""
+    count = len(inverse)
+    least = max(0.06, 2 / count**0.5)  # among few examples, any two of a class seem close
+    root = np.sqrt(inverse.diagonal())
+    found = np.full((count, 1 + MOST_NEIGHBOURS), -1)
+    found[:, 0] = np.arange(count)
     for row in range(count):
         closeness = inverse[row] / (-root[row] * root)
-        close = np.flatnonzero(closeness > near(count))
-        close = close[np.argsort(-closeness[close])[: LARGEST_GROUP - 1]]
-        groups[row, 1 : 1 + len(close)] = close
-    return groups
+        close = np.flatnonzero(closeness > least)
+        close = close[np.argsort(-closeness[close])[:MOST_NEIGHBOURS]]
+        found[row, 1 : 1 + len(close)] = close
+    return found
 
 
-def close_in(blocks: np.ndarray, least: float) -> np.ndarray:
-    """For square blocks of the inverse: which members are the first one or at least that close to it."""
-    root = np.sqrt(blocks.diagonal(axis1=1, axis2=2))
-    close = -blocks[:, 0] > least * root[:, :1] * root
-    close[:, 0] = True
-    return close
+def likely_copies(inverse: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Of each example's near-duplicates, the closest. The others become -1."""
+    own, others = neighbours[:, :1], neighbours[:, 1:]
+    root = np.sqrt(inverse.diagonal())
+    return np.where(-inverse[own, others] > _COPY * root[own] * root[others], others, -1)
 
 
-def shares(blocks: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """The factors that turn the `members`' residuals into the first one's, had they all been left out."""
-    identity = np.eye(blocks.shape[1])
+def errors_without_neighbours(inverse: np.ndarray, duals: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    """Target less score for the first example of each row, from a fit without all of that row."""
+    members = neighbours >= 0
+    identity = np.eye(neighbours.shape[1])
+    blocks = inverse[neighbours[:, :, None], neighbours[:, None, :]]
     blocks = np.where(members[:, :, None] & members[:, None, :], blocks, identity)
-    return np.linalg.solve(blocks, np.broadcast_to(identity[:, :1], (*members.shape, 1)))[:, :, 0]
+    factors = np.linalg.solve(blocks, np.broadcast_to(identity[:, :1], (*members.shape, 1)))[:, :, 0]
+    places = np.nonzero(members)[0], neighbours[members]
+    return sparse.csr_array((factors[members], places), (len(neighbours), len(duals))) @ duals
 
 
-def blocks_of(inverse: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return inverse[groups[:, :, None], groups[:, None, :]]
-
-
-def left_out_errors(inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Target less score for each group's first member, from a fit without the group.
-
-    `duals` is `inverse @ targets`.
-    """
-    members = groups >= 0
-    factors = shares(blocks_of(inverse, groups), members)
-    places = np.nonzero(members)[0], groups[members]
-    return sparse.csr_array((factors[members], places), (len(groups), len(duals))) @ duals
-
-
-def errors_without_group(inverse: np.ndarray, duals: np.ndarray, stated: np.ndarray) -> dict[int, np.ndarray]:
-    """The same for groups of any size, which `stated` numbers. An example that is alone has none."""
-    numbers, sizes = np.unique(stated, return_counts=True)
-    groups = (np.flatnonzero(stated == number) for number in numbers[sizes > 1])
-    return {
-        int(row): error
-        for rows in groups
-        for row, error in zip(rows, np.linalg.solve(inverse[np.ix_(rows, rows)], duals[rows]), strict=True)
-    }
+def errors_without_group(inverse: np.ndarray, duals: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Target less score for all the `members`, from a fit without them."""
+    return np.linalg.solve(inverse[np.ix_(members, members)], duals[members])
 
 
 @dataclass(frozen=True, eq=False)
-class Calibrated:
-    """Left-out scores, as logits after a `scale` and each output's `offset`; and their mean `loss`."""
+class Calibration:
+    """Turns scores into logits. Both arrays have a number for each output."""
 
-    logits: np.ndarray
-    scale: Any
-    offset: Any
-    loss: float
+    scale: np.ndarray
+    offset: np.ndarray
 
     @classmethod
     def of(
-        cls, scores: np.ndarray, labels: np.ndarray, task: Task, given: np.ndarray | None = None
-    ) -> "Calibrated":
-        """`given` has a row of scales and one of offsets. Outputs beyond its own get their means."""
-        scores = scores.astype(np.float32)
-        if given is None:
-            scale, offset = task.calibration(scores, labels, RIDGE_SCALES)
-        else:
-            scale, offset = np.pad(given, [(0, 0), (0, scores.shape[1] - given.shape[1])], "mean")
-        logits = (scale * scores + offset).astype(np.float32)
-        return cls(logits, scale, offset, task.loss(logits, labels, 1 / (len(labels) + 1)))
+        cls, scores: np.ndarray, labels: np.ndarray, task: Task, bounds: Bounds = RIDGE_SCALES
+    ) -> "Calibration":
+        """From the scores of examples that the head was not fitted to."""
+        scale, offset = task.calibration(scores.astype(np.float32), labels, bounds)
+        ones = np.ones(scores.shape[1])
+        return cls(scale * ones, offset * ones)
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        return (self.scale * scores + self.offset).astype(np.float32)
+
+    def after(self, head: Linear) -> Linear:
+        return head.then(self.scale, self.offset)
 
 
 def clearly_better(new: np.ndarray, old: np.ndarray, labels: np.ndarray, task: Task) -> bool:
-    """A paired test of two models' logits for the same examples.
+    """The one rule for taking a new model: a paired test of two models' logits for the same examples.
 
-    The loss must fall by more than chance explains, and the accuracy must not fall at all.
+    The loss must fall by more than chance explains, and the task's main score must not fall at all.
     """
     gains = task.losses(old, labels) - task.losses(new, labels)
     significant = len(gains) > 1 and gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / len(gains) ** 0.5

@@ -1,194 +1,99 @@
-"""The one-pass head for up to a few thousand examples: ridge regression on all taps, in its dual form."""
+"""The head for up to a few thousand examples: ridge regression on all taps, in its dual form."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from elastic_keras.heads.leave_out import (
-    COPY,
-    Calibrated,
-    blocks_of,
-    close_in,
-    errors_without_group,
-    left_out_errors,
-    near_duplicates,
-)
-from elastic_keras.heads.logistic import Linear
+from elastic_keras.heads import bursts, leave_out
+from elastic_keras.heads.leave_out import Calibration
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.sample import Sample, Solution
 from elastic_keras.heads.scaling import Scaling, Widths, width_of
-from elastic_keras.tasks.task import Task
+from elastic_keras.heads.tuning import USUAL_PENALTY, Tuning, best_tuning
 
-# Penalties are on the summed square error, for features with a mean square norm of 1.
-USUAL_PENALTY, _PENALTY_STEP, _PENALTY_STEPS = 0.3, 3.0, 4
-# A setting changes only if the loss falls by this share, and by this much in its sum over the examples.
-_LEAST_GAIN, _LEAST_SUMMED_GAIN = 0.01, 1.0
 _WORTH_A_DEPTH = 1.04  # a small sample overrates the deep ones, whose features need fewer examples
 
 
+@dataclass(frozen=True, eq=False)
+class _Relations:
+    """What is left out with an example: its whole group, or if it has none, its `neighbours`."""
+
+    groups: np.ndarray
+    neighbours: np.ndarray
+    judged_groups: list[np.ndarray]
+
+    @classmethod
+    def of(cls, sample: Sample, gram: np.ndarray) -> "_Relations":
+        """From the Gram matrix with equal weights for the depths, which it uses up."""
+        _mirror(gram)
+        norms = gram.diagonal().copy()
+        distances = (norms[row] + norms - 2 * gram[:, row] for row in range(len(gram)))
+        groups = bursts.joined(len(gram), sample.groups, bursts.burst_pairs(distances, sample.class_sizes))
+        judged = [rows for rows in bursts.members_of(groups) if len(rows) > 1 and rows[0] < sample.judged]
+        return cls(groups, leave_out.neighbourhoods(_inverted(gram, USUAL_PENALTY)), judged)
+
+    def left_out_scores(self, sample: Sample, inverse: np.ndarray, duals: np.ndarray) -> np.ndarray:
+        """An example's views are left out with it."""
+        starts = range(0, len(duals), len(sample.rows))
+        own = self.neighbours[: sample.judged]
+        neighbours = np.hstack([np.where(own < 0, -1, own + start) for start in starts])
+        errors = leave_out.errors_without_neighbours(inverse, duals, neighbours)
+        for rows in self.judged_groups:
+            judged = rows[rows < sample.judged]
+            members = np.concatenate([rows + start for start in starts])
+            errors[judged] = leave_out.errors_without_group(inverse, duals, members)[: len(judged)]
+        return sample.targets[: sample.judged] - errors
+
+
 @dataclass(frozen=True)
-class Tuning:
-    """The weight of each depth, which add up to 1, and the penalty."""
-
-    weights: list[float]
-    penalty: float = USUAL_PENALTY
-
-    @classmethod
-    def of(cls, weights: Iterable[float], penalty: float = USUAL_PENALTY) -> "Tuning":
-        shares = np.array(list(weights), float)
-        return cls((shares / shares.sum()).tolist(), penalty)
-
-    @classmethod
-    def window(cls, first: int, end: int, depths: int) -> "Tuning":
-        return cls.of(first <= depth < end for depth in range(depths))
-
-
-def best_tuning(
-    loss: Callable[[Tuning], float], depths: int, judged: int, out_of_time: Callable[[], bool] = lambda: False
-) -> Tuning:
-    """From equal weights, it leaves out early depths, moves the penalty, and then each weight.
-
-    `loss` is a mean over `judged` examples, and is asked for the same tuning many times.
-    """
-    best = Tuning.window(0, depths, depths)
-
-    def improves(new: Tuning) -> bool:
-        return loss(best) - loss(new) > max(_LEAST_GAIN * loss(best), _LEAST_SUMMED_GAIN / judged)
-
-    def follow(candidates: Iterable[Tuning]) -> bool:
-        """Take them in turn for as long as each is a gain."""
-        nonlocal best
-        start = best
-        for candidate in candidates:
-            if out_of_time() or not improves(candidate):
-                break
-            best = candidate
-        return best is not start
-
-    for first in range(1, depths):
-        follow([Tuning.window(first, depths, depths)])
-    for step in (1 / _PENALTY_STEP, _PENALTY_STEP):
-        if follow([Tuning(best.weights, best.penalty * step**n) for n in range(1, _PENALTY_STEPS)]):
-            break
-    for depth in np.flatnonzero(best.weights)[::-1]:
-        for factor in (3, 1 / 3):
-            moved = np.where(np.arange(depths) == depth, factor, 1) * best.weights
-            if follow([Tuning.of(moved, best.penalty)]):
-                break
-    return best
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """`head` takes unscaled features and gives logits.
-
-    `left_out` has the first examples' cross-validated logits. `copies` numbers their likely copies, or is -1.
-    """
-
-    head: Linear
-    left_out: np.ndarray
-    copies: np.ndarray
-
-    @classmethod
-    def of(
-        cls,
-        kernel: np.ndarray,
-        bias: np.ndarray,
-        scaling: Scaling,
-        penalty: float,
-        scores: Calibrated,
-        copies: np.ndarray,
-    ) -> "Solution":
-        """From the weights on scaled features, which it uses up."""
-        kernel *= scores.scale * scaling.factor[:, None]
-        bias = scores.scale * bias + scores.offset - np.einsum("f,fo", scaling.mean, kernel, dtype=float)
-        return cls(
-            Linear(kernel.astype(np.float32, copy=False), bias.astype(np.float32), penalty),
-            scores.logits,
-            copies,
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Labelled features: these `rows` of `x`, which is not copied. The first `judged` are scored.
-
-    `stated` numbers the groups that the user named, which are left out whole.
-    """
-
-    x: np.ndarray
-    rows: np.ndarray
-    labels: np.ndarray
-    widths: Widths
-    task: Task
-    outputs: int
-    judged: int
-    stated: np.ndarray | None = None
-
-    @cached_property
-    def scaling(self) -> Scaling:
-        return Scaling.of(self.x, self.rows, self.widths)
-
-    @cached_property
-    def targets(self) -> np.ndarray:
-        return self.task.encoded(self.labels, self.outputs)
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        return self.task.weights(self.labels)
-
-    def first(self, count: int) -> "Sample":
-        rows, labels = self.rows[:count], self.labels[:count]
-        stated = None if self.stated is None else self.stated[:count]
-        return replace(self, rows=rows, labels=labels, judged=min(self.judged, count), stated=stated)
-
-    def left_out(self, inverse: np.ndarray, duals: np.ndarray, groups: np.ndarray) -> Calibrated:
-        errors = left_out_errors(inverse, duals, groups[: self.judged])
-        if self.stated is not None:
-            sizes = np.bincount(self.stated)[self.stated]
-            with_views = np.tile(self.stated, len(duals) // len(self.stated))
-            for row, error in errors_without_group(inverse, duals, with_views).items():
-                if row < self.judged and sizes[row] > 1:
-                    errors[row] = error
-        return Calibrated.of(self.targets[: self.judged] - errors, self.labels[: self.judged], self.task)
+class _Trial:
+    loss: float
+    score: float
 
 
 class Search:
     """Cross-validates a sample under many weights and penalties. It holds a Gram matrix for each depth."""
 
     def __init__(self, sample: Sample) -> None:
-        self._sample, self._depths = sample, len(sample.widths)
+        self._sample = sample
+        self._depths = len(sample.widths)
         self._grams = [
-            _gram([sample.x], sample.rows, sample.scaling, range(d, d + 1)) for d in range(self._depths)
+            _gram([sample.x], sample.rows, sample.scaling, range(depth, depth + 1))
+            for depth in range(self._depths)
         ]
-        self._groups = near_duplicates(self._inverse(Tuning.of([1] * self._depths), weighted=False))
-        self._tried: dict[str, tuple[float, float]] = {}
+        self._relations = _Relations.of(sample, self._gram(Tuning.of([1] * self._depths)))
+        self._tried: dict[str, _Trial] = {}
 
-    def _inverse(self, tuning: Tuning, weighted: bool = True) -> np.ndarray:
+    def _gram(self, tuning: Tuning) -> np.ndarray:
         gram = np.zeros_like(self._grams[0])
         for weight, part in zip(tuning.weights, self._grams, strict=True):
             blas.saxpy(part.ravel("F"), gram.ravel("F"), a=weight)
-        return _inverted(gram, tuning.penalty / self._sample.weights if weighted else tuning.penalty)
+        return gram
 
-    def _scores(self, tuning: Tuning) -> tuple[float, float]:
-        """The left-out loss and accuracy."""
-        if (key := repr(tuning)) not in self._tried:
-            sample, inverse = self._sample, self._inverse(tuning)
-            scores = sample.left_out(inverse, inverse @ sample.targets, self._groups)
-            self._tried[key] = (
-                scores.loss,
-                sample.task.main_score(scores.logits, sample.labels[: sample.judged]),
-            )
+    def _inverse(self, tuning: Tuning) -> np.ndarray:
+        return _inverted(self._gram(tuning), tuning.penalty / self._sample.weights)
+
+    def _trial(self, tuning: Tuning) -> _Trial:
+        key = repr(tuning)
+        if key not in self._tried:
+            sample = self._sample
+            labels = sample.labels[: sample.judged]
+            inverse = self._inverse(tuning)
+            scores = self._relations.left_out_scores(sample, inverse, inverse @ sample.targets)
+            logits = Calibration.of(scores, labels, sample.task)(scores)
+            loss = sample.task.loss(logits, labels, 1 / (len(labels) + 1))
+            self._tried[key] = _Trial(loss, sample.task.main_score(logits, labels))
         return self._tried[key]
 
     def _loss(self, tuning: Tuning) -> float:
-        return self._scores(tuning)[0]
+        return self._trial(tuning).loss
 
-    def accuracy_alone(self) -> list[float]:
-        return [
-            self._scores(Tuning.window(depth, depth + 1, self._depths))[1] for depth in range(self._depths)
-        ]
+    def scores_alone(self) -> list[float]:
+        """The task's main score with each depth on its own."""
+        windows = (Tuning.window(depth, depth + 1, self._depths) for depth in range(self._depths))
+        return [self._trial(window).score for window in windows]
 
     def depths_needed(self) -> int:
         """Up to half of the depths go, from the last one on, while the head does as well without them."""
@@ -204,21 +109,18 @@ class Search:
         return best_tuning(self._loss, self._depths, self._sample.judged, out_of_time)
 
     def solve(self, tuning: Tuning) -> Solution:
-        return _solution(self._sample, [self._sample.x], tuning, self._inverse(tuning), self._groups)
+        """As `solve` does for a sample without views, but from the Gram matrices that are at hand."""
+        return _solution(self._sample, tuning, self._inverse(tuning), self._relations)
 
 
-def solve(sample: Sample, tuning: Tuning, views: Iterable[np.ndarray] = ()) -> Solution:
-    """Each of `views` is like `sample.x`, but of altered examples. They are left out with their originals."""
-    parts, depths = [sample.x, *views], range(len(sample.widths))
-
-    def inverse(parts: list[np.ndarray], tuning: Tuning, weights: np.ndarray | float = 1.0) -> np.ndarray:
-        gram = _gram(parts, sample.rows, sample.scaling.weighted(tuning.weights), depths)
-        return _inverted(gram, tuning.penalty * len(parts) / weights)
-
-    groups = near_duplicates(inverse(parts[:1], Tuning.of([1] * len(depths))))
-    return _solution(
-        sample, parts, tuning, inverse(parts, tuning, np.tile(sample.weights, len(parts))), groups
-    )
+def solve(sample: Sample, tuning: Tuning) -> Solution:
+    depths = range(len(sample.widths))
+    evenly = sample.scaling.weighted(Tuning.of([1] * len(depths)).weights)
+    relations = _Relations.of(sample, _gram([sample.x], sample.rows, evenly, depths))
+    gram = _gram(sample.parts, sample.rows, sample.scaling.weighted(tuning.weights), depths)
+    views = len(sample.parts)
+    inverse = _inverted(gram, tuning.penalty * views / np.tile(sample.weights, views))
+    return _solution(sample, tuning, inverse, relations)
 
 
 def bytes_needed(rows: int, searched_rows: int, widths: Widths, outputs: int) -> int:
@@ -232,22 +134,24 @@ def least_squares(x: np.ndarray, targets: np.ndarray) -> Linear:
     rows = np.arange(len(x))
     scaling = Scaling.of(x, rows, [[x.shape[1]]])
     duals = _inverted(_gram([x], rows, scaling, range(1)), USUAL_PENALTY) @ targets
-    kernel = (x - scaling.mean).T @ duals * scaling.factor[:, None] ** 2
-    return Linear(kernel, duals.sum(axis=0) - scaling.mean @ kernel, USUAL_PENALTY)
+    scaled = (x - scaling.mean) * scaling.factor
+    return Linear(scaled.T @ duals, duals.sum(axis=0)).after_scaling(scaling.mean, scaling.factor)
 
 
-def _solution(
-    sample: Sample, parts: list[np.ndarray], tuning: Tuning, inverse: np.ndarray, groups: np.ndarray
-) -> Solution:
-    scaling, count = sample.scaling.weighted(tuning.weights), len(sample.rows)
-    duals = inverse @ np.tile(sample.targets, (len(parts), 1))
+def _solution(sample: Sample, tuning: Tuning, inverse: np.ndarray, relations: _Relations) -> Solution:
+    scaling = sample.scaling.weighted(tuning.weights)
+    duals = inverse @ np.tile(sample.targets, (len(sample.parts), 1))
+    scores = relations.left_out_scores(sample, inverse, duals)
+    calibration = Calibration.of(scores, sample.labels[: sample.judged], sample.task)
     kernel = np.zeros((len(scaling.mean), sample.outputs), np.float32)
-    for tap, values in scaling.taps(parts, sample.rows, range(len(sample.widths))):
+    for tap, values in scaling.taps(sample.parts, sample.rows, range(len(sample.widths))):
         kernel[tap] = values.T @ duals
-    copies = np.where(close_in(blocks_of(inverse, groups), COPY), groups, -1)[: sample.judged, 1:]
-    groups = np.hstack([np.where(groups < 0, -1, groups + count * number) for number in range(len(parts))])
-    scores = sample.left_out(inverse, duals, groups)
-    return Solution.of(kernel, duals.sum(axis=0), scaling, tuning.penalty, scores, copies)
+    head = calibration.after(Linear(kernel, duals.sum(axis=0)))
+    del kernel  # with thousands of classes, each copy counts
+    copies = leave_out.likely_copies(inverse, relations.neighbours[: sample.judged])
+    return Solution(
+        head.after_scaling(scaling.mean, scaling.factor), calibration(scores), relations.groups, copies
+    )
 
 
 def _gram(parts: list[np.ndarray], rows: np.ndarray, scaling: Scaling, depths: range) -> np.ndarray:
@@ -258,6 +162,12 @@ def _gram(parts: list[np.ndarray], rows: np.ndarray, scaling: Scaling, depths: r
     return gram
 
 
+def _mirror(matrix: np.ndarray) -> None:
+    """Fill the lower triangle from the upper one, in place."""
+    for row in range(1, len(matrix)):
+        matrix[row, :row] = matrix[:row, row]
+
+
 def _inverted(gram: np.ndarray, penalty: np.ndarray | float) -> np.ndarray:
     """In place. The bias is the weight of one more feature, which is always 1.
 
@@ -266,8 +176,7 @@ def _inverted(gram: np.ndarray, penalty: np.ndarray | float) -> np.ndarray:
     gram += 1
     gram[np.diag_indices_from(gram)] += penalty
     inverse = lapack.spotri(cholesky(gram), overwrite_c=True)[0]
-    for row in range(1, len(inverse)):
-        inverse[row, :row] = inverse[:row, row]
+    _mirror(inverse)
     return inverse.T
 
 

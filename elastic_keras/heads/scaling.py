@@ -23,6 +23,11 @@ def width_of(widths: Widths) -> int:
     return sum(map(sum, widths))
 
 
+def columns_of(widths: Widths, depths: range) -> slice:
+    """Where the features of these neighbouring depths are."""
+    return slice(width_of(widths[: depths.start]), width_of(widths[: depths.stop]))
+
+
 @dataclass(frozen=True, eq=False)
 class Scaling:
     """In `(x - mean) * factor`, a depth has a mean square norm of 1, which its taps share equally."""
@@ -40,7 +45,8 @@ class Scaling:
     @classmethod
     def of_moments(cls, moments: np.ndarray, widths: Widths) -> "Scaling":
         """From a row of means and a row of spreads."""
-        (mean, spreads), factors = moments, []
+        mean, spreads = moments
+        factors = []
         for depth in columns(widths):
             for spread in (spreads[tap] for tap in depth):
                 factor = 1 / (spread + (_SPREAD_FLOOR * spread.mean() or 1))
@@ -52,6 +58,10 @@ class Scaling:
         """With each depth's mean square norm at its weight."""
         factor = self.factor * np.repeat(np.sqrt(weights), list(map(sum, self.widths))).astype(np.float32)
         return Scaling(self.widths, self.mean, factor)
+
+    def of_depths(self, depths: range) -> "Scaling":
+        place = columns_of(self.widths, depths)
+        return Scaling(self.widths[depths.start : depths.stop], self.mean[place], self.factor[place])
 
     def taps(
         self, parts: list[np.ndarray], rows: np.ndarray, depths: range

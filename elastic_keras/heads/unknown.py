@@ -9,16 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from elastic_keras.heads.ridge import Tuning
+from elastic_keras.heads.bursts import leading_groups
 from elastic_keras.heads.scaling import Scaling, Widths
+from elastic_keras.heads.tuning import Tuning
 
 EXAMPLES = 768
-DIRECTIONS, FEWEST = 24, 8
+DIRECTIONS = 24
+FEWEST = 8
 _FITTED = 256
 # The limit of distance is this many times what 98% of other training images stay within, since new
 # occasions bring more variety than one set of photos shows.
-_USUAL, _MARGIN = 0.98, 1.3
-_UNSURE, _SURE_ENOUGH = 0.025, 0.9
+_USUAL = 0.98
+_MARGIN = 1.3
+_UNSURE = 0.025
+_SURE_ENOUGH = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,18 +36,22 @@ class Novelty:
 
     @classmethod
     def of(
-        cls, x: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
+        cls, x: np.ndarray, groups: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
     ) -> "Novelty | None":
-        """From training features in a balanced order, and for classes, the left-out top probabilities."""
-        if len(x) < FEWEST:
+        """From training features in a balanced order, and for classes, the left-out top probabilities.
+
+        The limit is set by other groups than the directions are, as a new image's would be.
+        """
+        is_fitted = leading_groups(groups, min(_FITTED, len(x) // 2))
+        fitted = np.flatnonzero(is_fitted)
+        if len(fitted) < FEWEST // 2:
             return None
-        fitted = np.arange(min(_FITTED, len(x) // 2))
         scaling = Scaling.of(x, fitted, widths).weighted(tuning.weights)
         z = (x[fitted] - scaling.mean) * scaling.factor
         variances, mixes = (part[..., -DIRECTIONS:] for part in np.linalg.eigh(z @ z.T))
         directions = z.T @ mixes / np.sqrt(np.maximum(variances, 0) + tuning.penalty)
         unlimited = cls(scaling.mean, scaling.factor, directions)
-        return unlimited.limited(unlimited.distance(x[len(fitted) :]), top_probabilities)
+        return unlimited.limited(unlimited.distance(x)[~is_fitted], top_probabilities)
 
     def limited(self, distances: np.ndarray, top_probabilities: np.ndarray | None) -> "Novelty":
         """With the limits that suit these distances of training images, which did not set the directions."""
