@@ -43,7 +43,9 @@ class Table:
     """
 
     def __init__(self, name: str, values: np.ndarray, path: Path | None) -> None:
-        self.name, self.values, self.path = name, values, path
+        self.name = name
+        self.values = values
+        self.path = path
         self.filled = np.zeros(len(values), dtype=bool)
         self._scale = 1.0
         self._saved = np.zeros(len(values), dtype=bool)
@@ -64,7 +66,9 @@ class Table:
                 self._saved[:] = False
             if self._scale != 1:
                 values = values / self._scale
-        self.values[indices], self.filled[indices], self._saved[indices] = values, True, False
+        self.values[indices] = values
+        self.filled[indices] = True
+        self._saved[indices] = False
 
     def read(self, indices: np.ndarray) -> np.ndarray:
         values = self.values[indices]
@@ -76,12 +80,14 @@ class Table:
         if self.path and len(new):
             try:
                 self._write_rows(self.path, new)
-                self._checksums[new], self._saved[new] = [checksum(self.values[i]) for i in new], True
+                self._checksums[new] = [checksum(self.values[i]) for i in new]
+                self._saved[new] = True
             except OSError as error:
                 warn(f"Could not keep {self.path}: {error.strerror}. A resumed run will compute it again.")
                 with suppress(OSError):
                     self.path.unlink()
-                self.path, self._saved[:] = None, False
+                self.path = None
+                self._saved[:] = False
         return {"saved": self._saved, "checksums": self._checksums, "scale": self._scale}
 
     def _write_rows(self, path: Path, indices: np.ndarray) -> None:
@@ -104,8 +110,10 @@ class Table:
                 file.seek(index * self.values[index].nbytes)
                 file.readinto(self.values[index].data)
         if all(checksum(self.values[index]) == state["checksums"][index] for index in rows):
-            self.filled, self._saved = state["saved"].copy(), state["saved"].copy()
-            self._checksums, self._scale = state["checksums"].copy(), state["scale"]
+            self.filled = state["saved"].copy()
+            self._saved = state["saved"].copy()
+            self._checksums = state["checksums"].copy()
+            self._scale = state["scale"]
         else:
             warn(f"The cached features in {self.path} are damaged or gone. Computing them again.")
 
@@ -120,7 +128,8 @@ class Storage:
     def __init__(self, folder: str | Path | None, limit: Limit, session: Session | None = None) -> None:
         self._folder = scratch_folder(folder)
         self._session = session if session and session.checkpoints else None
-        self._held, self._limit = 0, limit
+        self._held = 0
+        self._limit = limit
         self.memory = min(int(_MEMORY_SHARE * limit.room()), _MOST_MEMORY)
         self.capacity = max(self.memory, int(_DISK_SHARE * shutil.disk_usage(self._folder).free))
 
@@ -177,7 +186,8 @@ class Cache:
     """
 
     def __init__(self, storage: Storage, layouts: list[tuple[tuple[int, ...], np.dtype]]) -> None:
-        self._storage, self._layouts = storage, layouts
+        self._storage = storage
+        self._layouts = layouts
         self.cut: int | None = None
         self.name = ""
         self.views: list[Table] = []
@@ -186,7 +196,8 @@ class Cache:
         """If that is another cut than the present one, the views are dropped and the cache gets `name`."""
         if cut != self.cut:
             self.keep_views(0)
-            self.cut, self.name = cut, name
+            self.cut = cut
+            self.name = name
 
     def state(self) -> Saved:
         return {"cut": self.cut, "name": self.name, "views": len(self.views)}

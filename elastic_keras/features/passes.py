@@ -1,184 +1,114 @@
-"""Passes over the data through the frozen part of the model. They skip rows that are already there."""
+"""The one loop that takes examples through frozen layers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+import statistics
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from elastic_keras import kernels
 from elastic_keras.common import console
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import run_padded, view
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError
-from elastic_keras.features.cache import Cache, Storage
-from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.graph.cuts import Cut, Sections
-from elastic_keras.graph.head import head_layer, not_a_classifier
-from elastic_keras.graph.modes import replaced
-from elastic_keras.graph.trace import compiled
-from elastic_keras.kernels import litert
-from elastic_keras.kernels.litert import Forward
-from elastic_keras.planning.profiles import Forms
+from elastic_keras.kernels import bfloat16, litert
 
-_THUMBNAIL = 12, 12
+_TIMED_BATCHES = 3
 
-InLiteRT = Callable[[keras.Model, int], bool]
-"""Whether to run a model in LiteRT, for so many examples."""
+Forward = Callable[[tf.Tensor], tf.Tensor]
 
 
-@dataclass(frozen=True, eq=False)
-class Features:
-    """One row per example; `seen` marks those that were read. `earlier` is pooled from inside the model."""
+class Pass:
+    """Runs `forward` on batches that `inputs` describes, and times them. `seed` sets the views' shifts."""
 
-    final: np.ndarray
-    earlier: np.ndarray | None
-    outputs: np.ndarray
-    seen: np.ndarray
+    def __init__(self, forward: Forward, inputs: tf.TensorSpec, in_bfloat16: bool = False, seed: int = 0) -> None:
+        self.in_bfloat16 = in_bfloat16
+        self.slowdown = 1.0  # the recent batches' time, over that of this pass at its best
+        self._forward = forward
+        self._inputs = inputs
+        self._seed = seed
+        self._recent: deque[float] = deque(maxlen=_TIMED_BATCHES)
 
+    @property
+    def batch_seconds(self) -> float:
+        return statistics.median(self._recent)
 
-@dataclass(frozen=True, eq=False)
-class Passes:
-    """`safe_point` is called after each batch."""
+    @property
+    def pace(self) -> float:
+        """The recent seconds per example."""
+        return self.batch_seconds / self._inputs.shape[0]
 
-    anatomy: Anatomy
-    sections: Sections
-    examples: Examples
-    forms: Forms | None
-    xla: bool
-    storage: Storage
-    safe_point: Callable[[], None]
+    def is_timed(self, examples: int) -> bool:
+        """Whether the pace rests on enough batches to act on, where there are so many examples in all."""
+        return len(self._recent) >= min(_TIMED_BATCHES, examples / self._inputs.shape[0])
 
-    def _compiled(self, model: keras.Model, forward: Forward, in_litert: bool) -> Forward:
-        def with_forms(x: tf.Tensor) -> Any:
-            with kernels.faster(model, self.forms):
-                return forward(x)
+    def _run(self, x: np.ndarray) -> np.ndarray:
+        return run_padded(self._forward, x, self._inputs)
 
-        if in_litert:
-            console.say("Converting to LiteRT, which is faster here.")
-            if converted := litert.accelerated(model, forward, self.anatomy.inputs):
-                memory.release()
-                return converted
-        return compiled(with_forms, self.xla)
+    def warm_up(self, x: np.ndarray) -> None:
+        """Trace it, so that its first batch shows its true pace."""
+        with bfloat16.turned(self.in_bfloat16):
+            self._run(x)
 
-    def first(
+    def agrees_in_bfloat16(self, x: np.ndarray) -> bool:
+        """With a batch of one there is no variation to check it against."""
+        return len(x) > 1 and bfloat16.agrees(partial(self._run, x))
+
+    def move_to_litert(self, model: keras.Model, forward: Forward | None = None) -> None:
+        """`forward`, or else `model`, must compute the same. If LiteRT cannot run it, nothing changes."""
+        console.say("Converting to LiteRT, which is faster here.")
+        plain = forward or partial(model, training=False)
+        converted = litert.accelerated(model, lambda x: {"y": plain(x)}, self._inputs)
+        memory.release()
+        if converted:
+            self._forward = lambda x: converted(x)["y"]
+
+    def batches(
         self,
-        order: np.ndarray,
-        earlier: Cut | None = None,
-        cache: Cache | None = None,
-        out_of_time: Callable[[], bool] = lambda: False,
-        in_litert: InLiteRT = lambda *_: False,
-        before_batch: Callable[[Callable[[], np.ndarray]], None] = lambda _: None,
-    ) -> Features:
-        """One pass for the head's inputs, the pooled features at `earlier`, and the cache's first view.
+        examples: Examples,
+        indices: np.ndarray,
+        view_number: int = 0,
+        stop: Callable[[int], bool] = lambda _: False,
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Indices, with their outputs. Unreadable examples are left out. `stop` gets a batch's first index."""
+        draws = np.random.default_rng([self._seed, view_number]).random((len(examples), 2))
+        best = np.inf
+        start = time.perf_counter()
+        for found, x in examples.batches(examples.without_skipped(indices), self._inputs.shape[0]):
+            if stop(int(found[0])):
+                return
+            with bfloat16.turned(self.in_bfloat16):
+                outputs = self._run(view(x, view_number, draws[found]))
+            # The inputs too, since a fused ReLU can turn NaN into zero.
+            finite = _finite_rows(outputs) & _finite_rows(x)
+            if not finite.all():
+                name = examples.names[found[finite.argmin()]]
+                raise ElasticError(f"The input or the features of {name} hold NaN. Check it, and the weights.")
+            self._recent.append(time.perf_counter() - start)
+            best = min(best, self.pace)
+            self.slowdown = self.pace / best if best else 1.0
+            yield found, outputs
+            start = time.perf_counter()
 
-        `before_batch` gets a function that computes the batch's features.
-        """
-        width, classes = head_layer(self.anatomy).kernel.shape[-2:]
-        widths = {"final": width, "output": classes, **({"earlier": earlier.shape[-1]} if earlier else {})}
-        tables = {
-            name: self.storage.table(f"features-{name}", (len(self.examples), size), np.float32)
-            for name, size in widths.items()
-        }
-        done = np.all([table.filled for table in tables.values()], axis=0)
-        if len(missing := self.examples.without_skipped(order[~done[order]])):
-            function = self._tapped(earlier, self._cut_of(cache) if cache else None, in_litert)
-            outlets = {**tables, **({"cached": cache.view(0)} if cache else {})}
-            with console.progress("Features", len(order), "image", len(order) - len(missing)) as bar:
-                for indices, x in self.examples.batches(missing, self.anatomy.batch_size):
-                    before_batch(lambda: run_padded(function, x, self.anatomy.inputs)["final"])  # noqa: B023
-                    found = run_padded(function, x, self.anatomy.inputs)
-                    if not (finite := np.isfinite(found["final"]).all(axis=1)).all():
-                        name = self.examples.names[indices[finite.argmin()]]
-                        raise ElasticError(
-                            f"The model's features are NaN for {name}. Check it, and the weights."
-                        )
-                    for name, table in outlets.items():
-                        table.write(indices, found[name])
-                    bar.update(len(indices))
-                    self.safe_point()
-                    if out_of_time():
-                        break
-        seen = np.all([table.filled for table in tables.values()], axis=0)
-        pooled = tables["earlier"].values if earlier else None
-        return Features(tables["final"].values, pooled, tables["output"].values, seen)
+    def read(
+        self, examples: Examples, indices: np.ndarray, label: str, view_number: int = 0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """All the `batches` at once, under a progress bar with that `label`."""
+        found = []
+        outputs = []
+        with console.progress(label, len(indices), "image") as bar:
+            for batch, values in self.batches(examples, indices, view_number):
+                found.append(batch)
+                outputs.append(values)
+                bar.update(len(batch))
+        if not found:
+            return np.empty(0, int), np.empty(0)
+        return np.concatenate(found), np.concatenate(outputs)
 
-    def mirrored(self, order: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The readable examples, with the head's inputs and a thumbnail of each mirror image."""
-        function, found = self._tapped(None, None, lambda *_: False), []
-        for indices, x in self.examples.batches(order, self.anatomy.batch_size):
-            x = x[:, :, ::-1]
-            small = tf.image.resize(x, _THUMBNAIL, "area").numpy()
-            found.append((indices, run_padded(function, x, self.anatomy.inputs)["final"], small))
-        indices, features, thumbnails = map(np.concatenate, zip(*found, strict=True))
-        return indices, features, thumbnails
 
-    def _cut_of(self, cache: Cache) -> Cut:
-        assert cache.cut is not None
-        return self.sections.cuts[cache.cut]
-
-    def _tapped(self, earlier: Cut | None, cached: Cut | None, in_litert: InLiteRT) -> Forward:
-        head = head_layer(self.anatomy)
-        taps = [cut for cut in (earlier, cached) if cut and cut.tensor is not None]
-        model = self.sections.tapped(taps) or self.anatomy.model
-        width, classes = head.kernel.shape[-2:]
-
-        def forward(x: tf.Tensor) -> dict[str, tf.Tensor]:
-            found: dict[str, tf.Tensor] = {}
-
-            def listen(_: keras.Layer, call: Callable[..., Any]) -> Callable[..., Any]:
-                return lambda inputs, *args, **kwargs: call(
-                    found.setdefault("final", inputs), *args, **kwargs
-                )
-
-            with replaced("call", [head], listen):
-                outputs = keras.tree.flatten(model(x, training=False))
-            one_score_per_class = len(outputs) == len(taps) + 1 and outputs[-1].shape[1:] == [classes]
-            if not one_score_per_class or found["final"].shape[1:].num_elements() != width:
-                raise not_a_classifier()
-            found["final"], found["output"] = tf.reshape(found["final"], [-1, width]), outputs[-1]
-            if earlier:
-                found["earlier"] = tf.reduce_mean(outputs[0], axis=list(range(1, len(earlier.shape))))
-            if cached:
-                found["cached"] = x if cached.tensor is None else outputs[-2]
-            return found
-
-        return self._compiled(model, forward, in_litert(model, len(self.examples)))
-
-    def fill(
-        self,
-        cache: Cache,
-        wanted: list[np.ndarray],
-        seed: int,
-        out_of_time: Callable[[], bool],
-        in_litert: InLiteRT,
-        step: int = 1,
-    ) -> int:
-        """Fill one view for each entry of `wanted`, which lists the examples that it needs.
-
-        Their numbers are `step` apart. Returns the number of whole views. One that is cut short is dropped.
-        """
-        missing = [order[~cache.view(number).filled[order]] for number, order in enumerate(wanted)]
-        if not (count := sum(map(len, missing))):
-            return len(wanted)
-        function = None
-        if prefix := self.sections.prefix(self._cut_of(cache)):
-            function = self._compiled(
-                prefix, lambda x: {"y": prefix(x, training=False)}, in_litert(prefix, count)
-            )
-        with console.progress("Caching", count, "image") as bar:
-            for number, order in enumerate(missing):
-                draws = np.random.default_rng([seed, number]).random((len(self.examples), 2))
-                for indices, x in self.examples.batches(order, self.anatomy.batch_size):
-                    if out_of_time():
-                        cache.keep_views(number)
-                        return number
-                    x = view(x, step * number, draws[indices])
-                    values = run_padded(function, x, self.anatomy.inputs)["y"] if function else x
-                    cache.view(number).write(indices, values)
-                    bar.update(len(indices))
-                    self.safe_point()
-        return len(wanted)
+def _finite_rows(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values.reshape(len(values), -1)).all(axis=1)

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.modes import replaced
-from elastic_keras.heads.logistic import Linear
+from elastic_keras.heads.linear import Linear
 
 
 def head_layer(anatomy: Anatomy) -> keras.Layer:

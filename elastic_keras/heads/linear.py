@@ -31,6 +31,11 @@ class Linear:
         bias = self.bias - np.einsum("f,fo", mean, kernel, dtype=float)
         return Linear(kernel, bias.astype(np.float32))
 
+    def before_scaling(self, mean: np.ndarray, factor: np.ndarray) -> "Linear":
+        """The reverse of `after_scaling`."""
+        kernel = self.kernel / np.where(factor, factor, np.inf)[:, None]
+        return Linear(kernel.astype(np.float32), self(mean).astype(np.float32))
+
     def without_bias(self, x: np.ndarray) -> "Linear":
         """The nearest head for a layer that has none: the features `x` stand in for the constant as best they can."""
         x = x.astype(float)

@@ -36,7 +36,7 @@ def may_help(sample: Sample, tuning: Tuning) -> bool:
     rows = len(sample.rows)
     many_classes = _FEWEST_CLASSES <= sample.outputs <= rows / _FEWEST_PER_CLASS
     few_features = 0 < len(_used(sample, tuning)) <= min(rows, _MOST_FEATURES)
-    return sample.task.name == "multiclass" and many_classes and few_features and not sample.views
+    return sample.task.may_try_logistic and many_classes and few_features and not sample.views
 
 
 def seconds_needed(sample: Sample, tuning: Tuning) -> float:

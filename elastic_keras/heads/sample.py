@@ -16,6 +16,7 @@ class Sample:
 
     `groups` numbers the examples that are known to belong together, and are left out together. `strata` are
     the classes, or what stands in for them. Each of `views` is like `x`, but of altered examples.
+    Without `class_weights`, the task weighs these examples among themselves.
     """
 
     x: np.ndarray
@@ -28,6 +29,7 @@ class Sample:
     groups: np.ndarray | None = None
     strata: np.ndarray | None = None
     views: list[np.ndarray] = field(default_factory=list)
+    class_weights: np.ndarray | None = None
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -39,7 +41,7 @@ class Sample:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return self.task.weights(self.labels)
+        return self.task.weights(self.labels, self.class_weights)
 
     @property
     def parts(self) -> list[np.ndarray]:

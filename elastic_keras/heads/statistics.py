@@ -53,20 +53,24 @@ class Codes:
 class Pooled:
     """Examples of which only sums are known, such as those that stayed on their boards.
 
+    They fix what an example of each class counts for, and the task's `units`, for all that is added to them.
     Their `calibration` is kept, where nothing is left to fit it to again.
     """
 
     equations: NormalEquations
+    class_weights: np.ndarray
+    units: np.ndarray
     calibration: Calibration | None = None
 
     def with_outputs(self, mixture: np.ndarray) -> "Pooled":
         """`mixture[old, new]` is 1 where an old output goes into a new one. So they are added, merged or dropped."""
         equations = replace(self.equations, products=self.equations.products @ mixture.astype(np.float32))
-        if self.calibration is None:
-            return Pooled(equations)
         shares = np.where(mixture.any(axis=0), mixture, 1)  # a new output gets the mean of the old ones
         shares = shares / shares.sum(axis=0)
-        return Pooled(equations, Calibration(self.calibration.scale @ shares, self.calibration.offset @ shares))
+        calibration = self.calibration
+        if calibration:
+            calibration = Calibration(calibration.scale @ shares, calibration.offset @ shares)
+        return Pooled(equations, self.class_weights @ shares, self.units, calibration)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,13 +111,10 @@ class Statistics:
         rows = features, labels[:0], names, names, np.empty(0, bool)
         return cls(projection.scaling.widths, tuning, *rows, [], projection, pooled, novelty)
 
-    def __len__(self) -> int:
-        return len(self.labels)
-
     @property
     def count(self) -> int:
         """Of all the examples, with a row or without."""
-        return len(self) + (self.pooled.equations.count if self.pooled else 0)
+        return len(self.labels) + (self.pooled.equations.count if self.pooled else 0)
 
     def select(self, rows: np.ndarray) -> "Statistics":
         return replace(

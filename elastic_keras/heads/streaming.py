@@ -1,6 +1,7 @@
 """Solve and cross-validate a head from projected features, which are read a few rows at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import blas
@@ -21,8 +22,10 @@ _LARGEST_BLOCK = 2048  # rows; for a larger group it is cheaper to solve the equ
 
 def solve(sample: Sample, penalty: float, pooled: Pooled | None = None) -> Solution:
     """The head takes projected features, as `sample` has them. `pooled` examples are fitted to as well."""
-    width = sample.x.shape[1]
-    equations = pooled.equations.copy() if pooled else NormalEquations.empty(width, sample.outputs)
+    equations = NormalEquations.empty(sample.x.shape[1], sample.outputs)
+    if pooled:
+        equations.merge(pooled.equations)
+        sample = replace(sample, class_weights=pooled.class_weights)
     for chunk in _chunks(np.arange(len(sample.rows))):
         equations.add(_rows(sample, chunk), len(chunk))
     factor = equations.factor(penalty)

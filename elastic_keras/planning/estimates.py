@@ -26,10 +26,12 @@ def solve_seconds(rows: int, width: int, outputs: int) -> float:
     return 0.02 + products * _seconds_per_operation() + _moves(rows, width, outputs) * _seconds_per_value()
 
 
-def sums_seconds(rows: int, width: int, outputs: int) -> float:
-    """The same from sums of that width, with `rows` kept for cross-validation."""
-    products = width * (width * (width + 2 * rows) + 2 * outputs * (rows + 2 * width))
-    return 0.05 + products * _seconds_per_operation() + _moves(rows, width, outputs) * _seconds_per_value()
+def streaming_seconds(rows: int, left_out: int, width: int, outputs: int) -> float:
+    """The same from rows that are projected to that width, of which so many are left out in their turn."""
+    products = width * (width * (width + rows + left_out) + 2 * outputs * (rows + left_out + width))
+    products += 2 * width * rows * min(left_out, 512)  # in the search for bursts
+    moves = _moves(min(rows, 512), width, outputs) + 20 * rows * width
+    return 0.05 + products * _seconds_per_operation() + moves * _seconds_per_value()
 
 
 def _moves(rows: int, width: int, outputs: int) -> int:

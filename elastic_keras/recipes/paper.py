@@ -1,10 +1,9 @@
-"""The paper's recipe, which also runs the baselines: no cache, no head fit, a fixed number of epochs."""
+"""The paper's recipe, which also runs the baselines: no cache, no solved head, a fixed number of epochs."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import keras
 import numpy as np
@@ -13,10 +12,11 @@ import tensorflow as tf
 from elastic_keras.common import console
 from elastic_keras.common.clock import TESTING
 from elastic_keras.common.units import format_duration
+from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
-from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy
+from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
 from elastic_keras.errors import warn
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
@@ -24,10 +24,49 @@ from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import PAPER_EPOCHS, PAPER_RHO, PAPER_WEIGHT_DECAY, Options
 from elastic_keras.recipes.problem import EpochListener, Problem
-from elastic_keras.recipes.state import State
+from elastic_keras.records.training import Chosen, Moment, Training
 from elastic_keras.session.session import USABLE
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
+
+
+def train(problem: Problem, training: Training, on_epoch: EpochListener) -> float:
+    """Returns the time of full training. `on_epoch` runs off the clock, and may add to the history."""
+    session = problem.session
+    options = problem.options
+    examples = problem.train + problem.validation if problem.validation else problem.train
+    batches, specs = _batches(problem, examples)
+    steps = batches.epochs * batches.per_epoch
+
+    rate = _peak_rate(problem)
+    rates = _rates(problem, rate, steps)
+    optimizer = make_optimizer(options, rate, None if rates else steps)
+    policy = _policy(problem, optimizer)
+    _announce(problem, training, policy, batches, optimizer, rate)
+
+    def end_epoch(row: Moment) -> None:
+        training.history.append(row)
+        with session.clock.during(TESTING):
+            on_epoch(training.history)
+
+    session.clock.enter("training")
+    if session.earlier_selections is not None:
+        policy = repeating(policy, session.earlier_selections)
+    objective = problem.task.keras_objective(0, from_logits=True)
+    interval = _interval(problem, batches)
+    model = problem.anatomy.model
+    epochs = Epochs(model, policy, optimizer, objective, specs, xla=problem.profiler.xla, interval=interval, seed=options.seed)
+    journal = epochs.run(session, batches, rates, end_epoch)
+
+    training.selections = journal.selections()
+    training.train_examples = examples.readable
+    training.stop_reason = "the last epoch ended" if journal.steps == steps else "the budget was spent"
+    if journal.steps < batches.per_epoch:
+        warn(
+            f"The budget paid for only {journal.steps} of the first epoch's {batches.per_epoch} steps, so the "
+            "model has hardly learnt. Raise --budget, or use the fast recipe."
+        )
+    return problem.profile().full_training_seconds(len(examples), batches.epochs, priced_as(optimizer, fused=False))
 
 
 def make_optimizer(options: Options, rate: float, steps: int | None) -> keras.Optimizer:
@@ -42,91 +81,100 @@ def make_optimizer(options: Options, rate: float, steps: int | None) -> keras.Op
 def planned_step_seconds(policy: Policy) -> float:
     assert policy.costs is not None
     if isinstance(policy, ElasticPolicy):
-        return min(policy.step_seconds, policy.costs.full)
-    return policy.costs.step(policy.mask)
+        return float(min(policy.step_seconds, policy.costs.full))
+    return float(policy.costs.step(policy.mask))
+
+
+def _batches(problem: Problem, examples: Examples) -> tuple[Batches, tuple[tf.TensorSpec, ...]]:
+    """Their order and their augmentation depend only on the seed and the step. Also what describes each."""
+    options = problem.options
+    inputs = problem.anatomy.inputs
+    size = problem.anatomy.batch_size
+
+    def targets(indices: np.ndarray) -> tf.Tensor:
+        return tf.constant(problem.task.targets(examples.labels[indices], problem.outputs, 0))
+
+    def starting_at(first: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+        shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
+        order = islice((i for i in shuffled if not examples.is_skipped(i)), first * size, None)
+        turn = compiled(flip_and_rotate if options.augment == "auto" else partial(flip_and_rotate, turn=0.0))
+        for step, (indices, x) in enumerate(examples.batches(order, size), first):
+            if options.augment != "none":
+                x = turn(tf.cast(x, tf.float32), tf.constant([options.seed, step], tf.int64))
+            yield tf.cast(x, inputs.dtype), targets(indices)
+
+    batches = Batches(starting_at, math.ceil(len(examples) / size), options.num_epochs or PAPER_EPOCHS)
+    return batches, (inputs, tf.type_spec_from_value(targets(np.zeros(size, int))))
+
+
+def _peak_rate(problem: Problem) -> float:
+    usual = problem.record.plain_adam_rate if problem.options.optimizer == "adam" else problem.record.sgd_rate
+    return problem.options.learning_rate or usual
 
 
 def _rates(problem: Problem, rate: float, steps: int) -> DeadlineSchedule | None:
     """Under a budget, the rate has fallen to zero by the deadline."""
-    session, budget = problem.session, problem.options.budget
-    if not ("paper ends" in session.choices.made or (budget and not session.choices.fixed)):
+    session = problem.session
+    budget = problem.options.budget
+    if budget and session.plan.ends is None and not session.is_repeating:
+        session.plan.ends = []
+    if session.plan.ends is None:
         return None
     session.ceiling = USABLE * (budget or math.inf)
-    ends = session.choices.decide("paper ends", list)
-    return DeadlineSchedule(rate, steps, ends, None if session.choices.fixed else session.seconds_left)
+    return DeadlineSchedule(rate, steps, session.plan.ends, None if session.is_repeating else session.seconds_left)
 
 
-def train(problem: Problem, state: State, on_epoch: EpochListener = lambda _: None) -> float:
-    """Returns the time of full training. `on_epoch` runs off the clock, and may add to the history."""
-    anatomy, options, session, result = problem.anatomy, problem.options, problem.session, state.result
-    examples = problem.train + problem.validation if problem.validation else problem.train
-    scheme, batch_size, profile = find_scheme(options.train_type), anatomy.batch_size, problem.profile()
-    epochs, rho = options.num_epochs or PAPER_EPOCHS, options.rho or PAPER_RHO
-    default_rate = problem.record.plain_adam_rate if options.optimizer == "adam" else problem.record.sgd_rate
-    steps = math.ceil(len(examples) / batch_size)
-    rate = options.learning_rate or default_rate
-    rates = _rates(problem, rate, epochs * steps)
-    optimizer = make_optimizer(options, rate, None if rates else epochs * steps)
-    policy = make_policy(scheme, anatomy, rho, optimizer, profile, problem.trainable_depth)
-    if (
-        isinstance(policy, ElasticPolicy)
-        and (options.budget or math.inf) < _WORTH_WATCHING * anatomy.trace_seconds
-    ):
+def _interval(problem: Problem, batches: Batches) -> int:
+    """The steps between selections."""
+    plan = problem.session.plan
+    options = problem.options
+    if plan.interval is None:
+        plan.interval = options.interval_steps or max(round(options.interval * batches.per_epoch), 1)
+    return plan.interval
+
+
+def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
+    options = problem.options
+    anatomy = problem.anatomy
+    scheme = find_scheme(options.train_type)
+    rho = options.rho or PAPER_RHO
+    if not problem.session.is_repeating:
+        problem.session.plan.rho = rho if scheme.metric else None
+    policy = make_policy(scheme, anatomy, rho, optimizer, problem.profile(), problem.trainable_depth)
+    is_short = (options.budget or math.inf) < _WORTH_WATCHING * anatomy.trace_seconds
+    if isinstance(policy, ElasticPolicy) and is_short:
         policy.inference_seconds = None
-    session.limit.require(
+    problem.session.limit.require(
         anatomy.footprint.step(policy.mask),
         f"A step of {scheme.label.lower()}",
         "use the fast recipe, or a smaller batch size, input size or model",
     )
-    stock_updates = priced_as(optimizer, fused=False)
+    return policy
+
+
+def _announce(
+    problem: Problem, training: Training, policy: Policy, batches: Batches, optimizer: keras.Optimizer, rate: float
+) -> None:
+    """Say what is planned, and put it into the result."""
+    options = problem.options
+    profile = problem.profile()
     step_seconds = planned_step_seconds(policy)
+    seconds = batches.epochs * batches.per_epoch * step_seconds
+    share = step_seconds / profile.yardstick(priced_as(optimizer, fused=False))
+    sequel = f", unless the budget of {format_duration(options.budget)} ends first" if options.budget else ""
     console.say(
-        f"Plan: {scheme.label.lower()}, {epochs} epoch(s) of {steps} steps at batch size {batch_size}. "
-        f"A step should take {step_seconds / profile.yardstick(stock_updates):.2f} of a stock full step, "
-        f"so about {format_duration(epochs * steps * step_seconds)} in all"
-        + (f", unless the budget of {format_duration(options.budget)} ends first." if options.budget else ".")
+        f"Plan: {find_scheme(options.train_type).label.lower()}, {batches.epochs} epoch(s) of "
+        f"{batches.per_epoch} steps at batch size {problem.anatomy.batch_size}. A step should take {share:.2f} "
+        f"of a stock full step, so about {format_duration(seconds)} in all{sequel}."
     )
-
-    result.rho_requested = session.choices.decide("rho", lambda: rho if scheme.metric else None)
-    result.planned_phases["training"] = epochs * steps * step_seconds
-    result.chosen = {
-        "num_epochs": epochs,
-        "steps_per_epoch": steps,
-        "batch_size": batch_size,
-        "optimizer": options.optimizer or "sgd",
-        "learning_rate": rate,
-        "weight_decay": optimizer.weight_decay or 0.0,
-    }
-
-    def shuffled_from(first: int) -> Iterator[tuple[np.ndarray, Any]]:
-        shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
-        order = islice((i for i in shuffled if not examples.is_skipped(i)), first * batch_size, None)
-        turn = compiled(flip_and_rotate if options.augment == "auto" else partial(flip_and_rotate, turn=0.0))
-        augments = problem.variant.augmentation and options.augment != "none"
-        for number, (indices, x) in enumerate(examples.batches(order, batch_size), first):
-            seed = tf.constant([options.seed, number], tf.int64)
-            yield indices, turn(tf.cast(x, tf.float32), seed) if augments else x
-
-    def end_epoch(row: dict[str, Any]) -> None:
-        result.history.append(row)
-        with session.clock.during(TESTING):
-            on_epoch(result.history)
-
-    interval = options.interval_steps or max(round(options.interval * steps), 1)
-    interval = session.choices.decide("interval", lambda: interval)
-    objective, xla = problem.task.keras_objective(0, from_logits=True), profile.conditions.xla
-    outputs = anatomy.tensors[0].shape[-1]
-    batches = Batches(
-        shuffled_from, lambda i: problem.task.targets(examples.labels[i], outputs, 0), anatomy.inputs, steps
+    training.rho_requested = problem.session.plan.rho
+    training.yardstick_estimated = profile.pieces > 1
+    training.planned_phases["training"] = seconds
+    training.chosen = Chosen(
+        num_epochs=batches.epochs,
+        steps_per_epoch=batches.per_epoch,
+        batch_size=problem.anatomy.batch_size,
+        optimizer=options.optimizer or "sgd",
+        learning_rate=rate,
+        weight_decay=optimizer.weight_decay or 0.0,
     )
-    training = Epochs(anatomy.model, policy, optimizer, objective, xla, epochs, interval, options.seed)
-    journal = training.run(session, batches, rates, end_epoch)
-    result.selections, result.train_examples = journal.selections(), examples.readable
-    result.stop_reason = "the last epoch ended" if journal.steps == epochs * steps else "the budget was spent"
-    if journal.steps < steps:
-        warn(
-            f"The budget paid for only {journal.steps} of the first epoch's {steps} steps, so the model has "
-            "hardly learnt. Raise --budget, or use the fast recipe."
-        )
-    result.yardstick_estimated = profile.pieces > 1
-    return profile.full_training_seconds(len(examples), epochs, stock_updates)

@@ -10,29 +10,38 @@ from itertools import takewhile
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.data.splits import balanced_order
-from elastic_keras.features.reader import Reader
-from elastic_keras.features.tapped import TappedPass
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.head import head_layer
+from elastic_keras.graph.replay import graph_of
+from elastic_keras.graph.surgery import with_new_head
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.leave_out import clearly_better
-from elastic_keras.heads.logistic import one_thread
-from elastic_keras.heads.ridge import Sample, Search, Tuning
-from elastic_keras.heads.scaling import Scaling, columns
+from elastic_keras.heads.linear import one_thread
+from elastic_keras.heads.ridge import Search
+from elastic_keras.heads.sample import Sample
+from elastic_keras.heads.scaling import Scaling
+from elastic_keras.heads.tuning import Tuning
 from elastic_keras.planning.profiles import LayerCost, Profile
+from elastic_keras.recipes.one_pass import PER_CLASS, PILOT
 from elastic_keras.recipes.problem import Problem
 
-EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at about the backbone's rate
-_PILOT, _PER_CLASS, _FOR_SCALE = 256, 4, 48  # examples
+_EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at about the backbone's rate
+_ROOM_TO_IMPROVE = 0.15  # of the score; a head that falls further short always has something to gain
+_TRIAL_DEPTH = 0.75  # of the forward pass
 
 
-def with_exit(taps: Taps, depth: int, mean: np.ndarray, factor: np.ndarray, outputs: int) -> keras.Model:
-    """The model's own layers up to that depth, and a head of zeros on `(features - mean) * factor`."""
-    scale = keras.layers.Rescaling(factor.tolist(), (-mean * factor).tolist(), name=taps.unused("exit-scale"))
+def exit_scaling(scaling: Scaling) -> Scaling:
+    """From the head's scaling of one depth."""
+    return Scaling(scaling.widths, scaling.mean, _EXIT_NORM * scaling.factor)
+
+
+def with_exit(taps: Taps, depth: int, scaling: Scaling, outputs: int) -> keras.Model:
+    """The model's own layers up to that depth, and a head of zeros on its scaled features."""
+    offset = -scaling.mean * scaling.factor
+    scale = keras.layers.Rescaling(scaling.factor.tolist(), offset.tolist(), name=taps.unused("exit-scale"))
     head = keras.layers.Dense(outputs, kernel_initializer="zeros", name=taps.unused("head"), dtype="float32")
     return keras.Model(taps.input, head(scale(taps.features([depth]))), name=taps.name)
 
@@ -40,71 +49,98 @@ def with_exit(taps: Taps, depth: int, mean: np.ndarray, factor: np.ndarray, outp
 def exit_for(taps: Taps, needed: int) -> int | None:
     """The depth to end at, where a one-pass head needs that many. None if that is the model's own end.
 
-    Training makes use of the rest of a stage, which is the depths whose taps have the same shape.
+    Training makes use of the rest of a stage, which is the depths whose outputs have the same size.
     """
-    shape = taps.depths[needed - 1][-1].shape
-    stage = takewhile(lambda depth: depth[-1].shape == shape, taps.depths[needed:-1])
-    return needed - 1 + len(list(stage)) if needed < len(taps.depths) else None
+    if needed >= len(taps.depths):
+        return None
+    size = taps.end(needed - 1).shape[1:-1]
+    later = range(needed, len(taps.depths) - 1)
+    return needed - 1 + len(list(takewhile(lambda depth: taps.end(depth).shape[1:-1] == size, later)))
 
 
-def _pilot(problem: Problem, taps: Taps, count: int, depths: int) -> Sample:
-    anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
-    order = balanced_order(train.strata, problem.options.seed)
-    inputs = tf.TensorSpec([anatomy.batch_size, *anatomy.example.shape], anatomy.example.dtype)
-    reader = Reader(TappedPass(taps, problem.profiler.xla), train, order, inputs, 0)
-    batches = reader.batches(np.arange(len(order))[:count], depths, lambda _: False)
-    positions, x = map(np.concatenate, zip(*batches, strict=True))
-    labels = train.labels[order[positions]]
-    return Sample(x, np.arange(len(x)), labels, taps.widths[:depths], problem.task, outputs, len(x))
-
-
-def ending_at(problem: Problem, depth: int, pilot: Sample | None = None) -> Problem:
-    """The `pilot` sets the exit's scale. The yardstick stays the whole model's."""
+def ending_at(problem: Problem, taps: Taps, depth: int, scaling: Scaling) -> Problem:
+    """The yardstick stays the whole model's."""
     whole = problem.anatomy
-    taps = Taps(whole.model, whole.example)
-    places = columns(taps.widths)[depth]
-    x = (pilot or _pilot(problem, taps, _FOR_SCALE, depth + 1)).x[:, places[0].start : places[-1].stop]
-    scaling = Scaling.of(x, np.arange(len(x)), [taps.widths[depth]])
-    model = with_exit(
-        taps, depth, scaling.mean, EXIT_NORM * scaling.factor, head_layer(whole).kernel.shape[-1]
-    )
-    short = dissect(model, whole.inputs)
-    console.say(
-        f"Training ends the model after {taps.names[depth]}, which leaves {(~short.head).sum()} of its "
-        f"backbone's {(~whole.head).sum()} tensors."
-    )
+    short = dissect(with_exit(taps, depth, scaling, problem.outputs), whole.inputs)
+    if len(short.tensors) < len(whole.tensors):
+        console.say(
+            f"Training ends the model after {taps.names[depth]}, which leaves {(~short.head).sum()} of its "
+            f"backbone's {(~whole.head).sum()} tensors."
+        )
     profile = cache(lambda: _profile_of(short, whole, problem.profile()))
     return replace(problem, anatomy=short, profile=profile, head_examples=0)
 
 
+def _pilot(problem: Problem, taps: Taps) -> Sample | None:
+    """A few hundred examples at every depth. None where those cannot tell the depths apart."""
+    least = PER_CLASS * problem.outputs
+    if len(taps.depths) == 1 or len(problem.train) < least or least > 8 * PILOT:
+        return None
+    order = balanced_order(problem.train.strata, problem.options.seed)[: max(PILOT, least)]
+    indices, x = problem.extractor(taps).through().read(problem.train, order, "Features")
+    return problem.sample(x, indices, taps.widths)
+
+
 def where_it_pays(problem: Problem) -> Problem:
-    """Ending where a one-pass head on a few hundred examples shows that it can."""
-    anatomy, train, outputs = problem.anatomy, problem.train, head_layer(problem.anatomy).kernel.shape[-1]
-    taps, count = Taps(anatomy.model, anatomy.example), max(_PILOT, _PER_CLASS * outputs)
-    if len(taps.depths) == 1 or len(train) < _PER_CLASS * outputs or count > 8 * _PILOT:
-        console.say("There is no way to tell where this model could end, so it keeps all its layers.")
-        return problem
-    problem.task.check_outputs(train.labels, outputs)
+    """For the paper's recipe: ending where a one-pass head on a few hundred examples shows that it can."""
+    plan = problem.session.plan
+    problem.task.check_outputs(problem.train.labels, problem.outputs)
     with problem.session.clock.during("one pass"), one_thread():
-        pilot = _pilot(problem, taps, count, len(taps.depths))
-        depth = problem.session.choices.decide("exit", lambda: _best_exit(taps, pilot))
-        keeps_head = problem.head_examples and depth == len(taps.depths) - 1
-        return problem if keeps_head else ending_at(problem, depth, pilot)
+        taps = problem.taps()
+        pilot = _pilot(problem, taps)
+        if pilot is None:
+            console.say("There is no way to tell where this model could end, so it keeps all its layers.")
+            return problem
+        if plan.exit is None:
+            plan.exit = _best_exit(taps, pilot)
+        if problem.head_examples and plan.exit == len(taps.depths) - 1:
+            return problem
+        scaling = pilot.scaling.of_depths(range(plan.exit, plan.exit + 1))
+        return ending_at(problem, taps, plan.exit, exit_scaling(scaling))
 
 
 def _best_exit(taps: Taps, pilot: Sample) -> int:
     """The exit is to be the only head, so its depth alone must clearly beat the last one alone."""
-    search, depths = Search(pilot), len(taps.depths)
-    if (depth := exit_for(taps, search.depths_needed())) is None:
-        return depths - 1
-    new, old = (search.solve(Tuning.window(d, d + 1, depths)).left_out for d in (depth, depths - 1))
-    return depth if clearly_better(new, old, pilot.labels, pilot.task) else depths - 1
+    search = Search(pilot)
+    last = len(taps.depths) - 1
+    depth = exit_for(taps, search.depths_needed())
+    if depth is None:
+        return last
+    new, old = (search.solve(Tuning.window(d, d + 1, last + 1)).left_out for d in (depth, last))
+    return depth if clearly_better(new, old, pilot.labels, pilot.task) else last
+
+
+def last_layers_suit(problem: Problem, score: float) -> bool:
+    """A cheap trial for a model that keeps its shape, and whose head has that `score`.
+
+    Where the last layers suit the data, a head on them makes far fewer errors than one on earlier features.
+    Training them then has little to gain.
+    """
+    anatomy = problem.anatomy
+    if 1 - score > _ROOM_TO_IMPROVE or graph_of(anatomy.model) is None:
+        return False
+    inputs = keras.Input(anatomy.example.shape, dtype=anatomy.example.dtype.name)
+    names = [(layer, layer.name) for layer in anatomy.layers]
+    try:
+        taps = Taps(with_new_head(anatomy.model, inputs, inputs, problem.outputs, "The model")[0], anatomy.example)
+        with one_thread():
+            pilot = _pilot(problem, taps)
+            scores = Search(pilot).scores_alone() if pilot else []
+    finally:
+        for layer, name in names:  # nested layers of one name were told apart
+            layer.name = name
+    if not scores:
+        return False
+    work = np.cumsum(taps.work)
+    earlier = int(np.abs(work[:-1] - _TRIAL_DEPTH * work[-1]).argmin())
+    return 1 - scores[earlier] > 1.5 * (1 - scores[-1]) + 0.03
 
 
 def positions_in(whole: Anatomy, short: Anatomy) -> list[int]:
     """Where each of the short model's tensors is in the whole one. Its exit stands for the head."""
-    known, first_of_head = {id(t): p for p, t in enumerate(whole.tensors)}, int(whole.head.argmax())
-    return [known.get(id(tensor), first_of_head + p) for p, tensor in enumerate(short.tensors)]
+    known = {id(tensor): position for position, tensor in enumerate(whole.tensors)}
+    first_of_head = int(whole.head.argmax())
+    return [known.get(id(tensor), first_of_head + place) for place, tensor in enumerate(short.tensors)]
 
 
 def _profile_of(short: Anatomy, whole: Anatomy, profile: Profile) -> Profile:

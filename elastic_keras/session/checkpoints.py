@@ -6,23 +6,22 @@ import zipfile
 import zlib
 from collections import Counter
 from contextlib import suppress
-from functools import reduce
-from operator import getitem
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from elastic_keras.common.files import NewerFormatError, parse_document, replacing
+from elastic_keras.common.packing import Tree, put_back, without_arrays
 from elastic_keras.errors import ElasticError, brief, warn
-from elastic_keras.session.migration import from_version_1
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _STATE = "state.json"
 _DAMAGE = OSError, EOFError, LookupError, RuntimeError, TypeError, ValueError, zipfile.BadZipFile, zlib.error
 
-Saved = dict[str, Any]
-"""Its values are JSON, anything with a `shape` that NumPy can read, or dictionaries of the same kind."""
+Saved = Tree
+"""One part of a checkpoint."""
 
 _Places = dict[str, list[int]]
 """For each array: the number of the file that holds it, its checksum, and its size in bytes."""
@@ -32,15 +31,12 @@ def checksum(array: np.ndarray) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
 
 
-def _without_arrays(saved: Saved, prefix: str, arrays: dict[str, Any]) -> Saved:
-    """The arrays go into `arrays`, under their paths."""
-    values = {}
-    for key, value in saved.items():
-        if hasattr(value, "shape") and not isinstance(value, np.generic):
-            arrays[f"{prefix}{key}"] = value
-        else:
-            values[key] = _without_arrays(value, f"{prefix}{key}/", arrays) if type(value) is dict else value
-    return values
+@dataclass(frozen=True)
+class Checkpoint:
+    """As it was written, in the format of that `version`."""
+
+    version: int
+    parts: dict[str, Saved]
 
 
 class Checkpoints:
@@ -70,7 +66,7 @@ class Checkpoints:
     def write(self, parts: dict[str, Saved]) -> None:
         number = max(self.numbers(), default=0) + 1
         arrays: dict[str, Any] = {}
-        values = _without_arrays(parts, "", arrays)
+        values = without_arrays(parts, arrays)
         places: _Places = {}
         try:
             reusable = self._reusable()
@@ -93,7 +89,8 @@ class Checkpoints:
         needed = {number, self._last, *(place[0] for place in [*places.values(), *self._places.values()])}
         for old in set(self.numbers()) - needed:
             self._path(old).unlink()
-        self._last, self._places = number, places
+        self._last = number
+        self._places = places
 
     def _reusable(self) -> _Places:
         """The arrays of the last checkpoint, less those that would keep a mostly stale file on the disk."""
@@ -104,7 +101,7 @@ class Checkpoints:
         worth_keeping = {number for number, size in sizes.items() if size < 4 * live[number] + 2**20}
         return {name: place for name, place in self._places.items() if place[0] in worth_keeping}
 
-    def read(self) -> dict[str, Saved] | None:
+    def read(self) -> Checkpoint | None:
         """The newest checkpoint that is whole."""
         for number in self.numbers():
             try:
@@ -116,9 +113,7 @@ class Checkpoints:
                     array = np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
                     if checksum(array) != expected:
                         raise ValueError(f"{name} has changed")
-                    *path, key = name.split("/")
-                    reduce(getitem, path, parts)[key] = array
-                parts = from_version_1(parts) if content["format_version"] == 1 else parts
+                    put_back(parts, name, array)
             except NewerFormatError:
                 raise
             except _DAMAGE as error:
@@ -126,8 +121,9 @@ class Checkpoints:
                     f"The checkpoint {self._path(number)} is damaged ({brief(error)}), so it is passed over."
                 )
                 continue
-            self._last, self._places = number, content["arrays"]
-            return parts
+            self._last = number
+            self._places = content["arrays"]
+            return Checkpoint(content["format_version"], parts)
         return None
 
     def peek(self, part: str) -> Saved | None:
@@ -141,5 +137,5 @@ class Checkpoints:
 
     def _content(self, number: int) -> dict[str, Any]:
         with zipfile.ZipFile(self._path(number)) as archive, archive.open(_STATE) as member:
-            size, label = archive.getinfo(_STATE).file_size, f"checkpoint {self._path(number)}"
-            return parse_document(member, size, FORMAT_VERSION, label)
+            size = archive.getinfo(_STATE).file_size
+            return parse_document(member, size, FORMAT_VERSION, f"checkpoint {self._path(number)}")

@@ -1,16 +1,19 @@
-"""What a recipe runs within: a clock, a deadline, recorded choices, and the means to stop and carry on."""
+"""What a recipe runs within: a clock, a deadline, a plan, and the means to stop and carry on."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol
 
+import elastic_keras
 from elastic_keras.common.clock import Clock
+from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.common.units import format_size
 from elastic_keras.device import memory
 from elastic_keras.errors import Stopped, warn
+from elastic_keras.records.plan import Plan
+from elastic_keras.records.training import Selection
 from elastic_keras.session.checkpoints import Checkpoints, Saved
-from elastic_keras.session.choices import Choices
 
 USABLE = 0.97  # of a ceiling; the rest absorbs what cannot be interrupted
 
@@ -44,32 +47,48 @@ class Session:
     def __init__(
         self,
         clock: Clock,
-        choices: Choices | None = None,
         checkpoints: Checkpoints | None = None,
         every: float = math.inf,
         found: dict[str, Saved] | None = None,
     ) -> None:
-        self.clock, self.choices, self.checkpoints = clock, choices or Choices(), checkpoints
-        self.ceiling, self._reserve = math.inf, 0.0
+        self.clock = clock
+        self.checkpoints = checkpoints
+        self.plan = Plan(version=elastic_keras.__version__)
+        self.earlier_selections: list[Selection] | None = None
+        self.ceiling = math.inf
+        self._reserve = 0.0
         self.limit = memory.Limit()
         self.seconds_of_energy: Callable[[], float] = lambda: math.inf
         self.stop_signal: int | None = None
-        self._every, self._found = every, found or {}
+        self._every = every
+        self._found = found or {}
         self._parts: dict[str, Resumable] = {}
         self.attach("session", self)
-        self._saved_at, self._saving_seconds, self._over_limit = clock(), 0.0, False
+        self._saved_at = clock()
+        self._saving_seconds = 0.0
+        self._over_limit = False
+
+    def repeat(self, plan: Plan, selections: list[Selection]) -> None:
+        """Follow a finished run, whatever the clock says. A checkpoint has that run's plan already."""
+        self.earlier_selections = selections
+        if self.plan.made_for is None:
+            self.plan = plan
+
+    @property
+    def is_repeating(self) -> bool:
+        return self.earlier_selections is not None
 
     def state(self) -> Saved:
-        return {"phases": self.clock.phases(), "plan": self.choices.made}
+        return {"phases": self.clock.phases(), "plan": as_tree(self.plan)}
 
     def restore(self, state: Saved) -> None:
         self.clock.add(state["phases"])
-        self.choices.made = state["plan"]
+        self.plan = from_tree(state["plan"], Plan)
 
     def deadline(self) -> float:
         """On the clock. Under an energy budget it moves with the power drawn."""
         end = min(self.ceiling, self.clock() + self.seconds_of_energy()) - self._reserve
-        return math.inf if self.choices.fixed else end
+        return math.inf if self.is_repeating else end
 
     @contextmanager
     def reserving(self, seconds: float) -> Iterator[None]:
@@ -96,12 +115,22 @@ class Session:
         return set(self._parts)
 
     def keep_only(self, names: set[str]) -> None:
-        self._parts, self._found = {name: self._parts[name] for name in names}, {}
+        self._parts = {name: self._parts[name] for name in names}
+        self._found = {}
+
+    def take(self, name: str) -> Saved | None:
+        """A part of the checkpoint found, which no later checkpoint will have."""
+        return self._found.pop(name, None)
+
+    def put(self, name: str, state: Saved) -> None:
+        """As if the checkpoint found had this part."""
+        self._found[name] = state
 
     def check_memory(self) -> None:
-        if (stated := self.limit.ceiling) and not self._over_limit and memory.used() > stated:
+        most = self.limit.ceiling
+        if most and not self._over_limit and memory.used() > most:
             self._over_limit = True
-            warn(f"The run needs more memory than was estimated, and is over {format_size(stated)}.")
+            warn(f"The run needs more memory than was estimated, and is over {format_size(most)}.")
 
     def safe_point(self) -> None:
         """Write a checkpoint if one is due, and stop if a signal asked for that."""

@@ -8,7 +8,6 @@ import math
 import time
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -20,27 +19,32 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, START_UP
 from elastic_keras.data.decode import resize
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.splits import balanced_order
+from elastic_keras.data.splits import balanced_order, group_numbers
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief, warn
-from elastic_keras.features.reader import Reader
-from elastic_keras.features.tapped import TappedPass
+from elastic_keras.features.extractor import TapExtractor
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.leave_out import clearly_better
-from elastic_keras.heads.logistic import one_thread
-from elastic_keras.heads.ridge import Sample, Search
-from elastic_keras.heads.scaling import width_of
-from elastic_keras.heads.sums import MOST_ROWS
+from elastic_keras.heads.linear import one_thread
+from elastic_keras.heads.ridge import Search
+from elastic_keras.heads.sample import Sample
+from elastic_keras.heads.scaling import Widths, width_of
+from elastic_keras.heads.streaming import MOST_ROWS
 from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import estimates
 from elastic_keras.profiling.latency import latency
 from elastic_keras.recipes.options import Options
+from elastic_keras.records import plan
+from elastic_keras.records.training import Candidate
 from elastic_keras.session.session import USABLE, Session
 from elastic_keras.tasks.task import Task
 
 SIZES = (64, 96, 128, 160, 224)
 _USUAL_SIZE = 128  # the largest that the models are compared at, with no budget
-_SAMPLE, _PER_CLASS, _LARGEST_SAMPLE, _BATCH = 256, 4, 1024, 8
+_SAMPLE = 256
+_PER_CLASS = 4
+_LARGEST_SAMPLE = 1024
+_BATCH = 8
 _SHARE_OF_TIME = 0.4  # for comparing the models
 _SAFETY = 1.1
 _OVERHEAD = 200  # billion operations take about as long as tracing a pass and solving its head
@@ -68,36 +72,39 @@ class Race:
         session: Session,
     ) -> None:
         """`train` gives its images at the largest size that may be chosen."""
-        self._train, self._task, self._outputs, self._weights = train, task, outputs, weights
-        self._options, self._session = options, session
+        self._train = train
+        self._task = task
+        self._outputs = outputs
+        self._weights = weights
+        self._options = options
+        self._session = session
         self._count = min(max(_SAMPLE, _PER_CLASS * outputs), _LARGEST_SAMPLE, len(train))
         self._trials: list[Trial] = []
         self._latencies: dict[str, tuple[int, float]] = {}
 
-    def run(self, records: list[Record], sides: tuple[int, ...]) -> dict[str, Any]:
-        """The `model` and the `input_size` to use, and a row for each of the `trials`."""
+    def run(self, records: list[Record], sides: tuple[int, ...]) -> plan.Race:
+        """The model and the size to use. They go into the session's plan, unless that has them already."""
         session = self._session
+        if session.plan.race:
+            return session.plan.race
         session.ceiling = USABLE * (self._options.budget or math.inf)
         with session.clock.during("choosing the model"), one_thread():
             order = balanced_order(self._train.strata, self._options.seed)[: self._count]
-            indices, self._pixels = next(self._train.batches(order, self._count))
-            self._labels = self._train.labels[indices]
+            self._indices, self._pixels = next(self._train.batches(order, self._count))
+            self._labels = self._train.labels[self._indices]
             if self._possible(records[-1], sides, self._trial_seconds(records[-1], min(SIZES[0], *sides))):
                 best = self._best_model(records, sides)
-                record, side = best.record, self._best_size(best, sides)
+                record = best.record
+                side = self._best_size(best, sides)
             else:
                 record, side = self._untried(records, sides)
         console.say(f"Chose {record.model} at {side} px.")
-        rows = [
-            {
-                "model": t.record.model,
-                "input_size": t.side,
-                "examples": len(self._labels),
-                "accuracy": self._score(t),
-            }
+        trials = [
+            Candidate(model=t.record.model, input_size=t.side, examples=len(self._labels), accuracy=self._score(t))
             for t in self._trials
         ]
-        return {"model": record.model, "input_size": side, "trials": rows}
+        session.plan.race = plan.Race(model=record.model, input_size=side, trials=trials)
+        return session.plan.race
 
     def _untried(self, records: list[Record], sides: tuple[int, ...]) -> tuple[Record, int]:
         """With no time for a trial and a pass: the quickest."""
@@ -106,18 +113,14 @@ class Race:
 
     def _best_model(self, records: list[Record], sides: tuple[int, ...]) -> Trial:
         allowed = _SHARE_OF_TIME * self._session.seconds_left()
-        end, best = self._session.clock() + allowed, None
+        end = self._session.clock() + allowed
+        best = None
         for number, record in enumerate(records):
-            side = (
-                self._trials[0].side if self._trials else self._racing_size(records[number:], sides, allowed)
-            )
-            seconds, is_last_hope = (
-                self._trial_seconds(record, side),
-                record is records[-1] and not self._trials,
-            )
-            worth_it = self._possible(record, sides, seconds) and not (
-                best and self._session.clock() + seconds > end
-            )
+            side = self._trials[0].side if self._trials else self._racing_size(records[number:], sides, allowed)
+            seconds = self._trial_seconds(record, side)
+            is_last_hope = record is records[-1] and not self._trials
+            overruns = best and self._session.clock() + seconds > end
+            worth_it = self._possible(record, sides, seconds) and not overruns
             if not ((worth_it or is_last_hope) and self._at_hand(record, is_last_hope)):
                 continue
             trial = self._try(record, side)
@@ -146,7 +149,8 @@ class Race:
 
     def _possible(self, record: Record, sides: tuple[int, ...], spent_first: float) -> list[int]:
         """The sizes at which a whole pass fits the time left, and the whole model any limit on latency."""
-        left, reading = self._session.seconds_left() - spent_first, self._train.reading_seconds.first
+        left = self._session.seconds_left() - spent_first
+        reading = self._train.reading_seconds.first
         overhead = self._overhead()
 
         def fits(side: int) -> bool:
@@ -192,13 +196,15 @@ class Race:
                 self._latencies[record.model] = side, latency(taps, len(taps.depths), self._outputs)
         loaders = [partial(resize, Image.fromarray(image), side) for image in self._pixels]
         images = replace(Examples.from_arrays(self._pixels, self._labels), loaders=loaders)
-        rows, inputs = np.arange(len(images)), tf.TensorSpec([_BATCH, side, side, 3])
-        reader, start = Reader(TappedPass(taps, xla=False), images, rows, inputs, 0), time.perf_counter()
-        reader.start(record.suits_bfloat16 and bfloat16.is_native() and self._options.kernels == "measured")
+        rows = np.arange(len(images))
+        start = time.perf_counter()
+        extractor = TapExtractor(taps, tf.TensorSpec([_BATCH, side, side, 3]), xla=False)
+        extractor.in_bfloat16 = record.suits_bfloat16 and bfloat16.is_native() and self._options.kernels == "measured"
+        extractor.through().warm_up(next(images.batches(rows, _BATCH))[1])
         traced = time.perf_counter()
-        x = np.concatenate([found for _, found in reader.batches(rows, len(taps.depths), lambda _: False)])
+        _, x = extractor.through().read(images, rows, record.model)
         pace = (time.perf_counter() - traced) / len(rows)
-        search = Search(Sample(x, rows, self._labels, taps.widths, self._task, self._outputs, len(rows)))
+        search = Search(self._sample(x, taps.widths))
         solving = estimates.solve_seconds(
             min(len(self._train), MOST_ROWS), width_of(taps.widths), self._outputs
         )
@@ -208,9 +214,23 @@ class Race:
             f"Tried {record.model} at {side} px on {len(rows)} images: "
             f"{self._task.shown(self._score(trial))}."
         )
-        del taps, reader
+        del taps, extractor
         memory.release()
         return trial
+
+    def _sample(self, x: np.ndarray, widths: Widths) -> Sample:
+        groups = group_numbers(self._train)
+        return Sample(
+            x=x,
+            rows=np.arange(len(x)),
+            labels=self._labels,
+            widths=widths,
+            task=self._task,
+            outputs=self._outputs,
+            judged=len(x),
+            groups=None if groups is None else groups[self._indices],
+            strata=self._train.strata[self._indices],
+        )
 
     def _score(self, trial: Trial) -> float:
         return self._task.main_score(trial.left_out, self._labels)

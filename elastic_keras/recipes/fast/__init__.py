@@ -1,1 +1,0 @@
-"""The fast recipe: a ladder whose first rung needs only one forward pass."""

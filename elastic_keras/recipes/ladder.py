@@ -1,0 +1,154 @@
+"""The fast recipe climbs a ladder, and stops when its time ends or a rung gains nothing.
+
+`train`, `adapt`, `finetune`, `update` and `federate` all climb it. They differ in their `Site`: where the
+examples are, and what is known of them already. A resumed run starts from the top, and finds in its progress
+the rungs that it has climbed.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from elastic_keras.common import console
+from elastic_keras.common.clock import Clock
+from elastic_keras.heads.head import Head, HeldOut
+from elastic_keras.records.training import Moment, Rung, Training
+from elastic_keras.tasks.task import Task
+
+ONE_PASS = "one pass"
+ROUNDS = "elastic rounds"
+
+
+@dataclass
+class Climb:
+    """What has been achieved. `head` is the best so far. `widest` is the best that scored as many as the first."""
+
+    training: Training = field(default_factory=Training)
+    head: Head | None = None
+    widest: HeldOut | None = None
+
+    def rung(self, name: str) -> Rung | None:
+        return next((rung for rung in self.training.rungs if rung.name == name), None)
+
+
+class Site(Protocol):
+    """The work of each rung, on one device or on many boards."""
+
+    task: Task
+    clock: Clock
+
+    def first_head(self) -> Head:
+        """From one pass over the examples."""
+
+    def heads_with_views(self) -> Iterator[tuple[str, Head]]:
+        """Each with one more view of the images, and with its rung's name. It skips those that are climbed."""
+
+    def plan_round(self) -> str:
+        """The reason to stop, or '' if there is to be another round."""
+
+    def train_round(self) -> tuple[str, HeldOut | None, HeldOut]:
+        """The round's name, and the scores of the same examples after it and before it. None if it diverged."""
+
+    def end_round(self, kept: bool) -> None:
+        """Keep the round's weights, or undo it."""
+
+    def needs_head_again(self) -> bool:
+        """Whether the rounds have left a backbone that a head has to be solved for."""
+
+    def head_again(self) -> Head | None:
+        """Judged on the examples that the rounds held out. None if the time ran out."""
+
+
+def climb(site: Site, progress: Climb, verdicts: dict[str, bool]) -> None:
+    """`verdicts` says by name which rungs and rounds are kept. Those that it lacks are judged and added."""
+    training = progress.training
+    judge = _Judge(site, progress, verdicts)
+    if not training.rungs:
+        judge.offer(ONE_PASS, site.first_head())
+
+    for name, head in site.heads_with_views():
+        judge.offer(name, head)
+
+    while not training.stop_reason:
+        training.stop_reason = site.plan_round()
+        if not training.stop_reason:
+            site.end_round(judge.keeps_round(*site.train_round()))
+
+    if site.needs_head_again() and not progress.rung(ROUNDS):
+        last = site.head_again()
+        if last is None:
+            training.stop_reason = "time ran out before the trained backbone could be judged"
+        elif not judge.offer(ROUNDS, last):
+            training.stop_reason = "training the backbone did not beat the one-pass head"
+
+    if progress.head:
+        _describe(progress.head, site.task, training)
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Something new takes the place of the old only if it beats it on the same examples."""
+
+    site: Site
+    progress: Climb
+    verdicts: dict[str, bool]
+
+    def keeps_round(self, name: str, after: HeldOut | None, before: HeldOut) -> bool:
+        if after is None:
+            return False
+        task = self.site.task
+        if name not in self.verdicts:
+            self.verdicts[name] = after.calibrated(task).beats(before.calibrated(task), task)
+        verdict = "kept" if self.verdicts[name] else "undone"
+        console.say(f"{name.capitalize()}: {task.shown(after.score(task))} on held-out images; {verdict}.")
+        return self.verdicts[name]
+
+    def offer(self, name: str, head: Head) -> bool:
+        task = self.site.task
+        best = self.progress.head
+        scores = head.held_out
+        if name not in self.verdicts:
+            self.verdicts[name] = best is None or scores.beats(best.held_out, task)
+        rung = Rung(
+            name=name,
+            seconds=self.site.clock(),
+            estimated_accuracy=scores.score(task),
+            examples=len(scores),
+            kept=self.verdicts[name],
+        )
+        self.progress.training.rungs.append(rung)
+        verdict = "; kept" if rung.kept else "; no clear gain, so not kept"
+        console.say(
+            f"{name.capitalize()}: {task.shown(rung.estimated_accuracy)} on {len(scores)} images, each left out "
+            f"in its turn{verdict if best else ''}."
+        )
+        if rung.kept:
+            self._take(head, rung)
+        return rung.kept
+
+    def _take(self, head: Head, rung: Rung) -> None:
+        progress = self.progress
+        progress.head = head
+        if progress.widest is None or len(head.held_out) >= len(progress.widest):
+            progress.widest = head.held_out
+        loss = self.site.task.loss(head.held_out.logits, head.held_out.labels)
+        progress.training.history.append(
+            Moment(round=0, seconds=rung.seconds, validation_accuracy=rung.estimated_accuracy, validation_loss=loss)
+        )
+
+
+def _describe(head: Head, task: Task, training: Training) -> None:
+    """What the result says of the head that was kept. Not every task's main score is an accuracy."""
+    logits = head.held_out.logits
+    labels = head.held_out.labels
+    training.thresholds = task.thresholds(logits, labels)
+    training.estimated_scores = task.summary(logits, labels, training.thresholds)
+    training.estimated_accuracy_interval = task.interval(logits, labels)
+    training.estimated_accuracy = training.estimated_scores.get("accuracy")
+    if task.score_name == "accuracy":
+        training.estimated_accuracy = head.held_out.score(task)
+        training.head_validation_accuracy = training.rungs[0].estimated_accuracy
+    training.validation_accuracy = training.estimated_accuracy
+    training.chosen.head_penalty = head.tuning.penalty
+    if head.statistics:
+        training.train_examples = head.statistics.count

@@ -1,0 +1,101 @@
+"""Every choice of a run that depends on the clock, the profile or the processor's rounding.
+
+A choice that is None has not been made yet. A resumed or repeated run starts from the top, and finds its
+choices here. So it arrives where the earlier one did.
+"""
+
+from msgspec import Struct, field
+
+from elastic_keras.records.training import Candidate
+
+
+class MadeFor(Struct, kw_only=True):
+    """What must be the same in a run that follows the plan. `outline` is a checksum of the tensors' shapes."""
+
+    recipe: str
+    train_type: str
+    optimizer: str | None
+    input_size: int
+    num_epochs: int | None
+    batch_size: int
+    images: int
+    outline: int
+
+
+class Race(Struct, kw_only=True):
+    model: str
+    input_size: int
+    trials: list[Candidate]
+
+
+class Latency(Struct, kw_only=True):
+    """How many depths a limit on latency allows, and the time of one image through them."""
+
+    depths: int
+    seconds: float
+
+
+class PassPlan(Struct, kw_only=True):
+    """One pass and its head. `ends` is the position in the order at which the deadline stopped it."""
+
+    in_bfloat16: bool | None = None
+    in_litert: bool | None = None
+    depths: int | None = None
+    scores_alone: list[float] = []
+    ends: int | None = None
+    weights: list[float] | None = None
+    penalty: float = 0.0
+    tries_logistic: bool | None = None
+    keeps_logistic: bool | None = None
+
+
+class RoundPlan(Struct, kw_only=True):
+    """`phases` are the seconds that each should take. `ends` is the list of a `DeadlineSchedule`."""
+
+    cut: int
+    views: int
+    epochs: int
+    positions: list[int]
+    interval: int
+    rate: float
+    step_seconds: float
+    phases: dict[str, float]
+    in_litert: bool | None = None
+    views_filled: int | None = None
+    ends: list[list[int]] = []
+    diverged: bool = False
+
+
+class Plan(Struct, kw_only=True):
+    """Only the `version` of this package that made it repeats it bit for bit."""
+
+    version: str = ""
+    made_for: MadeFor | None = None
+    split_by_position: bool = False
+    """As the first release split its data, which its checkpoints must keep."""
+    race: Race | None = None
+    forms: dict[str, dict[str, str]] | None = None
+    """The forms of the convolutions differ in their rounding."""
+    rho: float | None = None
+    trainable_depth: int | None = None
+    exit: int | None = None
+
+    # The paper's recipe
+    interval: int | None = None
+    ends: list[list[int]] | None = None
+
+    # The ladder
+    pass_batch_size: int | None = None
+    latency: Latency | None = None
+    first_pass: PassPlan = field(default_factory=PassPlan)
+    stop_at_head: str | None = None
+    """The reason, or '' to go on."""
+    may_mirror: bool | None = None
+    views: list[int] = []
+    views_are_over: bool = False
+    rounds_in_bfloat16: bool | None = None
+    rounds: list[RoundPlan] = []
+    stop_after_rounds: str = ""
+    last_pass: PassPlan = field(default_factory=PassPlan)
+    kept: dict[str, bool] = {}
+    """For each rung and round, by its name."""
