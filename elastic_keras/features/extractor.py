@@ -57,7 +57,9 @@ class Extractor(ABC):
 class TapExtractor(Extractor):
     """The pooled outputs of many blocks. Its classifier is a new model."""
 
-    def __init__(self, taps: Taps, inputs: tf.TensorSpec, xla: bool, fold: bool = True, seed: int = 0) -> None:
+    def __init__(
+        self, taps: Taps, inputs: tf.TensorSpec, xla: bool, fold: bool = True, seed: int = 0
+    ) -> None:
         super().__init__(inputs, seed)
         self.taps = taps
         self.names = taps.names

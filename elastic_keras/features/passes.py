@@ -25,7 +25,9 @@ Forward = Callable[[tf.Tensor], tf.Tensor]
 class Pass:
     """Runs `forward` on batches that `inputs` describes, and times them. `seed` sets the views' shifts."""
 
-    def __init__(self, forward: Forward, inputs: tf.TensorSpec, in_bfloat16: bool = False, seed: int = 0) -> None:
+    def __init__(
+        self, forward: Forward, inputs: tf.TensorSpec, in_bfloat16: bool = False, seed: int = 0
+    ) -> None:
         self.in_bfloat16 = in_bfloat16
         self.slowdown = 1.0  # the recent batches' time, over that of this pass at its best
         self._forward = forward
@@ -87,7 +89,9 @@ class Pass:
             finite = _finite_rows(outputs) & _finite_rows(x)
             if not finite.all():
                 name = examples.names[found[finite.argmin()]]
-                raise ElasticError(f"The input or the features of {name} hold NaN. Check it, and the weights.")
+                raise ElasticError(
+                    f"The input or the features of {name} hold NaN. Check it, and the weights."
+                )
             self._recent.append(time.perf_counter() - start)
             best = min(best, self.pace)
             self.slowdown = self.pace / best if best else 1.0

@@ -42,7 +42,9 @@ class Linear:
         gram = x @ x.T
         gram[np.diag_indices_from(gram)] += 1e-4 * gram.trace() / len(x) + 1e-30
         constant = x.T @ np.linalg.solve(gram, np.ones(len(x)))
-        return Linear((self.kernel + np.outer(constant, self.bias)).astype(np.float32), np.zeros_like(self.bias))
+        return Linear(
+            (self.kernel + np.outer(constant, self.bias)).astype(np.float32), np.zeros_like(self.bias)
+        )
 
     def softened(self, task: Task, x: np.ndarray, labels: np.ndarray, smoothing: float) -> "Linear":
         """Scaled to suit smoothed labels. Its predictions are the same.
@@ -51,7 +53,9 @@ class Linear:
         bend the backbone only to take that certainty back.
         """
         logits = self(x)
-        scale = min(np.geomspace(0.05, 1, 14), key=lambda factor: task.loss(factor * logits, labels, smoothing))
+        scale = min(
+            np.geomspace(0.05, 1, 14), key=lambda factor: task.loss(factor * logits, labels, smoothing)
+        )
         return self.then(scale, 0)
 
 

@@ -21,7 +21,9 @@ from elastic_keras.tasks.task import Task
 # each fit starts from the last one's answer.
 _PENALTIES = (1e-1, 1e-2, 1e-3, 1e-4)
 _ITERATIONS = 60
-_CONSTANT = 0.2  # that the bias multiplies. As large as a strong feature, it keeps the problem well conditioned
+_CONSTANT = (
+    0.2  # that the bias multiplies. As large as a strong feature, it keeps the problem well conditioned
+)
 _FOLDS = 5
 _FEWEST_CLASSES = 10
 _FEWEST_PER_CLASS = 10
@@ -82,7 +84,9 @@ def _tuned(sample: Sample, x: np.ndarray, held: np.ndarray) -> tuple[Linear, flo
     heads: list[Linear] = []
     least = np.inf
     for penalty in _PENALTIES:
-        head = fit(task, x[~held], sample.labels[~held], sample.outputs, penalty, heads[-1] if heads else None)
+        head = fit(
+            task, x[~held], sample.labels[~held], sample.outputs, penalty, heads[-1] if heads else None
+        )
         scores = head(x[held])
         logits = Calibration.of(scores, sample.labels[held], task, LOGIT_SCALES)(scores)
         loss = task.loss(logits, sample.labels[held])

@@ -103,7 +103,12 @@ class Statistics:
 
     @classmethod
     def of_pooled(
-        cls, projection: Projection, tuning: Tuning, pooled: Pooled, novelty: Novelty | None, labels: np.ndarray
+        cls,
+        projection: Projection,
+        tuning: Tuning,
+        pooled: Pooled,
+        novelty: Novelty | None,
+        labels: np.ndarray,
     ) -> "Statistics":
         """With no rows. `labels` only show the form of the task's."""
         features = Codes.of([np.empty((0, projection.width))], np.empty(0, int))

@@ -36,7 +36,12 @@ class Novelty:
 
     @classmethod
     def of(
-        cls, x: np.ndarray, groups: np.ndarray, widths: Widths, tuning: Tuning, top_probabilities: np.ndarray | None
+        cls,
+        x: np.ndarray,
+        groups: np.ndarray,
+        widths: Widths,
+        tuning: Tuning,
+        top_probabilities: np.ndarray | None,
     ) -> "Novelty | None":
         """From training features in a balanced order, and for classes, the left-out top probabilities.
 

@@ -18,7 +18,7 @@ from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.graph.anatomy import Anatomy, dissect
 from elastic_keras.graph.head import head_layer, install, installed
-from elastic_keras.graph.modes import random_state
+from elastic_keras.graph.modes import learning_statistics, random_state, statistics_of, unset_norms
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.profiling.profiler import Profiler, default_xla
@@ -48,7 +48,9 @@ def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tup
         first_call = seconds_of(partial(inference(model, None, xla), made_up_batch(batch)))
         anatomy = replace(anatomy, trace_seconds=max(anatomy.trace_seconds, first_call))
     tries_litert = options.recipe == "fast"
-    profiler = Profiler(options.profile_dir, options.device_name, xla, options.kernels, options.memory_limit, tries_litert)
+    profiler = Profiler(
+        options.profile_dir, options.device_name, xla, options.kernels, options.memory_limit, tries_litert
+    )
     return anatomy, profiler
 
 
@@ -97,7 +99,9 @@ def prepare(
         head_examples=head_examples,
         in_place=in_place,
     )
-    may_shorten = options.recipe == "paper" and find_scheme(options.train_type).short_path
+    may_shorten = (
+        options.recipe == "paper" and find_scheme(options.train_type).short_path and not unset_norms(model)
+    )
     return short_path.where_it_pays(problem) if may_shorten else problem
 
 
@@ -110,13 +114,17 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
     progress = Progress()
     session.attach("seeds", Variables(random_state(problem.anatomy.model)))
     session.attach(PART, progress)
+    # A round's cache and head are made with the statistics as they are, so only the paper's recipe learns them.
+    unset = unset_norms(problem.anatomy.model) if problem.options.recipe == "paper" else []
+    session.attach("statistics", Variables(statistics_of(unset)))
     training = progress.training
     if progress.finished:
         progress.weights.put_back(problem.anatomy.tensors)
     else:
         lasting = session.attached()
         if problem.options.recipe == "paper":
-            yardstick = paper.train(problem, training, on_epoch)
+            with learning_statistics(unset):
+                yardstick = paper.train(problem, training, on_epoch)
             _keep_paper_weights(problem, progress)
         else:
             yardstick = local.train(problem, progress)

@@ -64,7 +64,9 @@ class CachedModel:
         assert self.cache.cut is not None
         if self.cache.cut not in self._suffixes:
             model = self._sections.suffix(self.cut)
-            self._suffixes = {self.cache.cut: (model, inference(model, self.forms, self._problem.profiler.xla))}
+            self._suffixes = {
+                self.cache.cut: (model, inference(model, self.forms, self._problem.profiler.xla))
+            }
         return self._suffixes[self.cache.cut]
 
     @property

@@ -133,7 +133,12 @@ class _Judge:
             progress.widest = head.held_out
         loss = self.site.task.loss(head.held_out.logits, head.held_out.labels)
         progress.training.history.append(
-            Moment(round=0, seconds=rung.seconds, validation_accuracy=rung.estimated_accuracy, validation_loss=loss)
+            Moment(
+                round=0,
+                seconds=rung.seconds,
+                validation_accuracy=rung.estimated_accuracy,
+                validation_loss=loss,
+            )
         )
 
 

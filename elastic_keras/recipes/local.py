@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 
 import keras
@@ -157,7 +156,9 @@ class ThisDevice:
                 )
             return self._plan.may_mirror
 
-        return views.altered_views(problem.options.augment, may_mirror) if problem.anatomy.takes_images else []
+        return (
+            views.altered_views(problem.options.augment, may_mirror) if problem.anatomy.takes_images else []
+        )
 
     def heads_with_views(self) -> Iterator[tuple[str, Head]]:
         """A view stays if it helps. Two that do not end the search. Mirror images that were asked for stay."""
@@ -255,7 +256,9 @@ class ThisDevice:
         """Whole groups are held out from the backbone, and their likely copies do not train it either."""
         assert head.examples is not None and head.groups is not None and head.copies is not None
         judged = len(head.held_out)
-        is_held = bursts.leading_groups(head.groups, min(int(HELD_OUT * len(head.examples)), streaming.JUDGED))
+        is_held = bursts.leading_groups(
+            head.groups, min(int(HELD_OUT * len(head.examples)), streaming.JUDGED)
+        )
         copies = head.copies[is_held[:judged]]
         trained = head.examples[~is_held & ~np.isin(head.examples, copies)]
         return RoundsProgress(trained, head.examples[is_held])
@@ -274,7 +277,9 @@ class ThisDevice:
             if "_first" in vars(self):
                 self._first.close()
             places = short_path.positions_in(problem.anatomy, trained.anatomy)
-            slowdown = self._progress.pace * problem.anatomy.batch_size / problem.profile().measured("inference")
+            slowdown = (
+                self._progress.pace * problem.anatomy.batch_size / problem.profile().measured("inference")
+            )
             self._rounds = Rounds(trained, places, self._progress, self.budget, slowdown, self._altered_views)
         return self._rounds
 

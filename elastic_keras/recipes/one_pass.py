@@ -48,7 +48,13 @@ class OnePass:
     """
 
     def __init__(
-        self, problem: Problem, budget: Budget, extractor: Extractor, order: np.ndarray, judged: int, is_first: bool
+        self,
+        problem: Problem,
+        budget: Budget,
+        extractor: Extractor,
+        order: np.ndarray,
+        judged: int,
+        is_first: bool,
     ) -> None:
         session = problem.session
         session.clock.enter("one pass")
@@ -66,7 +72,9 @@ class OnePass:
         session.limit.require(problem.anatomy.footprint.forward, "One pass over the data", SMALLER)
         rows = min(len(order), streaming.MOST_ROWS)
         needed = ridge.bytes_needed(rows, min(rows, self._tuned_rows), self._widths, problem.outputs)
-        session.limit.require(needed, f"The head for {problem.outputs} classes", "use fewer classes or images")
+        session.limit.require(
+            needed, f"The head for {problem.outputs} classes", "use fewer classes or images"
+        )
         self._tables = FeatureTables(problem, extractor, order, "first pass" if is_first else "last pass")
         self._tables.on_batch = self._note_batch
 
@@ -95,7 +103,9 @@ class OnePass:
             is_many = len(self._order) * (1 + len(views)) > streaming.MOST_ROWS
             pilot = self._fill("pilot", self._pilot_rows, len(self._widths))
             depths = self._depths(self._sample(pilot, len(self._widths)))
-            table = self._fill("features", self._tuned_rows if is_many else len(self._order), depths, source=pilot)
+            table = self._fill(
+                "features", self._tuned_rows if is_many else len(self._order), depths, source=pilot
+            )
             sample = self._sample(table, depths)
             with self._solving():
                 search = Search(sample.first(self._tuned_rows))
@@ -104,7 +114,9 @@ class OnePass:
                 solution = search.solve(tuning) if is_searched else None
                 del search
             if is_many:
-                return self._streamed_head(Projection.of(sample.scaling.weighted(tuning.weights)), tuning, views, table)
+                return self._streamed_head(
+                    Projection.of(sample.scaling.weighted(tuning.weights)), tuning, views, table
+                )
             altered = [self._fill(f"view-{view}", len(self._order), depths, view=view) for view in views]
             sample = replace(sample, views=[other.values for other in altered])
             return self._solved_head(sample, tuning, views, solution)
@@ -181,7 +193,9 @@ class OnePass:
                     plan.depths = search.depths_needed() if may_drop else plan.depths
                     plan.scores_alone = search.scores_alone()
         if plan.in_litert is None:
-            plan.in_litert = not plan.in_bfloat16 and self._budget.litert_pays(len(self._order) - self._pilot_rows)
+            plan.in_litert = not plan.in_bfloat16 and self._budget.litert_pays(
+                len(self._order) - self._pilot_rows
+            )
         if plan.in_litert:
             self.extractor.move_to_litert(plan.depths)
         return plan.depths
@@ -211,7 +225,9 @@ class OnePass:
         if not logistic.may_help(sample, tuning):
             return solution
         if plan.tries_logistic is None:
-            plan.tries_logistic = self._problem.session.seconds_left() > 1.5 * logistic.seconds_needed(sample, tuning)
+            plan.tries_logistic = self._problem.session.seconds_left() > 1.5 * logistic.seconds_needed(
+                sample, tuning
+            )
         if not plan.tries_logistic:
             return solution
         other = logistic.solve(sample, tuning, solution)
@@ -220,7 +236,9 @@ class OnePass:
             plan.keeps_logistic = clearly_better(other.left_out, solution.left_out, labels, sample.task)
         return other if plan.keeps_logistic else solution
 
-    def _streamed_head(self, projection: Projection, tuning: Tuning, views: list[int], first: Table | None) -> Head:
+    def _streamed_head(
+        self, projection: Projection, tuning: Tuning, views: list[int], first: Table | None
+    ) -> Head:
         """From projected features. The `first` examples' own have been read already, unless this is an update."""
         depths = len(tuning.weights)
         fill = partial(self._fill, rows=len(self._order), depths=depths, projection=projection)
@@ -239,7 +257,9 @@ class OnePass:
             solution = replace(solution, head=projection.before(solution.head))
             codes = Codes.of(sample.parts, sample.rows, self._tables.storage.allocate)
         unprojected = None if first is None else self._sample(first, depths)
-        return self._head(sample, tuning, views, solution, codes, unprojected, projection.of_depths(tuning.used))
+        return self._head(
+            sample, tuning, views, solution, codes, unprojected, projection.of_depths(tuning.used)
+        )
 
     def _head(
         self,
@@ -280,7 +300,9 @@ class OnePass:
         """Where the earlier examples' own features are gone, their limits only widen to cover the new ones."""
         if unprojected is None:
             earlier = self._problem.stored.novelty if self._problem.stored else None
-            return earlier.covering(np.vstack(self._new_features)) if earlier and self._new_features else earlier
+            return (
+                earlier.covering(np.vstack(self._new_features)) if earlier and self._new_features else earlier
+            )
         rows = unprojected.rows[: unknown.EXAMPLES]
         x = unprojected.x[rows, columns_of(unprojected.widths, tuning.used)]
         widths = unprojected.widths[tuning.used.start : tuning.used.stop]

@@ -55,7 +55,16 @@ def train(problem: Problem, training: Training, on_epoch: EpochListener) -> floa
     objective = problem.task.keras_objective(0, from_logits=True)
     interval = _interval(problem, batches)
     model = problem.anatomy.model
-    epochs = Epochs(model, policy, optimizer, objective, specs, xla=problem.profiler.xla, interval=interval, seed=options.seed)
+    epochs = Epochs(
+        model,
+        policy,
+        optimizer,
+        objective,
+        specs,
+        xla=problem.profiler.xla,
+        interval=interval,
+        seed=options.seed,
+    )
     journal = epochs.run(session, batches, rates, end_epoch)
 
     training.selections = journal.selections()
@@ -66,7 +75,9 @@ def train(problem: Problem, training: Training, on_epoch: EpochListener) -> floa
             f"The budget paid for only {journal.steps} of the first epoch's {batches.per_epoch} steps, so the "
             "model has hardly learnt. Raise --budget, or use the fast recipe."
         )
-    return problem.profile().full_training_seconds(len(examples), batches.epochs, priced_as(optimizer, fused=False))
+    return problem.profile().full_training_seconds(
+        len(examples), batches.epochs, priced_as(optimizer, fused=False)
+    )
 
 
 def make_optimizer(options: Options, rate: float, steps: int | None) -> keras.Optimizer:
@@ -121,7 +132,9 @@ def _rates(problem: Problem, rate: float, steps: int) -> DeadlineSchedule | None
     if session.plan.ends is None:
         return None
     session.ceiling = USABLE * (budget or math.inf)
-    return DeadlineSchedule(rate, steps, session.plan.ends, None if session.is_repeating else session.seconds_left)
+    return DeadlineSchedule(
+        rate, steps, session.plan.ends, None if session.is_repeating else session.seconds_left
+    )
 
 
 def _interval(problem: Problem, batches: Batches) -> int:
@@ -153,7 +166,12 @@ def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
 
 
 def _announce(
-    problem: Problem, training: Training, policy: Policy, batches: Batches, optimizer: keras.Optimizer, rate: float
+    problem: Problem,
+    training: Training,
+    policy: Policy,
+    batches: Batches,
+    optimizer: keras.Optimizer,
+    rate: float,
 ) -> None:
     """Say what is planned, and put it into the result."""
     options = problem.options

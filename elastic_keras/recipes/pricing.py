@@ -89,7 +89,13 @@ class Pricing:
         price = _PRICE_WHEN_ASKED if options.has_ceiling or options.num_epochs else _PRICE_BY_DEFAULT
         left = self._problem.session.seconds_left()
         best = plan_round(
-            self._costs, self._cut_costs(), np.array(importance), self._workload(), left, epochs, price / 2**kept
+            self._costs,
+            self._cut_costs(),
+            np.array(importance),
+            self._workload(),
+            left,
+            epochs,
+            price / 2**kept,
         )
         return self._plan(best, rate) if best else None
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.splits import group_numbers
+from elastic_keras.data.families import group_numbers
 from elastic_keras.engine.policies import depth_within
 from elastic_keras.features.extractor import Extractor, InPlaceExtractor, TapExtractor
 from elastic_keras.graph.anatomy import Anatomy
@@ -88,7 +88,9 @@ class Problem:
         fold = self.options.kernels == "measured"
         return TapExtractor(taps, inputs, self.profiler.xla, fold, self.options.seed)
 
-    def sample(self, x: np.ndarray, indices: np.ndarray, widths: Widths, rows: np.ndarray | None = None) -> Sample:
+    def sample(
+        self, x: np.ndarray, indices: np.ndarray, widths: Widths, rows: np.ndarray | None = None
+    ) -> Sample:
         """The training examples with these `indices`, whose features are those `rows` of `x`, or else all."""
         return Sample(
             x=x,

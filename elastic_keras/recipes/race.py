@@ -19,7 +19,8 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, START_UP
 from elastic_keras.data.decode import resize
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.splits import balanced_order, group_numbers
+from elastic_keras.data.families import group_numbers
+from elastic_keras.data.splits import balanced_order
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief, warn
 from elastic_keras.features.extractor import TapExtractor
@@ -100,7 +101,9 @@ class Race:
                 record, side = self._untried(records, sides)
         console.say(f"Chose {record.model} at {side} px.")
         trials = [
-            Candidate(model=t.record.model, input_size=t.side, examples=len(self._labels), accuracy=self._score(t))
+            Candidate(
+                model=t.record.model, input_size=t.side, examples=len(self._labels), accuracy=self._score(t)
+            )
             for t in self._trials
         ]
         session.plan.race = plan.Race(model=record.model, input_size=side, trials=trials)
@@ -116,7 +119,9 @@ class Race:
         end = self._session.clock() + allowed
         best = None
         for number, record in enumerate(records):
-            side = self._trials[0].side if self._trials else self._racing_size(records[number:], sides, allowed)
+            side = (
+                self._trials[0].side if self._trials else self._racing_size(records[number:], sides, allowed)
+            )
             seconds = self._trial_seconds(record, side)
             is_last_hope = record is records[-1] and not self._trials
             overruns = best and self._session.clock() + seconds > end
@@ -199,7 +204,9 @@ class Race:
         rows = np.arange(len(images))
         start = time.perf_counter()
         extractor = TapExtractor(taps, tf.TensorSpec([_BATCH, side, side, 3]), xla=False)
-        extractor.in_bfloat16 = record.suits_bfloat16 and bfloat16.is_native() and self._options.kernels == "measured"
+        extractor.in_bfloat16 = (
+            record.suits_bfloat16 and bfloat16.is_native() and self._options.kernels == "measured"
+        )
         extractor.through().warm_up(next(images.batches(rows, _BATCH))[1])
         traced = time.perf_counter()
         _, x = extractor.through().read(images, rows, record.model)

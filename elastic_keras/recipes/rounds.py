@@ -66,9 +66,13 @@ class Rounds:
         self._scheme = in_fast_recipe(problem.options.train_type)
         self._model = CachedModel(problem, self._progress.trained, self._progress.held)
         self._objective = problem.task.keras_objective(LABEL_SMOOTHING, self._model.gives_logits)
-        profile = problem.profile().in_bfloat16() if self._session.plan.rounds_in_bfloat16 else problem.profile()
+        profile = (
+            problem.profile().in_bfloat16() if self._session.plan.rounds_in_bfloat16 else problem.profile()
+        )
         model = self._model
-        self._pricing = Pricing(problem, profile, slowdown, self._progress, model.cuts, model.cache, model.storage)
+        self._pricing = Pricing(
+            problem, profile, slowdown, self._progress, model.cuts, model.cache, model.storage
+        )
         self._before = snapshot([])
         self._after: HeldOut | None = None
 
@@ -152,7 +156,9 @@ class Rounds:
         size = PROBE_EXAMPLES if probes_eagerly(anatomy) else anatomy.batch_size
         order = trained[balanced_order(problem.train.strata[trained], problem.options.seed + self._number)]
         order = np.resize(order, math.ceil(PROBE_EXAMPLES / size) * size)
-        batches = [self._model.batch(*found, anatomy.inputs.dtype) for found in problem.train.batches(order, size)]
+        batches = [
+            self._model.batch(*found, anatomy.inputs.dtype) for found in problem.train.batches(order, size)
+        ]
         loss = keras.losses.get(self._objective[0])
         probe = Probe(
             anatomy.model,
@@ -160,16 +166,22 @@ class Rounds:
             lambda batch: loss(batch[1], anatomy.model(batch[0], training=True), batch[2]),
             round_optimizer(problem.options),
             self._model.forms,
-            (lambda function: function) if probes_eagerly(anatomy) else partial(compiled, xla=problem.profiler.xla),
+            (lambda function: function)
+            if probes_eagerly(anatomy)
+            else partial(compiled, xla=problem.profiler.xla),
         )
         assert self._scheme.metric
-        return probe.score(self._scheme.metric, batches, np.arange(len(anatomy.tensors)) < depth).importance.tolist()
+        return probe.score(
+            self._scheme.metric, batches, np.arange(len(anatomy.tensors)) < depth
+        ).importance.tolist()
 
     def _fill(self, plan: RoundPlan) -> bool:
         """With as many of the planned views as leave time to train. False if there is no time for that."""
         session = self._session
         session.clock.enter("caching")
-        count = max(plan.views, len(self._model.cache.views)) if plan.views_filled is None else plan.views_filled
+        count = (
+            max(plan.views, len(self._model.cache.views)) if plan.views_filled is None else plan.views_filled
+        )
         views = ([0, *self._altered_views()] if count > 1 else [0])[:count]
         if plan.in_litert is None:
             work = count * len(self._progress.trained) * self._pricing.share_ahead(self._model.cut)
@@ -236,7 +248,9 @@ class Rounds:
         costs = self._pricing.behind(cut)
         policy = Policy(tensors, mask, self._model.forms, costs)
         if (earlier := self._session.earlier_selections) is not None:
-            return repeating(policy, [_moved(made, self.places.index) for made in earlier if made.round == number])
+            return repeating(
+                policy, [_moved(made, self.places.index) for made in earlier if made.round == number]
+            )
         if mask.all():
             return policy
         assert self._scheme.metric

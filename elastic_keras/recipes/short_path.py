@@ -14,7 +14,6 @@ import numpy as np
 from elastic_keras.common import console
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.graph.anatomy import Anatomy, dissect
-from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.replay import graph_of
 from elastic_keras.graph.surgery import with_new_head
 from elastic_keras.graph.taps import Taps
@@ -122,7 +121,9 @@ def last_layers_suit(problem: Problem, score: float) -> bool:
     inputs = keras.Input(anatomy.example.shape, dtype=anatomy.example.dtype.name)
     names = [(layer, layer.name) for layer in anatomy.layers]
     try:
-        taps = Taps(with_new_head(anatomy.model, inputs, inputs, problem.outputs, "The model")[0], anatomy.example)
+        taps = Taps(
+            with_new_head(anatomy.model, inputs, inputs, problem.outputs, "The model")[0], anatomy.example
+        )
         with one_thread():
             pilot = _pilot(problem, taps)
             scores = Search(pilot).scores_alone() if pilot else []
