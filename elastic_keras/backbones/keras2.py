@@ -50,7 +50,8 @@ def _translated(part: dict[str, Any]) -> dict[str, Any]:
 def is_from_teachable_machine(model: keras.Model) -> bool:
     """Its models are a MobileNet and two dense layers, under TensorFlow.js's names. They take -1..1."""
     parts = [part for part in model.layers if isinstance(part, keras.Sequential)]
-    return len(parts) == 2 and parts[1].layers[-1].name.startswith("dense_Dense")
+    is_two_stacks = isinstance(model, keras.Sequential) and len(parts) == 2
+    return is_two_stacks and parts[1].layers[-1].name.startswith("dense_Dense")
 
 
 def teachable_machine_classes(path: Path) -> list[str] | None:

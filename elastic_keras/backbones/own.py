@@ -98,7 +98,8 @@ class OwnModel:
         self, size: int, class_names: list[str], may_keep_head: bool = True
     ) -> tuple[keras.Model, bool]:
         """Square RGB in, logits out; and whether the model's own head serves all of these classes."""
-        x = pixels = keras.Input((size, size, 3), name="pixels")
+        pixels = keras.Input((size, size, 3), name="pixels")
+        x = pixels
         _, height, width, channels = self.model.inputs[0].shape
         if channels == 1:
             x = keras.ops.image.rgb_to_grayscale(x)

@@ -255,6 +255,15 @@ def test_parquet_past_a_limit_is_refused_before_a_row_is_read(monkeypatch, modul
         listing(hugging_face())
 
 
+def test_parquet_that_repeats_one_image_past_the_limit_is_refused_after_a_few_rows(monkeypatch):
+    images = pa.DictionaryArray.from_arrays(pa.array([0] * 100_000, pa.int32()), pa.array([bytes(10**6)]))
+    pq.write_table(pa.table({"image": images, "label": [0] * 100_000}), "d.parquet", store_schema=False)
+    few = iter(range(5))
+    monkeypatch.setattr(cache.Room, "take", lambda *_: next(few))
+    with pytest.raises(ElasticError, match="holds more than"):
+        listing("d.parquet")
+
+
 def workbook(name="pets.xlsx"):
     for number in range(11):
         put(f"d/photos/{number:03}.png")
@@ -268,6 +277,7 @@ def test_a_workbook(name):
     expected = {
         ("test" if n > 7 else "train", f"{n:03}.png", CLASSES[label]) for n, label in enumerate(labels)
     }
+    write("json.py", "raise SystemExit('a script of the user has run')")
     assert rows(workbook(name)) == rows("d") == expected
 
 

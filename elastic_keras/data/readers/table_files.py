@@ -109,7 +109,9 @@ def _json_lines(file: Path, lines: list[str]) -> Table:
 
 
 def _workbook(file: Path) -> list[Table]:
-    done = subprocess.run([sys.executable, "-m", workbook.__name__, file], capture_output=True)
+    command = [sys.executable, "-m", workbook.__name__, str(file.absolute())]
+    # Python imports from its working folder first, so that must not be the user's.
+    done = subprocess.run(command, cwd=Path(workbook.__file__).parents[3], capture_output=True)
     if done.returncode:
         reason = (
             done.stdout.decode(errors="replace") or f"it needs over {workbook.MAX_MEMORY >> 20} MB of memory"

@@ -180,12 +180,18 @@ def _tags(value: Any, names: list[str], file: Path) -> list[str] | None:
 
 def _write_images(file: Path, folder: Path, room: cache.Room) -> None:
     with _opened(file) as parquet:
-        room.check(parquet.metadata.num_rows, sum(_group_sizes(parquet)))
+        rows = parquet.metadata.num_rows
+        declared = sum(_group_sizes(parquet))
+        room.check(rows, declared)
+        written = 0
         column = _image_columns(parquet)[0]
         for number, record in enumerate(_records(parquet, [column])):
             image = record[column] if isinstance(record[column], dict) else {"bytes": record[column]}
             if isinstance(content := image.get("bytes"), bytes):
                 room.take(len(content))
+                written += len(content)
+                if written > 2 * declared:  # an image that many rows repeat is stored and declared once
+                    room.check(rows, written * rows // (number + 1))
                 name = PurePosixPath(str(image.get("path"))).name
                 safe = (
                     re.sub(r"[^-\w.]", "_", name, flags=re.ASCII)[-100:]
