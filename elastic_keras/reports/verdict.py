@@ -72,7 +72,8 @@ def of_evaluation(evaluation: Evaluation) -> Verdict:
     weakness = weakest(card)
     findings = _findings(task, card, weakness)
     if evaluation.seen_examples:
-        findings.append(f"The model has met {evaluation.seen_examples} of the images, so they do not count.")
+        seen = evaluation.seen_examples
+        findings.append(f"The model has met {seen} of the images, so its answers for those do not count.")
     return Verdict(headline, _answer(headline, evaluation.class_names), findings, _advice(card, weakness))
 
 

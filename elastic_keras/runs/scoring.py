@@ -12,6 +12,7 @@ from PIL import Image
 
 from elastic_keras.common.files import write_table
 from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.families import relations
 from elastic_keras.data.pixels import in_bytes
 from elastic_keras.data.readers.names import as_cell
 from elastic_keras.records.scores import Mistake, Scorecard
@@ -35,7 +36,7 @@ def scorecard(
     task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
 ) -> Scorecard:
     """With the images of the worst mistakes."""
-    card = task.scorecard(logits, examples.labels, names, thresholds)
+    card = task.scorecard(logits, examples.labels, names, thresholds, relations(examples))
     card.mistakes = _worst(task, names, thresholds, examples, logits)
     return card
 

@@ -7,10 +7,6 @@ from elastic_keras.tasks.forms import LastLayer
 from elastic_keras.tasks.task import Task
 
 
-def for_training(name: str, labels: np.ndarray, balance: str) -> Task:
-    return TASKS[name].for_labels(labels, balance)
-
-
 def suggested_by(given: np.ndarray) -> str:
     """Whole numbers are classes, and so are rows that add up to 1."""
     if given.dtype.kind not in "biuf" or given.ndim > 2 or not np.isfinite(given).all():
