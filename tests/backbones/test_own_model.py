@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from helpers import convnet, fails, train, write_stripes
 from keras import layers
+from results import read_result
 
 from elastic_keras import cli
 from elastic_keras.backbones.own import OwnModel, load_model
-from elastic_keras.runs.results import read_result
 
 PIXELS = np.random.default_rng(0).uniform(0, 1, (5, 8, 8, 3)).astype("float32")
 

@@ -12,10 +12,10 @@ import pillow_heif
 import pytest
 from helpers import train, write_images, write_model
 from PIL import Image, ImageFile
+from results import read_result
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.data import decode, sources
-from elastic_keras.runs.results import read_result
 
 pillow_heif.register_heif_opener()
 NAMES = ["=1+1 <b>$x^$", "café, 猫", 'it\'s "odd"']

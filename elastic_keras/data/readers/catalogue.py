@@ -18,7 +18,8 @@ from elastic_keras.data.readers.formats.published import ARCHIVES
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
 
-_CONNECT_SECONDS, _SILENCE_SECONDS = 5, 15
+_CONNECT_SECONDS = 5
+_SILENCE_SECONDS = 15
 
 
 def digits(size: int) -> Dataset:
