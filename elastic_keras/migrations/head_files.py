@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import lapack
 
+from elastic_keras.data.examples import Examples
+from elastic_keras.heads import unknown
 from elastic_keras.heads.equations import NormalEquations, Projection, weighted_rows
+from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.leave_out import Calibration
 from elastic_keras.heads.scaling import Scaling, Widths
 from elastic_keras.heads.statistics import Codes, Pooled, Statistics
@@ -36,7 +39,7 @@ def from_version_1(
 ) -> tuple[Statistics, list[int], list[float | None]]:
     """Also each output's count and its cross-validated score."""
     counts = about["counts"]
-    statistics = statistics_of(
+    statistics = _statistics(
         {**_part(about, arrays, "evidence"), "totals": _part(about, arrays, "totals")},
         task.for_counts(np.array(counts), "off", tuple(about["units"])),
         labels=task.labels(arrays["labels"], "the run") if len(arrays["labels"]) else arrays["labels"],
@@ -49,7 +52,26 @@ def from_version_1(
     return statistics, counts, about["cross_validated"]
 
 
-def statistics_of(
+def of_checkpoint(
+    evidence: Fields, rows: Examples, train: Examples, task: Task, held_out: HeldOut, groups: np.ndarray
+) -> Statistics:
+    """`rows` are the examples that `evidence` has the features of, and `groups` numbers theirs."""
+    first = Codes(evidence["codes"][None], evidence["low"], evidence["step"]).read(slice(unknown.EXAMPLES))
+    tuning = Tuning(evidence["weights"], evidence["penalty"])
+    top = task.top_probabilities(held_out.logits)
+    return _statistics(
+        evidence,
+        task,
+        labels=rows.labels,
+        digests=np.array(rows.digests, str),
+        groups=np.array([rows.ledger.groups.get(name, "") for name in rows.names], str),
+        judged=len(held_out),
+        class_weights=task.class_weights(task.counts(train.labels, held_out.logits.shape[1])),
+        novelty=Novelty.of(first, groups[: len(first)], evidence["widths"], tuning, top),
+    )
+
+
+def _statistics(
     evidence: Fields,
     task: Task,
     *,

@@ -5,6 +5,8 @@ Most later fields have a default that stands for 'not recorded', so only a few h
 
 from typing import Any
 
+from elastic_keras.common.files import plain
+from elastic_keras.migrations import plans
 from elastic_keras.tasks.multiclass.confusion import from_confusion
 
 
@@ -16,6 +18,6 @@ def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
     if version < 4:
         derived = from_confusion(stored.get("confusion", []), stored["class_names"])
         fields = derived.as_fields() | fields
-    fields["plan"] = None  # it named the choices of recipes that have changed since
+    fields["plan"] = plain(plans.of_result(stored))
     fields["migrated_from"] = version
     return fields

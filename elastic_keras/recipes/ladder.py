@@ -82,7 +82,7 @@ def climb(site: Site, progress: Climb, verdicts: dict[str, bool]) -> None:
             training.stop_reason = "training the backbone did not beat the one-pass head"
 
     if progress.head:
-        _describe(progress.head, site.task, training)
+        describe(progress.head, site.task, training)
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class _Judge:
         )
 
 
-def _describe(head: Head, task: Task, training: Training) -> None:
+def describe(head: Head, task: Task, training: Training) -> None:
     """What the result says of the head that was kept. Not every task's main score is an accuracy."""
     logits = head.held_out.logits
     labels = head.held_out.labels
@@ -157,3 +157,5 @@ def _describe(head: Head, task: Task, training: Training) -> None:
     training.chosen.head_penalty = head.tuning.penalty
     if head.statistics:
         training.train_examples = head.statistics.count
+    elif head.examples is not None:
+        training.train_examples = len(head.examples)

@@ -192,7 +192,7 @@ class ThisDevice:
             return False
         if not self.budget.has_room_for_view(rows, self._first.extractor.widths):
             return False
-        following = self._altered_views()[len(self._plan.views) :][:1]
+        following = [view for view in self._altered_views() if view not in self._plan.views][:1]
         self._plan.views += following
         return bool(following)
 
@@ -299,7 +299,7 @@ class ThisDevice:
             is_short = in_fast_recipe(problem.options.train_type).short_path
             depth = short_path.exit_for(self._taps, len(floor.tuning.weights)) if is_short else None
             self._plan.exit = len(self._taps.depths) - 1 if depth is None else depth
-        depth = self._plan.exit or 0
+        depth = self._exit
         if split.has_head:
             return self._ending_at(depth, split)
 
@@ -321,6 +321,10 @@ class ThisDevice:
         split.has_head = True
         return trained
 
+    @property
+    def _exit(self) -> int:
+        return range(len(self._taps.depths))[self._plan.exit or 0] if self._taps else 0
+
     def _ending_at(self, depth: int, split: RoundsProgress) -> Problem:
         if self._taps is None or split.scaling is None:
             return self._problem
@@ -341,9 +345,8 @@ class ThisDevice:
         order = np.concatenate([split.held, rest[~np.isin(rest, split.held)]])
         taps = self._taps
         if taps:
-            assert self._plan.exit is not None
             taps = problem.taps()
-            taps.keep_first(self._plan.exit + 1)
+            taps.keep_first(self._exit + 1)
         last = OnePass(problem, self.budget, problem.extractor(taps), order, len(split.held), is_first=False)
         head = last.head()
         last.close()

@@ -139,7 +139,7 @@ class OnePass:
         place = columns_of(self._widths, range(depth, depth + 1))
         depths = self._plan.depths or 0
         if depth < depths and len(self._order) <= streaming.MOST_ROWS:
-            table = self._fill("features", len(self._order), depths)
+            table = self._fill("features", len(self._order), depths, stop=lambda *_: False)
             rows = np.flatnonzero(table.filled & np.isin(self._order, indices))
             return self._order[rows], table.values[rows, place]
         found, x = self.extractor.through(depth + 1).read(self._problem.train, indices, "Features")

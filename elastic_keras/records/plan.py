@@ -79,6 +79,7 @@ class Plan(Struct, kw_only=True):
     rho: float | None = None
     trainable_depth: int | None = None
     exit: int | None = None
+    """The depth that training ends the model at. -1 is the last."""
 
     # The paper's recipe
     interval: int | None = None

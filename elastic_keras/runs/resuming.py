@@ -5,25 +5,44 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import numpy as np
 
+import elastic_keras
 from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
+from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.common.units import format_duration
 from elastic_keras.data import survey
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.graph.anatomy import Anatomy
+from elastic_keras.migrations import checkpoints as earlier_checkpoints
 from elastic_keras.recipes.options import PAPER_EPOCHS
+from elastic_keras.recipes.problem import Problem
+from elastic_keras.records.plan import MadeFor
 from elastic_keras.runs import identity
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.results import FinishedRun
+from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.checkpoints import Saved, checksum
-from elastic_keras.session.choices import Choices
 from elastic_keras.session.session import Session
+
+_TITLES = {"batch_size": "the batch size", "images": "the number of images", "outline": "the model's outline"}
+
+
+@dataclass
+class _Identity:
+    """What a checkpoint was made from, and the `warnings` and `skipped` files of its run so far."""
+
+    settings: dict[str, Any]
+    warnings: list[str] = field(default_factory=list)
+    data: dict[str, dict[str, list]] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    weights: int = 0
 
 
 class Resumption:
@@ -31,71 +50,87 @@ class Resumption:
 
     def __init__(self, settings: Settings, outputs: Outputs, clock: Clock, warnings: list[str]) -> None:
         """The list of `warnings` is saved as it grows, and gains those of the interrupted run."""
-        self._settings, self._folder = settings, outputs.folder
+        self._settings = settings
+        self._folder = outputs.folder
+        self._now = _Identity(settings.recorded(), warnings)
+        self._then: _Identity | None = None
         checkpoints = outputs.checkpoints
         found = checkpoints.read() if settings.resume else None
         if not found and checkpoints.numbers():
             warn("No checkpoint is whole, so the run starts afresh.")
-        self.session = Session(clock, _choices(settings), checkpoints, settings.checkpoint_every, found)
-        self._now: dict[str, Any] = {"settings": settings.recorded(), "warnings": warnings}
-        self._then: Saved = {}
+        parts = earlier_checkpoints.parts_of(found) if found else None
+        self.session = Session(clock, checkpoints, settings.checkpoint_every, parts)
         self.session.attach(identity.PART, self)
+        if settings.plan:
+            _repeat(settings.plan, self.session)
 
     def state(self) -> Saved:
-        return self._now
+        return as_tree(self._now)
 
     def restore(self, state: Saved) -> None:
-        self._then = state
-        self._now["warnings"] += [w for w in state.get("warnings", []) if w not in self._now["warnings"]]
+        self._then = from_tree(state, _Identity)
+        self._now.warnings += [text for text in self._then.warnings if text not in self._now.warnings]
         identity.refuse(
-            identity.setting_differences(state["settings"], self._settings), self._folder, "settings"
+            identity.setting_differences(self._then.settings, self._settings), self._folder, "settings"
         )
         console.say(f"Resuming {self._folder}, after {format_duration(self.session.clock())} of training.")
 
     def check_data(self, data: Dataset) -> None:
-        self._now.update(data=survey.outline(data), skipped=data.train.ledger.skipped)
+        self._now.data = survey.outline(data)
+        self._now.skipped = data.train.ledger.skipped
         if self._then:
-            identity.refuse(
-                identity.data_differences(self._then["data"], self._now["data"]), self._folder, "data"
-            )
+            identity.refuse(identity.data_differences(self._then.data, self._now.data), self._folder, "data")
             # Files that broke only when decoded were left out of the order of examples, and must be again.
             known = {name for part in data.splits.values() for name in part.names}
-            data.train.ledger.skipped.update({k: v for k, v in self._then["skipped"].items() if k in known})
+            self._now.skipped.update({name: why for name, why in self._then.skipped.items() if name in known})
 
     def check_model(self, anatomy: Anatomy, data: Dataset, settings: Settings) -> None:
         """By now the `settings` have any model and size that were left to a race."""
-        self._now["weights"] = checksum(np.array([checksum(w.numpy()) for w in anatomy.model.weights]))
-        if self._then and self._then["weights"] != self._now["weights"]:
+        self._now.weights = checksum(np.array([checksum(weight.numpy()) for weight in anatomy.model.weights]))
+        if self._then and self._then.weights != self._now.weights:
             identity.refuse(
                 [f"those of {settings.weights or settings.model} have changed"], self._folder, "weights"
             )
-        now = {
-            "--recipe": settings.recipe,
-            "--train_type": settings.train_type,
-            "--optimizer": settings.optimizer,
-            "--input_size": settings.side,
-            "--num_epochs": (settings.num_epochs or PAPER_EPOCHS) if settings.recipe == "paper" else None,
-            "the batch size": anatomy.batch_size,
-            "the number of images": len(data.train) + len(data.validation or ()),
-            "the model's outline": zlib.crc32(repr([tuple(t.shape) for t in anatomy.tensors]).encode()),
-        }
-        then = self.session.choices.decide("made for", lambda: now)
-        if differences := [f"{k} was {then.get(k)}, is now {v}" for k, v in now.items() if then.get(k) != v]:
+        now = MadeFor(
+            recipe=settings.recipe,
+            train_type=settings.train_type,
+            optimizer=settings.optimizer,
+            input_size=anatomy.example.shape[0],
+            num_epochs=(settings.num_epochs or PAPER_EPOCHS) if settings.recipe == "paper" else None,
+            batch_size=anatomy.batch_size,
+            images=len(data.train) + len(data.validation or ()),
+            outline=zlib.crc32(repr([tuple(tensor.shape) for tensor in anatomy.tensors]).encode()),
+        )
+        then = self.session.plan.made_for or now
+        self.session.plan.made_for = then
+        differences = [
+            f"{_TITLES.get(name, f'--{name}')} was {getattr(then, name)}, is now {value}"
+            for name, value in msgspec.structs.asdict(now).items()
+            if getattr(then, name) != value
+        ]
+        if differences:
             raise ElasticError(
                 f"The plan of {settings.plan} does not fit: {some(differences)}. Use its settings."
             )
 
+    def adopt(self, problem: Problem) -> None:
+        """Right before training, since an earlier release's progress needs the examples."""
+        earlier_checkpoints.adopt(problem)
 
-def _choices(settings: Settings) -> Choices:
-    if settings.plan is None:
-        return Choices()
-    earlier = FinishedRun.open(settings.plan).result
-    if not isinstance(earlier["plan"], dict):
+
+def _repeat(run: str, session: Session) -> None:
+    earlier = Run.open(run).result
+    if earlier.plan is None:
         raise ElasticError(
-            f"{settings.plan} has no plan: it is an update, or from a release that did not record plans. "
+            f"{run} has no plan: it is an update, or from a release that did not record plans. "
             "Give a run that train has made."
         )
-    return Choices(earlier["plan"], earlier["selections"])
+    if earlier.plan.version != elastic_keras.__version__:
+        warn(
+            f"The plan of {run} is from version {earlier.plan.version}. This run takes its settings and its "
+            "selections, but will not end with the same weights."
+        )
+    session.repeat(earlier.plan, earlier.selections)
 
 
 @contextmanager
