@@ -106,7 +106,7 @@ def _training(parser: argparse.ArgumentParser) -> None:
     add("--rounds", type=int, default=6, metavar="N", help="the most that share the budget (default: 6)")
     flags.add_setting(add, "budget", help="a ceiling on the time; without it only the head is solved")
     flags.add_setting(add, "learning_rate", help="of the rounds, at batch size 32 (default: by the weights)")
-    flags.add_setting(add, "augment", help="in the rounds (default: auto, which only shifts)")
+    flags.add_setting(add, "augment", help="in the rounds (default: auto, as for train)")
     for name in ("balance", "seed", "resume"):
         flags.add_setting(add, name)
 

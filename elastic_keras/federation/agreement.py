@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
-from elastic_keras.heads.pooled import Moments
+from elastic_keras.federation.pooled import Moments
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.names import MOST_LABELS, spelled_like
 from elastic_keras.tasks.task import Task
@@ -97,6 +97,10 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
         if self.task.takes_several:
             return checked(labels, "labels", (examples, self.outputs), 1).astype(np.int8)
         return checked(labels, "labels", (examples, self.outputs), ANY_FINITE).astype(float)
+
+    def no_labels(self) -> np.ndarray:
+        """An empty array in the form of the task's labels."""
+        return self.checked_labels(np.empty(0 if self.task.is_one_class else (0, self.outputs)), 0)
 
     @cached_property
     def task(self) -> Task:

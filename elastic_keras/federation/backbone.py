@@ -7,8 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.data.examples import Examples
-from elastic_keras.features.reader import Reader
-from elastic_keras.features.tapped import TappedPass
+from elastic_keras.features.extractor import TapExtractor
 from elastic_keras.federation.messages import Weights
 from elastic_keras.federation.wire import ANY_FINITE, checked
 from elastic_keras.graph.modes import restore, snapshot
@@ -51,10 +50,13 @@ class Backbone:
             if (key := tensor_key(position)) in weights.arrays:
                 tensor.assign(checked(weights.arrays[key], key, tuple(tensor.shape), ANY_FINITE))
 
+    def extractor(self) -> TapExtractor:
+        """With the present weights. It runs in float32 on every board, or rounding would tell their photos apart."""
+        folds = self.settings.kernels == "measured"
+        return TapExtractor(self.taps, self.inputs, self.profiler.xla, folds, self.settings.seed)
+
     def features(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """In float32 on every board, or their rounding would tell their photos apart."""
-        tapped = TappedPass(self.taps, self.profiler.xla, self.settings.kernels == "measured")
-        reader = Reader(tapped, examples, np.arange(len(examples)), self.inputs, 0)
-        for batch in reader.batches(np.arange(len(examples)), len(self.taps.depths), lambda _: False):
-            self.pace = reader.pace
+        every_depth = self.extractor().through()
+        for batch in every_depth.batches(examples, np.arange(len(examples))):
+            self.pace = every_depth.pace
             yield batch

@@ -15,6 +15,7 @@ from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING, Clock
 from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.families import relations
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.errors import DivergedError, ElasticError, warn
 from elastic_keras.features.classifier import Classifier
@@ -27,7 +28,8 @@ from elastic_keras.federation.exits import Exits
 from elastic_keras.federation.local_training import LocalTraining
 from elastic_keras.federation.messages import PRETRAINED, Answer, Hello, Reply, Scores, Weights, Work
 from elastic_keras.federation.photos import Parts, Photos, fingerprint
-from elastic_keras.heads.logistic import one_thread
+from elastic_keras.heads.linear import Linear, one_thread
+from elastic_keras.heads.tuning import Tuning
 from elastic_keras.runs import scoring
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
@@ -239,30 +241,30 @@ class Board:
             return messages.Changes()
 
     def _tested(
-        self, layer: messages.LastLayer, agreement: Agreement, test: Examples, weights: Weights
+        self, head: Linear, tuning: Tuning, agreement: Agreement, test: Examples, weights: Weights
     ) -> tuple[Examples, np.ndarray]:
         """Those that could be read, and their outputs."""
 
         def run() -> tuple[Examples, np.ndarray]:
-            model = outcome.classifier(self.backbone, layer, agreement)
+            model = outcome.classifier(self.backbone, head, tuning, agreement)
             with test.ledger.lenient():
                 indices, logits = Classifier(model, self.backbone.inputs, None, False)(test, "Testing")
             return test.subset(indices), logits.reshape(len(indices), agreement.outputs)
 
-        return self._test.get((self._photos.value, test.names, weights.name, layer.kernel.tobytes()), run)
+        return self._test.get((self._photos.value, test.names, weights.name, head.kernel.tobytes()), run)
 
     def _test_scores(
         self, question: messages.AskToTest, agreement: Agreement, photos: Photos, weights: Weights
     ) -> Scores:
-        test, logits = self._tested(question.layer, agreement, photos.unmet_test(question.met), weights)
+        test, logits = self._tested(question.head, question.tuning, agreement, photos.unmet_test(question.met), weights)
         rows = balanced_order(test.strata, 0)[: question.most]
-        return Scores(logits[rows], test.labels[rows])
+        return Scores(logits[rows], test.labels[rows], groups=relations(test)[rows])
 
     def _finish(
         self, finish: messages.Finish, agreement: Agreement, photos: Photos, weights: Weights
     ) -> messages.Done:
         test, logits = self._tested(
-            finish.head.layer, agreement, photos.unmet_test(finish.trained_on), weights
+            finish.head.linear, finish.head.tuning, agreement, photos.unmet_test(finish.trained_on), weights
         )
         task = TASKS[agreement.task_name]
         scorecard = scoring.scorecard(task, agreement.classes, finish.training.thresholds, test, logits)

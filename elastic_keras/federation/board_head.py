@@ -1,13 +1,12 @@
 """A board's part of solving the head: what it works out from its photos' features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
-from elastic_keras.federation import disclosure, label_check
+from elastic_keras.federation import disclosure, label_check, trial
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.label_check import Pattern
 from elastic_keras.federation.messages import (
@@ -20,11 +19,12 @@ from elastic_keras.federation.messages import (
     Sums,
 )
 from elastic_keras.federation.photos import Parts
-from elastic_keras.federation.wire import ANY_FINITE, Refusal, checked
-from elastic_keras.heads import pooled, unknown
-from elastic_keras.heads.pooled import Moments, chunks_of
+from elastic_keras.federation.wire import Refusal, checked
+from elastic_keras.federation.sent_head import check_linear, check_novelty
+from elastic_keras.federation.pooled import Moments, chunks_of, root_of
+from elastic_keras.heads import unknown
+from elastic_keras.heads.equations import Projection, weighted_rows
 from elastic_keras.heads.scaling import Scaling, Widths, width_of
-from elastic_keras.heads.sums import HASHED_WIDTH, hashed, hashing
 from elastic_keras.tasks import TASKS
 
 _CHUNK = 256
@@ -54,18 +54,17 @@ class LocalFeatures:
     def pattern(self, groups: np.ndarray) -> Pattern:
         """On this board's own scale, so that it does not depend on who else takes part."""
         scaling = Scaling.of_moments(self._moments, self.widths)
-        # One projection for all the boards, also where some feature is dead on this one.
-        projection = hashing(
-            Scaling(self.widths, scaling.mean, np.ones_like(scaling.mean)), label_check.WIDTH
-        )
+        # The same places on all the boards, also where some feature is dead on this one.
+        every_feature = replace(scaling, factor=np.ones_like(scaling.factor))
+        projection = replace(Projection.of(every_feature, label_check.WIDTH), scaling=scaling)
         rows = self.parts.both
-        z = np.vstack([hashed(self.x[chunk], scaling, projection, 1.0) for chunk in chunks_of(rows, _CHUNK)])
+        z = np.vstack([projection(self.x[chunk]) for chunk in chunks_of(rows, _CHUNK)])
         targets = TASKS[self.agreement.task_name].encoded(self.labels[rows], self.agreement.outputs)
-        return Pattern.of(z[:, :-1], targets[:, : label_check.MOST_OUTPUTS], groups[rows])
+        return Pattern.of(z, targets[:, : label_check.MOST_OUTPUTS], groups[rows])
 
     def trial_sums(self, question: AskTrialSums) -> Sums:
-        scaling = self._scaling(question.moments)
-        return self._sums(scaling, pooled.hashing_by_depth(scaling)[0], None)
+        projection, _ = trial.projection_by_depth(self._scaling(question.moments))
+        return self._sums(projection, None)
 
     def sums(self, question: AskSums) -> Sums:
         """With the features' main directions, as far as their product with random ones shows them."""
@@ -77,7 +76,7 @@ class LocalFeatures:
         for rows in chunks_of(self.parts.fitted, _CHUNK):
             z = (self.x[rows] - scaling.mean) * scaling.factor
             sketch += z.T @ (z @ random)
-        return self._sums(scaling, hashing(scaling, HASHED_WIDTH), sketch)
+        return self._sums(Projection.of(scaling), sketch)
 
     def _scaling(self, moments: np.ndarray) -> Scaling:
         """The board works it out itself, since a scaling can hide any features that a server likes."""
@@ -88,22 +87,22 @@ class LocalFeatures:
         disclosure.require_wide(scaling, self._moments)
         return scaling
 
-    def _sums(self, scaling: Scaling, projection: sparse.csr_array, sketch: np.ndarray | None) -> Sums:
+    def _sums(self, projection: Projection, sketch: np.ndarray | None) -> Sums:
         task = self.agreement.task
         outputs = self.agreement.outputs
-        width = projection.shape[1] + outputs
+        width = projection.width + 1 + outputs
         targets = task.encoded(self.labels, outputs)
+        weights = self.agreement.weights(self.labels)
 
         def joined(rows: np.ndarray) -> np.ndarray:
-            z = hashed(self.x[rows], scaling, projection, self.agreement.weights(self.labels[rows]))
-            return np.hstack([z, z[:, -1:] * targets[rows]])
+            return weighted_rows(projection(self.x[rows]), targets[rows], weights[rows])
 
         def blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
             for block in chunks_of(rows, width):
                 yield np.vstack([joined(chunk) for chunk in chunks_of(block, _CHUNK)])
 
         def root(rows: np.ndarray) -> Root:
-            return Root(len(rows), pooled.root_of(blocks(rows), width))
+            return Root(len(rows), root_of(blocks(rows), width))
 
         labels = self.labels[self.parts.both]
         known = task.known(labels)
@@ -115,15 +114,13 @@ class LocalFeatures:
     def scores(self, question: AskScores) -> Scores:
         novelty = question.novelty
         width = width_of(self.widths)
-        kernel = checked(question.kernel, "kernel", (width + 1, self.agreement.outputs))
-        checked(novelty.mean, "mean", (width,), ANY_FINITE)
-        checked(novelty.factor, "factor", (width,), ANY_FINITE)
-        checked(novelty.directions, "directions", (width, min(width, unknown.DIRECTIONS)))
+        check_linear(question.head, width, self.agreement.outputs)
+        check_novelty(novelty, width, width)
         rows = self.parts.held[: question.most]
         logits = []
         distances = []
         for chunk in chunks_of(rows, _CHUNK) or [rows]:
             x = self.x[chunk]
-            logits.append((x - novelty.mean) * novelty.factor @ kernel[:-1] + kernel[-1])
+            logits.append(question.head(x))
             distances.append(novelty.distance(x))
         return Scores(np.vstack(logits), self.labels[rows], np.hstack(distances))

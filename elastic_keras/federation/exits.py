@@ -8,8 +8,9 @@ from elastic_keras.federation.backbone import Backbone
 from elastic_keras.federation.messages import Scores, Weights
 from elastic_keras.federation.rounds import MOMENTS, exit_keys
 from elastic_keras.federation.wire import Refusal, checked
-from elastic_keras.heads.scaling import Scaling, columns
-from elastic_keras.recipes.short_path import EXIT_NORM, with_exit
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.scaling import Scaling, columns_of
+from elastic_keras.recipes.short_path import exit_scaling, with_exit
 
 
 class Exits:
@@ -35,27 +36,24 @@ class Exits:
     def is_trained(self, depth: int) -> bool:
         return bool(self.arrays[depth][0].any())
 
-    def _inputs(self, depth: int) -> tuple[slice, np.ndarray, np.ndarray]:
-        """Where a depth's features are, their mean, and their factor."""
-        taps = columns(self._backbone.taps.widths)[depth]
-        place = slice(taps[0].start, taps[-1].stop)
-        return place, self._scaling.mean[place], EXIT_NORM * self._scaling.factor[place]
+    def _scaling_at(self, depth: int) -> Scaling:
+        return exit_scaling(self._scaling.of_depths(range(depth, depth + 1)))
 
     def model(self, depth: int) -> keras.Model:
         """The backbone, ending in this exit."""
-        _, mean, factor = self._inputs(depth)
-        model = with_exit(self._backbone.taps, depth, mean, factor, self._outputs)
+        model = with_exit(self._backbone.taps, depth, self._scaling_at(depth), self._outputs)
         model.layers[-1].set_weights(self.arrays[depth])
         return model
 
     def scores(self, examples: Examples) -> Scores:
         """At the deepest exit that has been trained."""
         depth = max(filter(self.is_trained, range(len(self.arrays))), default=0)
-        place, mean, factor = self._inputs(depth)
-        kernel, bias = self.arrays[depth]
+        place = columns_of(self._scaling.widths, range(depth, depth + 1))
+        scaling = self._scaling_at(depth)
+        head = Linear(*self.arrays[depth]).after_scaling(scaling.mean, scaling.factor)
         rows = [np.empty(0, int)]
         logits = [np.empty((0, self._outputs), np.float32)]
         for found, x in self._backbone.features(examples):
             rows.append(found)
-            logits.append((x[:, place] - mean) * factor @ kernel + bias)
+            logits.append(head(x[:, place]))
         return Scores(np.vstack(logits), examples.labels[np.concatenate(rows)])

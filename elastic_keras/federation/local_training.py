@@ -6,7 +6,9 @@ boards moved each tensor in the last round, as in FedEL (arXiv 2509.16902).
 
 import math
 import statistics
+import sys
 import time
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -14,15 +16,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from elastic_keras.common.clock import Clock
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import view
 from elastic_keras.data.splits import endless_shuffle
-from elastic_keras.engine.elastic_model import ElasticModel
+from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.importance import Probe
-from elastic_keras.engine.journal import Journal
-from elastic_keras.engine.loop import Loop
 from elastic_keras.engine.policies import Policy
 from elastic_keras.errors import DivergedError
+from elastic_keras.features import views
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.exits import Exits
@@ -31,49 +33,51 @@ from elastic_keras.federation.rounds import LARGEST_CHANGE, exit_keys
 from elastic_keras.federation.windows import Window, Windows
 from elastic_keras.federation.wire import ANY_FINITE, checked
 from elastic_keras.kernels import bfloat16
-from elastic_keras.kernels.updates import hasten_vectors, priced_as
+from elastic_keras.kernels.updates import priced_as
 from elastic_keras.planning.planner import Costs
 from elastic_keras.profiling.profiler import forms_of
-from elastic_keras.recipes.in_place.job import MOMENTUM, VECTOR_FACTOR
-from elastic_keras.recipes.in_place.rounds import LABEL_SMOOTHING, PROBE_EXAMPLES
+from elastic_keras.recipes.round_settings import LABEL_SMOOTHING, PROBE_EXAMPLES, round_optimizer
+from elastic_keras.session.session import Session
 
 _OWN_SCORES = 0.6  # FedEL's weight for them in the blend
-_VIEWS = {"none": (0,), "auto": (0, 2), "mirror": (0, 1, 2, 3)}
 _LEAST_STEPS = 8
 _WARM_UP_STEPS = 4
 _FOR_STEPS = 0.8  # of a round. The rest is for a trace
+_MOST_EPOCHS = 100  # in one round, however long it is
 
 
-def _batches(examples: Examples, size: int, question: AskToTrain, agreement: Agreement) -> Iterator[tuple]:
-    """Of images in a random view, their targets and their weights, for ever."""
-    rng = np.random.default_rng(question.number)
-    for indices, x in examples.batches(endless_shuffle(np.arange(len(examples)), question.number), size):
-        labels = examples.labels[indices]
-        yield (
-            tf.constant(view(x, rng.choice(_VIEWS[question.augment]), rng.random((size, 2))), tf.float32),
-            tf.constant(agreement.task.targets(labels, agreement.outputs, LABEL_SMOOTHING)),
-            tf.constant(agreement.weights(labels), tf.float32),
-        )
+class _UntilDeadline:
+    """A short warm-up, and then a steady rate. The server lowers it from round to round.
 
+    A round has at least one step. `first_end` is when that ended, and so its trace too.
+    """
 
-def _optimizer() -> keras.Optimizer:
-    optimizer = keras.optimizers.Adam(0.0, MOMENTUM)
-    hasten_vectors(optimizer, VECTOR_FACTOR)
-    return optimizer
+    def __init__(self, peak: float, end: float) -> None:
+        self.first_end: float | None = None
+        self.times: deque[float] = deque(maxlen=20)
+        self._peak = peak
+        self._end = end
+        self._last = 0.0
 
-
-def _loss(agreement: Agreement) -> keras.Loss:
-    return keras.losses.get(agreement.task.keras_objective(LABEL_SMOOTHING, True)[0])
+    def rate(self, step: int) -> float | None:
+        now = time.perf_counter()
+        if step == 1:
+            self.first_end = now
+        elif step:
+            self.times.append(now - self._last)
+        self._last = now
+        if step and now + statistics.median(self.times or [0]) / 2 >= self._end:
+            return None
+        return self._peak * min((step + 1) / _WARM_UP_STEPS, 1)
 
 
 @dataclass(frozen=True, eq=False)
 class _Traced:
-    """A step, with the layer that is its exit. `key` says what it was traced for."""
+    """A window's step, with the layer that is its exit. `key` says what it was traced for."""
 
     key: object
     window: Window
-    loop: Loop
-    optimizer: keras.Optimizer
+    epochs: Epochs
     exit: keras.layers.Dense
 
 
@@ -84,13 +88,15 @@ class LocalTraining:
         settings = backbone.settings
         profile = backbone.profiler.obtain(backbone.anatomy, settings.yardstick_batch_size)
         self._backbone = backbone
+        self._size = backbone.anatomy.batch_size
         self._forms = forms_of(profile)
         self._inference = profile.measured("inference")
         self._mixed = bool(profile.bfloat16 and profile.bfloat16.pays and settings.record.suits_bfloat16)
         if self._mixed:
             profile = profile.in_bfloat16()
-        costs = Costs.of(profile, priced_as(keras.optimizers.Adam(), self._forms is not None))
+        costs = Costs.of(profile, priced_as(round_optimizer(settings), self._forms is not None))
         self.windows = Windows(backbone, profile, costs)
+        self._may_mirror: bool | None = None
         self._slowdown = 0.0  # of real steps, against the profile
         self._traced: _Traced | None = None
         self._owed = 0.0  # seconds that choosing and tracing its window took, less those of its steps
@@ -107,34 +113,43 @@ class LocalTraining:
         They stay until they have trained for as long as it took to choose and trace them.
         """
         start = time.perf_counter()
-        end = start + question.seconds
-        size = self._backbone.anatomy.batch_size
         exits = Exits(self._backbone, weights, agreement.outputs)
-        batches = _batches(examples.without_unreadable(), size, question, agreement)
+        stream = self._batches(examples.without_unreadable(), question, agreement, len(exits.arrays))
+        batches = Batches(lambda _: stream, max(len(examples) // self._size, _LEAST_STEPS), _MOST_EPOCHS)
+        rates = _UntilDeadline(question.learning_rate * math.sqrt(self._size / 32), start + question.seconds)
+        batch = next(stream)
+        staying = self._traced.window if self._traced and self._owed > 0 else None
         with bfloat16.turned(self._mixed):
-            batch = next(batches)
-            stays = self._traced is not None and self._owed > 0
-            if self._traced and stays:
-                window = self._traced.window
-            else:
-                window = self._next_window(question, exits, len(examples), batch, agreement)
+            window = staying or self._next_window(question, exits, batches.per_epoch, batch, agreement)
             traced = self._trace(window, exits, batch, agreement)
-            rate = question.learning_rate * math.sqrt(size / 32)
-            times = [0.0]
-            journal = Journal()
-            first_end = 0.0
-            while not journal.steps or time.perf_counter() + statistics.median(times) / 2 < end:
-                traced.optimizer.learning_rate.assign(rate * min((journal.steps + 1) / _WARM_UP_STEPS, 1))
-                before = time.perf_counter()
-                traced.loop.step(next(batches), False, journal)
-                times = [*times[-20:], time.perf_counter() - before]
-                first_end = first_end or time.perf_counter()
-        if not stays:
-            self._owed = first_end - start
-        self._owed -= time.perf_counter() - first_end
-        if times[2:]:  # the first step includes its trace
-            self._slowdown = statistics.median(times[2:]) / window.step_seconds
-        return Changes(journal.steps, time.perf_counter() - start, self._changes(traced, exits, weights))
+            steps = traced.epochs.run(Session(Clock("training")), batches, rates).steps
+        end = time.perf_counter()
+        assert rates.first_end
+        if not staying:
+            self._owed = rates.first_end - start
+        self._owed -= end - rates.first_end
+        if rates.times:
+            self._slowdown = statistics.median(rates.times) / window.step_seconds
+        return Changes(steps, end - start, self._changes(traced, exits, weights))
+
+    def _batches(self, examples: Examples, question: AskToTrain, agreement: Agreement, depths: int) -> Iterator[tuple]:
+        """Of images in a random view, their targets and their weights, for ever."""
+
+        def may_mirror() -> bool:
+            if self._may_mirror is None:
+                extractor = self._backbone.extractor()
+                self._may_mirror = views.mirroring_keeps_labels(extractor, depths, examples, self._backbone.settings.seed)
+            return self._may_mirror
+
+        allowed = [0, *views.altered_views(question.augment, may_mirror)]
+        rng = np.random.default_rng(question.number)
+        for indices, x in examples.batches(endless_shuffle(np.arange(len(examples)), question.number), self._size):
+            labels = examples.labels[indices]
+            yield (
+                tf.constant(view(x, rng.choice(allowed), rng.random((self._size, 2))), tf.float32),
+                tf.constant(agreement.task.targets(labels, agreement.outputs, LABEL_SMOOTHING)),
+                tf.constant(agreement.weights(labels), tf.float32),
+            )
 
     def _changes(self, traced: _Traced, exits: Exits, weights: Weights) -> dict[str, np.ndarray]:
         last = traced.window.last
@@ -153,11 +168,9 @@ class LocalTraining:
         return {key: change.astype(np.float16) for key, change in changes.items()}
 
     def _next_window(
-        self, question: AskToTrain, exits: Exits, examples: int, batch: tuple, agreement: Agreement
+        self, question: AskToTrain, exits: Exits, steps: int, batch: tuple, agreement: Agreement
     ) -> Window:
-        size = self._backbone.anatomy.batch_size
-        self._slowdown = self._slowdown or max(self._backbone.pace * size / self._inference, 1)
-        steps = max(examples / size, _LEAST_STEPS)
+        self._slowdown = self._slowdown or max(self._backbone.pace * self._size / self._inference, 1)
         allowed = _FOR_STEPS * question.seconds / steps / self._slowdown
         window = self.windows.slide(len(exits.arrays), allowed)
         if window.step_seconds <= allowed:
@@ -173,12 +186,12 @@ class LocalTraining:
         if not exits.is_trained(window.last):  # an exit of zeros passes no gradient on
             return np.zeros(window.mask.shape)
         model = exits.model(window.last)
-        loss = _loss(agreement)
+        loss = keras.losses.get(agreement.task.keras_objective(LABEL_SMOOTHING, True)[0])
         probe = Probe(
             model,
             self._backbone.anatomy.tensors,
-            lambda batch: loss(batch[1], model(batch[0], training=True)),
-            _optimizer(),
+            lambda batch: loss(batch[1], model(batch[0], training=True), batch[2]),
+            round_optimizer(self._backbone.settings),
             None,
             lambda function: function,
         )
@@ -191,13 +204,18 @@ class LocalTraining:
             self._traced = None
             model = exits.model(window.last)
             exit_layer = model.layers[-1]
-            optimizer = _optimizer()
-            trainer = ElasticModel(model)
-            trainer.compile(optimizer, _loss(agreement), jit_compile=self._backbone.profiler.xla)
             body = [self._backbone.anatomy.tensors[i] for i in np.flatnonzero(window.mask)]
             tensors = [*exit_layer.weights, *body]
-            policy = Policy(tensors, np.ones(len(tensors), bool), self._forms)
-            loop = Loop(trainer, policy, tuple(map(tf.type_spec_from_value, batch)), math.inf, 0)
-            self._traced = _Traced(key, window, loop, optimizer, exit_layer)
+            epochs = Epochs(
+                model,
+                Policy(tensors, np.ones(len(tensors), bool), self._forms),
+                round_optimizer(self._backbone.settings),
+                agreement.task.keras_objective(LABEL_SMOOTHING, True),
+                tuple(map(tf.type_spec_from_value, batch)),
+                xla=self._backbone.profiler.xla,
+                interval=sys.maxsize,
+                seed=self._backbone.settings.seed,
+            )
+            self._traced = _Traced(key, window, epochs, exit_layer)
         self._traced.exit.set_weights(exits.arrays[window.last])
         return self._traced

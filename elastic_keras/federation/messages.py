@@ -11,6 +11,9 @@ from msgspec import Meta, Struct
 
 from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement, Text
 from elastic_keras.federation.label_check import Pattern
+from elastic_keras.federation.sent_head import SentHead
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.tuning import Tuning
 from elastic_keras.heads.unknown import Novelty
 from elastic_keras.records.federation import Federation
 from elastic_keras.records.training import Training
@@ -108,19 +111,23 @@ class Sums(Tagged):
 
 
 class AskScores(Tagged, tag="scores"):
-    """Of up to `most` held-out photos. `kernel` takes the features as `novelty` scales them, and a constant."""
+    """For the `Scores` of up to `most` held-out photos."""
 
-    kernel: np.ndarray
+    head: Linear
     novelty: Novelty
     most: Count
 
 
 class Scores(Tagged):
-    """Single photos' outputs and labels. `distances` answer `AskScores` alone."""
+    """Single photos' outputs and labels. `distances` answer `AskScores` alone.
+
+    `groups` answer `AskToTest` alone. Related photos share a number there.
+    """
 
     logits: np.ndarray
     labels: np.ndarray
     distances: np.ndarray | None = None
+    groups: np.ndarray | None = None
 
 
 class AskToTrain(Tagged, tag="train"):
@@ -147,48 +154,19 @@ class AskToJudge(Tagged, tag="judge"):
     most: Count
 
 
-class LastLayer(Struct, frozen=True, eq=False):
-    """`kernel` takes every depth's features."""
-
-    kernel: np.ndarray
-    bias: np.ndarray
-    depth_weights: list[Share]
-
-
 class AskToTest(Tagged, tag="test"):
     """For the `Scores` of up to `most` test photos. Those in `met` were trained on, or are tested elsewhere."""
 
-    layer: LastLayer
+    head: Linear
+    tuning: Tuning
     met: list[Digest]
     most: Count
-
-
-class TotalSums(Struct, frozen=True, eq=False):
-    """All the boards' sums and their scale, for the depths with any weight. `update` starts from them."""
-
-    examples: Annotated[int, Meta(ge=1)]
-    squares: np.ndarray
-    products: np.ndarray
-    mean: np.ndarray
-    factor: np.ndarray
-    calibration: np.ndarray
-
-
-class SharedHead(Struct, frozen=True, eq=False, kw_only=True):
-    """What every machine gets of a head. `counts` has each output's training photos."""
-
-    layer: LastLayer
-    penalty: Amount
-    counts: np.ndarray
-    sums: TotalSums
-    novelty: Novelty | None
 
 
 class Finish(Tagged, tag="finish"):
     """All that a run's folder is made from. `trained_on` has the digests of every photo that taught it."""
 
-    head: SharedHead
-    cross_validated: list[float | None]
+    head: SentHead
     trained_on: list[Digest]
     training: Training
     federation: Federation

@@ -13,10 +13,10 @@ from elastic_keras.data.splits import balanced_order, hold_out
 from elastic_keras.errors import some, warn
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.disclosure import FEWEST_LEFT_IN_CLASS
+from elastic_keras.recipes.round_settings import HELD_OUT
 from elastic_keras.runs import data as run_data
 from elastic_keras.tasks.names import spelled_like
 
-HELD_OUT = 0.2
 
 
 @dataclass(frozen=True, eq=False)

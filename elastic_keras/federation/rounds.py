@@ -10,7 +10,7 @@ import numpy as np
 
 from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.messages import Changes, Weights
-from elastic_keras.federation.progress import SolvedHead
+from elastic_keras.heads.head import Head
 from elastic_keras.federation.wire import Refusal, checked
 
 LARGEST_CHANGE = 100.0
@@ -21,14 +21,14 @@ def exit_keys(depth: int) -> tuple[str, str]:
     return f"exit-{depth}-kernel", f"exit-{depth}-bias"
 
 
-def first_weights(backbone: Backbone, head: SolvedHead) -> Weights:
+def first_weights(backbone: Backbone, head: Head, moments: np.ndarray) -> Weights:
     """An exit of zeros for each depth, up to the last that the head uses."""
-    layer = head.shared.layer
-    arrays = {MOMENTS: head.moments}
-    for depth in range(np.flatnonzero(layer.depth_weights)[-1] + 1):
+    outputs = len(head.linear.bias)
+    arrays = {MOMENTS: moments}
+    for depth in range(head.tuning.used.stop):
         kernel_key, bias_key = exit_keys(depth)
-        arrays[kernel_key] = np.zeros((sum(backbone.taps.widths[depth]), len(layer.bias)), np.float32)
-        arrays[bias_key] = np.zeros(len(layer.bias), np.float32)
+        arrays[kernel_key] = np.zeros((sum(backbone.taps.widths[depth]), outputs), np.float32)
+        arrays[bias_key] = np.zeros(outputs, np.float32)
     return Weights(uuid.uuid4().hex, arrays)
 
 

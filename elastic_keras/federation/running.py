@@ -83,7 +83,7 @@ def serve(
             from elastic_keras.federation.backbone import Backbone
             from elastic_keras.federation.local_training import LocalTraining
             from elastic_keras.federation.server import Server
-            from elastic_keras.heads.logistic import one_thread
+            from elastic_keras.heads.linear import one_thread
 
             backbone = Backbone(settings)
             server = Server(backbone, outputs, clock, rounds)

@@ -1,13 +1,14 @@
 """The scores of single photos, as the server collects them from the boards."""
 
 import math
-from collections.abc import Iterable
+import zlib
 
 import numpy as np
 
-from elastic_keras.federation.agreement import Agreement
+from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement
 from elastic_keras.federation.messages import Scores
 from elastic_keras.federation.wire import ANY_FINITE, at_most, checked
+from elastic_keras.heads.head import HeldOut
 
 JUDGED = 4096  # held-out scores that the server takes, from all the boards together
 
@@ -23,20 +24,34 @@ def checked_scores(answer: Scores, agreement: Agreement, most: int) -> Scores:
     rows = at_most(answer.logits.size // agreement.outputs, "number of scores", most)
     largest = 1e6 if agreement.task.has_classes else ANY_FINITE
     logits = checked(answer.logits, "scores", (rows, agreement.outputs), largest)
-    return Scores(logits.astype(np.float32), agreement.checked_labels(answer.labels, rows))
-
-
-def joined(scores: ScoresByBoard, boards: Iterable[str] | None = None) -> Scores:
-    """In the order of the boards' names, so that it does not matter who answered first."""
-    parts = [scores[name] for name in sorted(scores if boards is None else boards)]
+    groups = np.arange(rows) if answer.groups is None else answer.groups
     return Scores(
-        np.concatenate([part.logits for part in parts]), np.concatenate([part.labels for part in parts])
+        logits.astype(np.float32),
+        agreement.checked_labels(answer.labels, rows),
+        groups=checked(groups, "groups", (rows,), MOST_EXAMPLES),
     )
 
 
-def paired(new: ScoresByBoard, old: ScoresByBoard) -> tuple[Scores, Scores] | None:
-    """Both, for the boards that scored the same photos each time."""
-    same = [name for name in new if name in old and np.array_equal(new[name].labels, old[name].labels)]
-    if not any(len(new[name].labels) for name in same):
-        return None
-    return joined(new, same), joined(old, same)
+def joined(scores: ScoresByBoard) -> HeldOut:
+    """In the order of the boards' names, so that it does not matter who answered first.
+
+    A photo is named by its board, its place there and all that board's labels. So two sets of scores are
+    paired only where a board has scored the same photos for both.
+    """
+    boards = sorted(scores)
+    names = []
+    for board in boards:
+        labels = scores[board].labels
+        prefix = f"{board} {zlib.crc32(labels.tobytes())}"
+        names += [f"{prefix} {place}" for place in range(len(labels))]
+    logits = np.concatenate([scores[board].logits for board in boards])
+    return HeldOut(np.array(names, str), logits, np.concatenate([scores[board].labels for board in boards]))
+
+
+def groups_of(scores: ScoresByBoard) -> np.ndarray:
+    """A number for each of the `joined` photos, which it shares with related ones on its board."""
+    names = []
+    for board, each in sorted(scores.items()):
+        groups = range(len(each.labels)) if each.groups is None else each.groups
+        names += [f"{board} {group}" for group in groups]
+    return np.unique(names, return_inverse=True)[1]

@@ -28,11 +28,16 @@ from elastic_keras.federation.messages import (
     Weights,
     Work,
 )
-from elastic_keras.federation.progress import Progress, SolvedHead
+from elastic_keras.federation.progress import Progress
 from elastic_keras.federation.roster import Member, Roster, none_answered
 from elastic_keras.federation.scored import ScoresByBoard
 from elastic_keras.federation.shared_head import AT_ONCE
-from elastic_keras.federation.site import Boards
+from elastic_keras.federation.site import ManyBoards
+from elastic_keras.federation.agreement import Agreement
+from elastic_keras.federation.sent_head import SentHead
+from elastic_keras.heads.head import Head
+from elastic_keras.recipes import ladder
+from elastic_keras.recipes.assembly import note_time, warn_if_late
 from elastic_keras.federation.wire import Refusal
 from elastic_keras.planning import estimates
 from elastic_keras.recipes.options import PAPER_BATCH_SIZE, PAPER_EPOCHS
@@ -64,7 +69,7 @@ class Server:
             return None
         if _PART not in found:
             raise ElasticError(f"{outputs.folder} holds an unfinished run of train. Choose another --out.")
-        progress = Progress.restored(found[_PART])
+        progress = Progress.restored(found[_PART], self._backbone.taps.widths)
         differences = identity.setting_differences(found[identity.PART]["settings"], self._settings)
         if progress.weights_digest != self._backbone.digest:
             differences.append("the weights have changed")
@@ -115,7 +120,9 @@ class Server:
         if not progress.agreement:
             enrolment.agree(self._settings.balance)
             self._save()
-        Boards(self._backbone, enrolment, progress, self._clock, self._most_rounds, self._save).climb()
+        site = ManyBoards(self._backbone, enrolment, progress, self._clock, self._most_rounds, self._save)
+        ladder.climb(site, progress, progress.verdicts)
+        self._save()
         self._clock.enter(TESTING)
         enrolment.admit_newcomers()
         return self._finish(roster, enrolment)
@@ -126,26 +133,25 @@ class Server:
         task = TASKS[agreement.task_name]
         head = progress.head
         assert head
-        weights = PRETRAINED
-        trained_on = enrolment.digests_of(head.boards) if head.digests is None else set(head.digests)
-        if progress.weights and progress.head_is_trained:
-            weights = progress.weights
+        weights = progress.trained_weights or PRETRAINED
+        origin = progress.origin
+        trained_on = enrolment.digests_of(origin.boards) if origin.digests is None else set(origin.digests)
+        if progress.trained_weights:
             trained_on |= progress.digests_in_rounds
         if not progress.tested:
             progress.tested = self._test(roster, enrolment, head, weights, trained_on)
             self._save()
         for name, row in progress.rows.items():
-            row.in_head = name in head.boards
+            row.in_head = name in origin.boards
             if (scores := progress.tested.get(name)) and len(scores.labels):
                 row.test_examples = len(scores.labels)
                 row.test_accuracy = task.main_score(scores.logits, scores.labels)
 
-        held = scored.joined(head.held)
+        self._conclude(head, agreement, weights)
         finish = Finish(
-            head=head.shared,
-            cross_validated=agreement.task.by_output(held.logits, held.labels),
+            head=SentHead.of(head),
             trained_on=sorted(trained_on),
-            training=self._training(head, held, weights),
+            training=progress.training,
             federation=Federation(
                 boards=[progress.rows[n] for n in sorted(progress.rows)], rounds=progress.rounds
             ),
@@ -161,12 +167,12 @@ class Server:
             roster.ask(last_work, Done, roster.dismiss, at_once=AT_ONCE)
         self._backbone.use(weights)
         test = scored.joined(progress.tested)
-        scorecard = task.scorecard(test.logits, test.labels, agreement.classes, finish.training.thresholds)
+        scorecard = task.scorecard(test.logits, test.labels, agreement.classes, finish.training.thresholds, scored.groups_of(progress.tested))
         no_photos = Dataset(agreement.classes, Examples([], [], test.labels[:0]), None, None, task=task.name)
         return outcome.of(self._backbone, finish, agreement, no_photos, scorecard)
 
     def _test(
-        self, roster: Roster, enrolment: Enrolment, head: SolvedHead, weights: Weights, trained_on: set[str]
+        self, roster: Roster, enrolment: Enrolment, head: Head, weights: Weights, trained_on: set[str]
     ) -> ScoresByBoard:
         """No photo is scored if any board has trained on it, and none is scored twice."""
         agreement = enrolment.agreement
@@ -181,7 +187,7 @@ class Server:
                 return None
             digests = member.greeting.test_digests
             met = [d for d in digests if d in trained_on or tester.setdefault(d, member.name) != member.name]
-            return enrolment.work(AskToTest(head.shared.layer, met, most(member)), weights)
+            return enrolment.work(AskToTest(head.linear, head.tuning, met, most(member)), weights)
 
         def take(member: Member, answer: Scores) -> None:
             tested[member.name] = scored.checked_scores(answer, agreement, most(member))
@@ -190,50 +196,23 @@ class Server:
             raise none_answered("test the model")
         return tested
 
-    def _training(self, head: SolvedHead, held: Scores, weights: Weights) -> Training:
-        progress = self._progress
-        assert progress.agreement
-        task = progress.agreement.task
+    def _conclude(self, head: Head, agreement: Agreement, weights: Weights) -> None:
+        """Add to the result what the ladder does not know."""
+        training = self._progress.training
         taps = self._backbone.taps
-        phases = self._clock.training_phases()
-        seconds = sum(phases.values())
-        if seconds > 1.02 * (self._settings.budget or math.inf):
-            warn(f"Training took {format_duration(seconds)}, which is over its budget.")
-        tensors = self._backbone.anatomy.tensors
-        thresholds = task.thresholds(held.logits, held.labels)
-        scores = task.summary(held.logits, held.labels, thresholds)
-        is_accuracy = task.score_name == "accuracy"
-        accuracy = task.main_score(held.logits, held.labels) if is_accuracy else scores.get("accuracy")
-        return Training(
-            task=task.name,
-            train_seconds=seconds,
-            rho_achieved=seconds / self._slowest_full_training(),
-            yardstick_estimated=True,
-            train_examples=head.shared.sums.examples,
-            estimated_accuracy=accuracy,
-            validation_accuracy=accuracy,
-            head_validation_accuracy=progress.rungs[0].estimated_accuracy if is_accuracy else None,
-            estimated_accuracy_interval=task.interval(held.logits, held.labels),
-            estimated_scores=scores,
-            thresholds=thresholds,
-            backbone_tensors_trained=sum(tensor_key(p) in weights.arrays for p in range(len(tensors))),
-            stop_reason=progress.stop_reason,
-            chosen=Chosen(precision="float32", head_penalty=head.shared.penalty, balanced=task.is_balanced),
-            pixel_ranges=progress.agreement.ranges,
-            phases=phases,
-            rungs=progress.rungs,
-            history=[
-                Moment(round=0, seconds=row.seconds, validation_accuracy=row.estimated_accuracy)
-                for row in progress.rungs
-                if row.kept
-            ],
-            depths=[
-                Depth(last_layer=name, features=sum(widths), accuracy_alone=None, weight=weight)
-                for name, widths, weight in zip(
-                    taps.names, taps.widths, head.shared.layer.depth_weights, strict=True
-                )
-            ],
-        )
+        note_time(training, self._clock.training_phases(), self._slowest_full_training())
+        warn_if_late(training, self._settings.budget)
+        training.yardstick_estimated = True
+        training.task = agreement.task_name
+        training.pixel_ranges = agreement.ranges
+        training.chosen.precision = "float32"
+        training.chosen.balanced = agreement.balanced
+        positions = range(len(self._backbone.anatomy.tensors))
+        training.backbone_tensors_trained = sum(tensor_key(position) in weights.arrays for position in positions)
+        training.depths = [
+            Depth(last_layer=name, features=sum(widths), accuracy_alone=None, weight=weight)
+            for name, widths, weight in zip(taps.names, taps.widths, head.tuning.weights, strict=True)
+        ]
 
     def _slowest_full_training(self) -> float:
         """The seconds that stock Keras would take on that board's own photos."""

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.federation.agreement import Agreement
@@ -23,17 +23,21 @@ from elastic_keras.federation.messages import (
     TotalSums,
     Weights,
 )
-from elastic_keras.federation.progress import SolvedHead
+from elastic_keras.federation.progress import Origin
 from elastic_keras.federation.roster import Answer, none_answered
 from elastic_keras.federation.scored import JUDGED, ScoresByBoard, checked_scores, joined, share_of
 from elastic_keras.federation.totals import BoardTotals
 from elastic_keras.federation.wire import Refusal, at_most, checked
-from elastic_keras.heads import pooled, unknown
-from elastic_keras.heads.leave_out import Calibrated
-from elastic_keras.heads.pooled import Moments
-from elastic_keras.heads.ridge import USUAL_PENALTY, Solution, Tuning
-from elastic_keras.heads.scaling import Scaling, Widths, width_of
-from elastic_keras.heads.sums import HASHED_WIDTH, hashing, packed
+from elastic_keras.federation import trial
+from elastic_keras.federation.pooled import Moments
+from elastic_keras.federation.sent_head import pooled_statistics
+from elastic_keras.heads import unknown
+from elastic_keras.heads.equations import Projection
+from elastic_keras.heads.head import Head, HeldOut
+from elastic_keras.heads.leave_out import Calibration
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.scaling import Scaling, Widths, columns_of, width_of
+from elastic_keras.heads.tuning import USUAL_PENALTY, Tuning
 from elastic_keras.heads.unknown import Novelty
 
 AT_ONCE = 16  # boards that send or get sums, since Flower holds each message until it is whole
@@ -48,52 +52,36 @@ class HeadSolver:
         self._weights = weights
         self._widths = widths
 
-    def solve(self) -> SolvedHead:
+    def solve(self) -> tuple[Head, Origin]:
+        """The head is judged and calibrated without the held-out photos, and then fitted to those too."""
         task = self._agreement.task
         moments = self._moments()
         scaling = Scaling.of_moments(moments, self._widths)
         tuning = self._tuning(moments, scaling)
 
-        scaling = scaling.weighted(tuning.weights)
-        projection = hashing(scaling, HASHED_WIDTH)
+        projection = Projection.of(scaling.weighted(tuning.weights))
         totals, boards = self._totals(AskSums(moments, tuning.weights), projection)
-        novelty = Novelty(scaling.mean, scaling.factor, np.linalg.qr(totals.sketch)[0])
-        without_held = totals.fitted.solve(tuning.penalty)
-        held, distances = self._held_out(np.vstack([projection @ without_held, without_held[-1:]]), novelty)
-        scores = joined(held)
-        calibrated = Calibrated.of(scores.logits, scores.labels, task)
+        directions = np.linalg.qr(totals.sketch)[0]
+        novelty = Novelty(projection.scaling.mean, projection.scaling.factor, directions)
+        held, distances = self._held_out(projection.before(totals.fitted.solve(tuning.penalty)), novelty)
+        calibration = Calibration.of(held.logits, held.labels, task)
+        held = replace(held, logits=calibration(held.logits))
 
         totals.fitted.merge(totals.held)
-        weights = totals.fitted.solve(tuning.penalty)
-        equations = totals.fitted.filled(weights)
-        head = Solution.of(
-            projection @ weights, weights[-1], scaling, tuning.penalty, calibrated, scores.labels
-        ).head
-
-        used = np.repeat(np.array(tuning.weights) > 0, list(map(sum, self._widths)))
-        novelty = Novelty(novelty.mean[used], novelty.factor[used], novelty.directions[used])
-        top = task.top_probabilities(calibrated.logits)
-        calibration = np.stack(np.broadcast_arrays(calibrated.scale, calibrated.offset, head.bias)[:2])
-        shared = SharedHead(
-            layer=LastLayer(head.kernel, head.bias, tuning.weights),
-            penalty=tuning.penalty,
-            counts=totals.counts,
-            sums=TotalSums(
-                equations.count,
-                packed(equations.squares),
-                equations.products.copy(),
-                scaling.mean[used],
-                scaling.factor[used],
-                calibration,
-            ),
-            novelty=novelty.limited(distances, top) if len(distances) >= unknown.FEWEST else None,
+        hashed_head = totals.fitted.solve(tuning.penalty)
+        used = columns_of(self._widths, tuning.used)
+        novelty = Novelty(novelty.mean[used], novelty.factor[used], directions[used])
+        statistics = pooled_statistics(
+            projection.of_depths(tuning.used),
+            tuning,
+            totals.fitted.filled(hashed_head),
+            calibration,
+            novelty.limited(distances, task.top_probabilities(held.logits)) if len(held) >= unknown.FEWEST else None,
+            self._agreement,
         )
-        held = {
-            name: Scores((calibrated.scale * each.logits + calibrated.offset).astype(np.float32), each.labels)
-            for name, each in held.items()
-        }
+        head = Head(calibration.after(projection.before(hashed_head)), tuning, held, statistics)
         digests = sorted(self._boards.digests_of(boards))
-        return SolvedHead(shared=shared, moments=moments, held=held, boards=boards, digests=digests)
+        return head, Origin(boards=boards, digests=digests, moments=moments, counts=totals.counts)
 
     def _ask(
         self,
@@ -117,7 +105,7 @@ class HeadSolver:
         self._ask(lambda _: AskMoments(), FeatureMoments, take)
         return found.arrays().astype(np.float32)
 
-    def _totals(self, question: Question, projection: sparse.csr_array) -> tuple[BoardTotals, list[str]]:
+    def _totals(self, question: Question, projection: Projection) -> tuple[BoardTotals, list[str]]:
         """Also the boards that they are from."""
         totals = BoardTotals(projection, self._agreement)
 
@@ -127,13 +115,14 @@ class HeadSolver:
         return totals, self._ask(lambda _: question, Sums, take, AT_ONCE)
 
     def _tuning(self, moments: np.ndarray, scaling: Scaling) -> Tuning:
-        projection, blocks = pooled.hashing_by_depth(scaling)
-        trial, _ = self._totals(AskTrialSums(moments), projection)
-        _require_held(trial.held.examples)
-        usual = trial.fitted.solve(USUAL_PENALTY) if trial.fitted.has_gaps or trial.held.has_gaps else None
-        return pooled.tuned(trial.fitted.filled(usual), trial.held.filled(usual), blocks)
+        projection, widths = trial.projection_by_depth(scaling)
+        totals, _ = self._totals(AskTrialSums(moments), projection)
+        _require_held(totals.held.examples)
+        has_gaps = totals.fitted.has_gaps or totals.held.has_gaps
+        usual = totals.fitted.solve(USUAL_PENALTY) if has_gaps else None
+        return trial.tuned(totals.fitted.filled(usual), totals.held.filled(usual), widths)
 
-    def _held_out(self, kernel: np.ndarray, novelty: Novelty) -> tuple[ScoresByBoard, np.ndarray]:
+    def _held_out(self, head: Linear, novelty: Novelty) -> tuple[HeldOut, np.ndarray]:
         """Also those photos' distances from the usual."""
         held: ScoresByBoard = {}
         distances: list[np.ndarray] = []
@@ -148,9 +137,9 @@ class HeadSolver:
             distances.append(checked(answer.distances, "distances", (len(scores.labels),), 1e12))
             held[board] = scores
 
-        self._ask(lambda photos: AskScores(kernel, novelty, most(photos)), Scores, take)
+        self._ask(lambda photos: AskScores(head, novelty, most(photos)), Scores, take)
         _require_held(sum(map(len, distances)))
-        return held, np.concatenate(distances)
+        return joined(held), np.concatenate(distances)
 
 
 def _require_held(count: int) -> None:

@@ -1,18 +1,18 @@
 """Add the boards' sums up as they come, so that a thousand boards need as much memory as one."""
 
 import tempfile
-from copy import deepcopy
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
 from elastic_keras.common.files import chosen_scratch, scratch_folder
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.messages import Root, Sums
 from elastic_keras.federation.wire import Refusal, at_most, checked
-from elastic_keras.heads import pooled, unknown
-from elastic_keras.heads.pooled import Total
+from elastic_keras.federation import pooled
+from elastic_keras.heads import unknown
+from elastic_keras.heads.equations import NormalEquations, Projection
+from elastic_keras.heads.linear import Linear
 
 _LARGEST_MEAN_SQUARE = 1e6  # of a row. Over all the boards it is about 3
 
@@ -27,15 +27,15 @@ class _PartlyLabelled:
 
 
 class RunningTotal:
-    """The sums of one part of the boards' photos. A board's roots have `inputs` columns, then the targets.
+    """The sums of one part of the boards' photos. Their features are hashed to `width` numbers.
 
     A board that lacks a label has said nothing about it. Its targets are filled in with the answers of a head
     that is solved without that board, and such targets leave the head as it is.
     """
 
-    def __init__(self, inputs: int, outputs: int) -> None:
-        self._inputs = inputs
-        self._complete = Total(inputs, outputs)
+    def __init__(self, width: int, outputs: int) -> None:
+        self._width = width
+        self._complete = NormalEquations.empty(width, outputs)
         self._partly: list[_PartlyLabelled] = []
 
     @property
@@ -55,32 +55,36 @@ class RunningTotal:
         self._complete.merge(other._complete)
         self._partly += other._partly
 
-    def solve(self, penalty: float) -> np.ndarray:
+    def solve(self, penalty: float) -> Linear:
         """Each output is fitted to the boards that have labels for it."""
         if not self._partly:
             return self._complete.solve(penalty)
         labelled = np.array([each.labelled for each in self._partly])
-        kernel = np.zeros((self._inputs, labelled.shape[1]), np.float32)
+        kernel = np.zeros((self._width, labelled.shape[1]), np.float32)
+        bias = np.zeros(labelled.shape[1], np.float32)
         for boards in np.unique(labelled, axis=1).T:
-            equations = deepcopy(self._complete)
+            equations = self._complete.copy()
             for index in np.flatnonzero(boards):
                 equations.add(self._partly[index].root, self._partly[index].examples)
             outputs = (boards == labelled.T).all(axis=1)
-            kernel[:, outputs] = equations.solve(penalty)[:, outputs]
-        return kernel
+            head = equations.solve(penalty)
+            kernel[:, outputs] = head.kernel[:, outputs]
+            bias[outputs] = head.bias[outputs]
+        return Linear(kernel, bias)
 
     @property
     def has_gaps(self) -> bool:
         return bool(self._partly)
 
-    def filled(self, kernel: np.ndarray | None) -> Total:
-        """The equations, with the `kernel`'s answers for the labels that are missing. This cannot be undone."""
+    def filled(self, head: Linear | None) -> NormalEquations:
+        """With the `head`'s answers for the labels that are missing. This cannot be undone."""
         while self._partly:
+            assert head
             each = self._partly.pop()
-            assert kernel is not None
             root = np.array(each.root)
-            missing = np.flatnonzero(~each.labelled)
-            root[:, self._inputs + missing] = root[:, : self._inputs] @ kernel[:, missing]
+            inputs, targets = np.hsplit(root, [self._width + 1])
+            missing = ~each.labelled
+            targets[:, missing] = inputs @ np.vstack([head.kernel, head.bias])[:, missing]
             self._complete.add(root, each.examples)
         return self._complete
 
@@ -88,12 +92,12 @@ class RunningTotal:
 class BoardTotals:
     """It checks all of a board's `Sums` before it adds any. `projection` is the one that they are hashed by."""
 
-    def __init__(self, projection: sparse.csr_array, agreement: Agreement) -> None:
+    def __init__(self, projection: Projection, agreement: Agreement) -> None:
         self._agreement = agreement
-        features, self._inputs = projection.shape
-        self.fitted = RunningTotal(self._inputs, agreement.outputs)
-        self.held = RunningTotal(self._inputs, agreement.outputs)
-        self.sketch = np.zeros((features, unknown.DIRECTIONS), np.float32)
+        self._width = projection.width
+        self.fitted = RunningTotal(self._width, agreement.outputs)
+        self.held = RunningTotal(self._width, agreement.outputs)
+        self.sketch = np.zeros((len(projection.places), unknown.DIRECTIONS), np.float32)
         self.counts = np.zeros(agreement.outputs, np.int64)
 
     def add(self, sums: Sums, most: int) -> None:
@@ -110,10 +114,10 @@ class BoardTotals:
         self.held.add(held, sums.held.examples, labelled)
 
     def _unpacked(self, sent: Root) -> np.ndarray:
-        width = self._inputs + self._agreement.outputs
+        width = self._width + 1 + self._agreement.outputs
         upper = checked(sent.upper, "sums", (pooled.root_size(sent.examples, width),))
         root = pooled.unpacked_root(upper, sent.examples, width)
-        weight = np.square(root[:, self._inputs - 1]).sum(dtype=float)  # the constant counts the rows
+        weight = np.square(root[:, self._width]).sum(dtype=float)  # the constant counts the rows
         weights = sent.examples * self._agreement.class_weights
         if not 0.99 * weights.min() <= weight <= 1.01 * weights.max():
             raise Refusal(f"its sums are not those of the {sent.examples} examples that it claims")
