@@ -17,6 +17,8 @@ from elastic_keras.heads.scaling import Widths, width_of
 from elastic_keras.heads.statistics import Pooled, Statistics
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.heads.unknown import Novelty
+from elastic_keras.runs.head_file import HeadFile
+from elastic_keras.tasks.task import Task
 
 
 class SentHead(Struct, frozen=True, eq=False, kw_only=True):
@@ -28,9 +30,11 @@ class SentHead(Struct, frozen=True, eq=False, kw_only=True):
     equations: NormalEquations
     calibration: Calibration
     novelty: Novelty | None
+    counts: list[int]
+    cross_validated: list[float | None]
 
     @classmethod
-    def of(cls, head: Head) -> "SentHead":
+    def of(cls, head: Head, task: Task, counts: np.ndarray) -> "SentHead":
         statistics = head.statistics
         assert statistics and statistics.projection and statistics.pooled and statistics.pooled.calibration
         equations = statistics.pooled.equations
@@ -41,10 +45,12 @@ class SentHead(Struct, frozen=True, eq=False, kw_only=True):
             equations=replace(equations, squares=lapack.strttp(equations.squares)[0]),
             calibration=statistics.pooled.calibration,
             novelty=statistics.novelty,
+            counts=counts.tolist(),
+            cross_validated=task.by_output(head.held_out.logits, head.held_out.labels),
         )
 
-    def statistics(self, widths: Widths, agreement: Agreement) -> Statistics:
-        """For a backbone with these `widths`. `update` starts from them."""
+    def as_file(self, widths: Widths, agreement: Agreement) -> HeadFile:
+        """For a backbone with these `widths`. `update` starts from it."""
         check_tuning(self.tuning, len(widths))
         used = widths[self.tuning.used.start : self.tuning.used.stop]
         _check_projection(self.projection, used)
@@ -56,7 +62,8 @@ class SentHead(Struct, frozen=True, eq=False, kw_only=True):
         for part in (self.calibration.scale, self.calibration.offset):
             checked(part, "calibration", (agreement.outputs,))
         equations = replace(self.equations, squares=lapack.stpttr(size, triangle)[0])
-        return pooled_statistics(self.projection, self.tuning, equations, self.calibration, self.novelty, agreement)
+        statistics = pooled_statistics(self.projection, self.tuning, equations, self.calibration, self.novelty, agreement)
+        return HeadFile(statistics, self.counts, self.cross_validated)
 
 
 def pooled_statistics(
@@ -68,7 +75,7 @@ def pooled_statistics(
     agreement: Agreement,
 ) -> Statistics:
     """`tuning` is for every depth. The other parts are for those that it uses."""
-    pooled = Pooled(equations, agreement.class_weights, np.array(agreement.task.units), calibration)
+    pooled = Pooled(equations, agreement.class_weights, np.array(agreement.task.units, float), calibration)
     return Statistics.of_pooled(projection, tuning.of_used(), pooled, novelty, agreement.no_labels())
 
 

@@ -67,10 +67,10 @@ class Server:
         found = self._checkpoints.read() if self._settings.resume else None
         if not found:
             return None
-        if _PART not in found:
+        if _PART not in found.parts:
             raise ElasticError(f"{outputs.folder} holds an unfinished run of train. Choose another --out.")
-        progress = Progress.restored(found[_PART], self._backbone.taps.widths)
-        differences = identity.setting_differences(found[identity.PART]["settings"], self._settings)
+        progress = Progress.restored(found.parts[_PART], self._backbone.taps.widths)
+        differences = identity.setting_differences(found.parts[identity.PART]["settings"], self._settings)
         if progress.weights_digest != self._backbone.digest:
             differences.append("the weights have changed")
         identity.refuse(differences, outputs.folder, "settings")
@@ -149,7 +149,7 @@ class Server:
 
         self._conclude(head, agreement, weights)
         finish = Finish(
-            head=SentHead.of(head),
+            head=SentHead.of(head, agreement.task, origin.counts),
             trained_on=sorted(trained_on),
             training=progress.training,
             federation=Federation(

@@ -1,28 +1,50 @@
 """A federated server's progress, as its checkpoints hold it. Version 1 carried no number."""
 
+import zlib
+from collections import Counter
 from typing import Any
 
 import numpy as np
 
+from elastic_keras.heads.head import Head, HeldOut
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.scaling import Scaling, Widths
+from elastic_keras.heads.statistics import Statistics
+from elastic_keras.heads.tuning import Tuning
+from elastic_keras.heads.unknown import Novelty
+from elastic_keras.migrations.head_files import pooled_of, projection_of
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.task import Task
+
 Saved = dict[str, Any]
 
 
-def current_progress(saved: Saved) -> Saved:
-    return saved if "format_version" in saved else _from_version_1(saved)
+def current_progress(saved: Saved, widths: Widths) -> Saved:
+    """`widths` are those of the backbone's taps."""
+    return saved if "format_version" in saved else _from_version_1(saved, widths)
 
 
-def _from_version_1(old: Saved) -> Saved:
-    """No board was enrolled then, so each is when it comes back."""
-    unchanged = ("phases", "head_is_trained", "rungs", "rounds", "weights", "importance", "stop_reason")
-    return {
-        **{name: old[name] for name in unchanged},
+def _from_version_1(old: Saved, widths: Widths) -> Saved:
+    """No board was enrolled then, so each is when it comes back. It was first saved with its agreement."""
+    agreement = _agreement(old["agreement"])
+    kept = [rung for rung in old["rungs"] if rung["kept"]]
+    history = [{"round": 0, "seconds": r["seconds"], "validation_accuracy": r["estimated_accuracy"]} for r in kept]
+    new = {
+        **{name: old[name] for name in ("phases", "rounds", "weights", "importance")},
         "weights_digest": old["digest"],
         "rows": old["boards"],
-        "agreement": old["agreement"] and _agreement(old["agreement"]),
-        "head": old["head"] and _head(old["head"]),
-        "exit_scores": old["exit_scores"] and _by_board(old["exit_scores"]),
+        "agreement": agreement,
+        "training": {"rungs": old["rungs"], "history": history, "stop_reason": old["stop_reason"]},
+        "exit_scores": old["exit_scores"] and _held_out(old["exit_scores"]),
         "tested": old["tested"] and _by_board(old["tested"]),
     }
+    if head := old["head"]:
+        mean, spread = agreement["units"]
+        balance = "on" if agreement["balanced"] else "off"
+        task = TASKS[agreement["task_name"]].for_counts(agreement["counts"], balance, (spread, mean))
+        new["head"] = _head(head, widths, task, agreement["counts"])
+        new["origins"] = {kept[-1]["name"]: {name: head[name] for name in ("boards", "moments", "counts")}}
+    return new
 
 
 def _agreement(old: Saved) -> Saved:
@@ -34,27 +56,37 @@ def _agreement(old: Saved) -> Saved:
     }
 
 
-def _head(old: Saved) -> Saved:
-    shared = {
-        "layer": {"kernel": old["kernel"], "bias": old["bias"], "depth_weights": old["tuning"]["weights"]},
-        "penalty": old["tuning"]["penalty"],
-        "counts": old["counts"],
-        "sums": {**old["totals"], "examples": old["totals"]["count"]},
-        "novelty": old["familiar"],
-    }
-    return {
-        "shared": shared,
-        "moments": old["moments"],
-        "held": _by_board(old["held"]),
-        "boards": old["boards"],
-    }
+def _head(old: Saved, widths: Widths, task: Task, counts: np.ndarray) -> Head:
+    tuning = Tuning(**old["tuning"])
+    totals = old["totals"]
+    scaling = Scaling(widths[tuning.used.start : tuning.used.stop], totals["mean"], totals["factor"])
+    held = _held_out(old["held"])
+    statistics = Statistics.of_pooled(
+        projection_of(scaling, totals),
+        tuning.of_used(),
+        pooled_of(totals, task.class_weights(counts), task),
+        old["familiar"] and Novelty(**old["familiar"]),
+        held.labels,
+    )
+    return Head(Linear(old["kernel"], old["bias"]), tuning, held, statistics)
 
 
 def _by_board(old: Saved) -> Saved:
-    """Several labels were in unsigned bytes, which cannot mark one as unknown."""
     boards = np.array(old["boards"], str)
-    labels = old["labels"].astype(np.int8) if old["labels"].dtype == np.uint8 else old["labels"]
     return {
-        name: {"logits": old["logits"][boards == name], "labels": labels[boards == name]}
+        name: {"logits": old["logits"][boards == name], "labels": _signed(old["labels"])[boards == name]}
         for name in set(old["boards"])
     }
+
+
+def _held_out(old: Saved) -> HeldOut:
+    """With the photos named as `federation.scored.joined` names them. Their boards were in order."""
+    marks = {name: zlib.crc32(part["labels"].tobytes()) for name, part in _by_board(old).items()}
+    counts = Counter(old["boards"])
+    names = [f"{board} {marks[board]} {place}" for board, count in counts.items() for place in range(count)]
+    return HeldOut(np.array(names, str), old["logits"], _signed(old["labels"]))
+
+
+def _signed(labels: np.ndarray) -> np.ndarray:
+    """Several labels were in unsigned bytes, which cannot mark one as unknown."""
+    return labels.astype(np.int8) if labels.dtype == np.uint8 else labels

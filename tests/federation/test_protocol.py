@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from sklearn.linear_model import Ridge
 
 from elastic_keras import cli
+from elastic_keras.engine.loop import Loop
 from elastic_keras.errors import ElasticError, ElasticWarning
 from elastic_keras.federation import local_training
 from elastic_keras.federation.backbone import Backbone
@@ -224,7 +225,7 @@ def test_a_window_stays_until_it_has_trained_for_as_long_as_its_trace_took(
 ):
     now = [1.0]
     slid = []
-    step = local_training.Loop.step
+    step = Loop.step
 
     def slide(*given):
         slid.append(given)
@@ -237,7 +238,7 @@ def test_a_window_stays_until_it_has_trained_for_as_long_as_its_trace_took(
 
     monkeypatch.setattr(local_training, "time", SimpleNamespace(perf_counter=lambda: now[0]))
     monkeypatch.setattr(Windows, "slide", slide)
-    monkeypatch.setattr(local_training.Loop, "step", timed_step)
+    monkeypatch.setattr(Loop, "step", timed_step)
     result = federate(dealt(write_stripes(tmp_path / "stripes", 120), 1)[1], budget=3600).result
     assert (len(result.federation.rounds), len(slid)) == (2, windows)
 

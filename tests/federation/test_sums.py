@@ -15,9 +15,9 @@ from elastic_keras.federation.board_head import LocalFeatures
 from elastic_keras.federation.photos import Parts
 from elastic_keras.federation.totals import BoardTotals, RunningTotal
 from elastic_keras.federation.wire import Refusal
-from elastic_keras.heads import pooled
+from elastic_keras.federation import pooled
 from elastic_keras.heads.scaling import Scaling
-from elastic_keras.heads.sums import HASHED_WIDTH, hashing
+from elastic_keras.heads.equations import Projection
 
 
 def classes(names, counts):
@@ -65,6 +65,10 @@ def test_names_are_matched_whatever_their_case_and_order():
     )
 
 
+def stacked(head):
+    return np.vstack([head.kernel, head.bias])
+
+
 def root(rows):
     width = rows.shape[1]
     return pooled.unpacked_root(pooled.root_of(pooled.chunks_of(rows, 7), width), len(rows), width)
@@ -74,7 +78,7 @@ def root(rows):
 def test_roots_and_moments_add_up_to_those_of_all_the_rows(seed):
     rng = np.random.default_rng(seed)
     boards = [rng.normal(rng.normal(), 1, (rng.integers(1, 60), 20)).astype("f") for _ in range(6)]
-    total = RunningTotal(17, 3)
+    total = RunningTotal(16, 3)
     moments = pooled.Moments()
     for x in boards:
         total.add(root(x), len(x), np.ones(3, bool))
@@ -82,10 +86,11 @@ def test_roots_and_moments_add_up_to_those_of_all_the_rows(seed):
     rows = np.vstack(boards)
     np.testing.assert_allclose(moments.arrays(), [rows.mean(axis=0), rows.std(axis=0)], atol=1e-5)
     expected = Ridge(2.0, fit_intercept=False).fit(rows[:, :17], rows[:, 17:])
-    kernel = total.solve(2.0)
+    head = total.solve(2.0)
+    kernel = stacked(head)
     np.testing.assert_allclose(kernel, expected.coef_.T, atol=1e-4)
     errors = np.square(expected.predict(rows[:, :17]) - rows[:, 17:]).sum(axis=1)
-    assert total.filled(kernel).error(kernel) == pytest.approx(errors.mean(), 1e-3)
+    assert total.filled(head).error(head) == pytest.approx(errors.mean(), 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -94,15 +99,16 @@ def test_each_output_is_the_ridge_of_the_boards_that_have_labels_for_it(seed):
     boards = [rng.normal(size=(rng.integers(5, 60), 14)).astype("f") for _ in range(5)]
     labelled = rng.random((5, 4)) < 0.6
     labelled[rng.integers(5, size=4), range(4)] = True
-    total = RunningTotal(10, 4)
+    total = RunningTotal(9, 4)
     for rows, outputs in zip(boards, labelled, strict=True):
         total.add(root(rows), len(rows), outputs)
-    kernel = total.solve(2.0)
+    head = total.solve(2.0)
+    kernel = stacked(head)
     for output in range(4):
         rows = np.vstack([boards[n] for n in np.flatnonzero(labelled[:, output])])
         expected = Ridge(2.0, fit_intercept=False).fit(rows[:, :10], rows[:, 10 + output])
         np.testing.assert_allclose(kernel[:, output], expected.coef_, atol=1e-4)
-    np.testing.assert_allclose(total.filled(kernel).solve(2.0), kernel, atol=1e-4)  # as an update solves it
+    np.testing.assert_allclose(stacked(total.filled(head).solve(2.0)), kernel, atol=1e-4)  # as an update solves it
 
 
 def test_the_servers_memory_does_not_grow_with_the_boards():
@@ -112,7 +118,7 @@ def test_the_servers_memory_does_not_grow_with_the_boards():
     local = LocalFeatures(x, np.arange(50) % 2, Parts(np.arange(40), np.arange(40, 50)), widths, agreement)
     moments = local.moments().moments
     wire.write(Path("sums"), local.sums(messages.AskSums(moments, [0.5, 0.5])))
-    projection = hashing(Scaling.of_moments(moments, widths), HASHED_WIDTH)
+    projection = Projection.of(Scaling.of_moments(moments, widths))
 
     def peak(boards):
         tracemalloc.start()
