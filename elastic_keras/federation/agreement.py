@@ -10,8 +10,8 @@ from msgspec import Meta, Struct
 
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.errors import ElasticError, some, warn
-from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
 from elastic_keras.federation.pooled import Moments
+from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.names import MOST_LABELS, spelled_like
 from elastic_keras.tasks.task import Task

@@ -256,7 +256,9 @@ class Board:
     def _test_scores(
         self, question: messages.AskToTest, agreement: Agreement, photos: Photos, weights: Weights
     ) -> Scores:
-        test, logits = self._tested(question.head, question.tuning, agreement, photos.unmet_test(question.met), weights)
+        test, logits = self._tested(
+            question.head, question.tuning, agreement, photos.unmet_test(question.met), weights
+        )
         rows = balanced_order(test.strata, 0)[: question.most]
         return Scores(logits[rows], test.labels[rows], groups=relations(test)[rows])
 

@@ -19,9 +19,9 @@ from elastic_keras.federation.messages import (
     Sums,
 )
 from elastic_keras.federation.photos import Parts
-from elastic_keras.federation.wire import Refusal, checked
-from elastic_keras.federation.sent_head import check_linear, check_novelty
 from elastic_keras.federation.pooled import Moments, chunks_of, root_of
+from elastic_keras.federation.sent_head import check_linear, check_novelty
+from elastic_keras.federation.wire import Refusal, checked
 from elastic_keras.heads import unknown
 from elastic_keras.heads.equations import Projection, weighted_rows
 from elastic_keras.heads.scaling import Scaling, Widths, width_of

@@ -132,18 +132,24 @@ class LocalTraining:
             self._slowdown = statistics.median(rates.times) / window.step_seconds
         return Changes(steps, end - start, self._changes(traced, exits, weights))
 
-    def _batches(self, examples: Examples, question: AskToTrain, agreement: Agreement, depths: int) -> Iterator[tuple]:
+    def _batches(
+        self, examples: Examples, question: AskToTrain, agreement: Agreement, depths: int
+    ) -> Iterator[tuple]:
         """Of images in a random view, their targets and their weights, for ever."""
 
         def may_mirror() -> bool:
             if self._may_mirror is None:
                 extractor = self._backbone.extractor()
-                self._may_mirror = views.mirroring_keeps_labels(extractor, depths, examples, self._backbone.settings.seed)
+                self._may_mirror = views.mirroring_keeps_labels(
+                    extractor, depths, examples, self._backbone.settings.seed
+                )
             return self._may_mirror
 
         allowed = [0, *views.altered_views(question.augment, may_mirror)]
         rng = np.random.default_rng(question.number)
-        for indices, x in examples.batches(endless_shuffle(np.arange(len(examples)), question.number), self._size):
+        for indices, x in examples.batches(
+            endless_shuffle(np.arange(len(examples)), question.number), self._size
+        ):
             labels = examples.labels[indices]
             yield (
                 tf.constant(view(x, rng.choice(allowed), rng.random((self._size, 2))), tf.float32),

@@ -18,7 +18,6 @@ from elastic_keras.runs import data as run_data
 from elastic_keras.tasks.names import spelled_like
 
 
-
 @dataclass(frozen=True, eq=False)
 class Parts:
     """Positions among the training photos. The `held` ones are in a balanced order."""

@@ -12,11 +12,11 @@ from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.label_check import Pattern
 from elastic_keras.federation.messages import Weights
 from elastic_keras.federation.scored import ScoresByBoard
-from elastic_keras.migrations.federation import current_progress
-from elastic_keras.records.federation import BoardRow, SharedRound
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.scaling import Widths
+from elastic_keras.migrations.federation import current_progress
 from elastic_keras.recipes.ladder import ONE_PASS, ROUNDS, Climb
+from elastic_keras.records.federation import BoardRow, SharedRound
 
 FORMAT_VERSION = 2
 

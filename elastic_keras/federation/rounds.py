@@ -10,8 +10,8 @@ import numpy as np
 
 from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.messages import Changes, Weights
-from elastic_keras.heads.head import Head
 from elastic_keras.federation.wire import Refusal, checked
+from elastic_keras.heads.head import Head
 
 LARGEST_CHANGE = 100.0
 MOMENTS = "moments"  # the key of those that scale the exits' inputs

@@ -62,7 +62,9 @@ class SentHead(Struct, frozen=True, eq=False, kw_only=True):
         for part in (self.calibration.scale, self.calibration.offset):
             checked(part, "calibration", (agreement.outputs,))
         equations = replace(self.equations, squares=lapack.stpttr(size, triangle)[0])
-        statistics = pooled_statistics(self.projection, self.tuning, equations, self.calibration, self.novelty, agreement)
+        statistics = pooled_statistics(
+            self.projection, self.tuning, equations, self.calibration, self.novelty, agreement
+        )
         return HeadFile(statistics, self.counts, self.cross_validated)
 
 

@@ -12,9 +12,9 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import TESTING, Clock
 from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.errors import ElasticError, warn
+from elastic_keras.errors import ElasticError
 from elastic_keras.federation import outcome, scored
-from elastic_keras.federation.agreement import MOST_EXAMPLES
+from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement
 from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.enrolment import Enrolment
 from elastic_keras.federation.messages import (
@@ -31,18 +31,17 @@ from elastic_keras.federation.messages import (
 from elastic_keras.federation.progress import Progress
 from elastic_keras.federation.roster import Member, Roster, none_answered
 from elastic_keras.federation.scored import ScoresByBoard
+from elastic_keras.federation.sent_head import SentHead
 from elastic_keras.federation.shared_head import AT_ONCE
 from elastic_keras.federation.site import ManyBoards
-from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.sent_head import SentHead
+from elastic_keras.federation.wire import Refusal
 from elastic_keras.heads.head import Head
+from elastic_keras.planning import estimates
 from elastic_keras.recipes import ladder
 from elastic_keras.recipes.assembly import note_time, warn_if_late
-from elastic_keras.federation.wire import Refusal
-from elastic_keras.planning import estimates
 from elastic_keras.recipes.options import PAPER_BATCH_SIZE, PAPER_EPOCHS
 from elastic_keras.records.federation import Federation
-from elastic_keras.records.training import Chosen, Depth, Moment, Training
+from elastic_keras.records.training import Depth
 from elastic_keras.runs import identity
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.saving import Outcome
@@ -167,7 +166,13 @@ class Server:
             roster.ask(last_work, Done, roster.dismiss, at_once=AT_ONCE)
         self._backbone.use(weights)
         test = scored.joined(progress.tested)
-        scorecard = task.scorecard(test.logits, test.labels, agreement.classes, finish.training.thresholds, scored.groups_of(progress.tested))
+        scorecard = task.scorecard(
+            test.logits,
+            test.labels,
+            agreement.classes,
+            finish.training.thresholds,
+            scored.groups_of(progress.tested),
+        )
         no_photos = Dataset(agreement.classes, Examples([], [], test.labels[:0]), None, None, task=task.name)
         return outcome.of(self._backbone, finish, agreement, no_photos, scorecard)
 
@@ -208,7 +213,9 @@ class Server:
         training.chosen.precision = "float32"
         training.chosen.balanced = agreement.balanced
         positions = range(len(self._backbone.anatomy.tensors))
-        training.backbone_tensors_trained = sum(tensor_key(position) in weights.arrays for position in positions)
+        training.backbone_tensors_trained = sum(
+            tensor_key(position) in weights.arrays for position in positions
+        )
         training.depths = [
             Depth(last_layer=name, features=sum(widths), accuracy_alone=None, weight=weight)
             for name, widths, weight in zip(taps.names, taps.widths, head.tuning.weights, strict=True)

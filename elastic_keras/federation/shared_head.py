@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from elastic_keras.errors import ElasticError
+from elastic_keras.federation import trial
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.enrolment import Enrolment
 from elastic_keras.federation.messages import (
@@ -15,22 +16,18 @@ from elastic_keras.federation.messages import (
     AskSums,
     AskTrialSums,
     FeatureMoments,
-    LastLayer,
     Question,
     Scores,
-    SharedHead,
     Sums,
-    TotalSums,
     Weights,
 )
+from elastic_keras.federation.pooled import Moments
 from elastic_keras.federation.progress import Origin
 from elastic_keras.federation.roster import Answer, none_answered
 from elastic_keras.federation.scored import JUDGED, ScoresByBoard, checked_scores, joined, share_of
+from elastic_keras.federation.sent_head import pooled_statistics
 from elastic_keras.federation.totals import BoardTotals
 from elastic_keras.federation.wire import Refusal, at_most, checked
-from elastic_keras.federation import trial
-from elastic_keras.federation.pooled import Moments
-from elastic_keras.federation.sent_head import pooled_statistics
 from elastic_keras.heads import unknown
 from elastic_keras.heads.equations import Projection
 from elastic_keras.heads.head import Head, HeldOut
@@ -76,7 +73,9 @@ class HeadSolver:
             tuning,
             totals.fitted.filled(hashed_head),
             calibration,
-            novelty.limited(distances, task.top_probabilities(held.logits)) if len(held) >= unknown.FEWEST else None,
+            novelty.limited(distances, task.top_probabilities(held.logits))
+            if len(held) >= unknown.FEWEST
+            else None,
             self._agreement,
         )
         head = Head(calibration.after(projection.before(hashed_head)), tuning, held, statistics)

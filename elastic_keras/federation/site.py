@@ -29,7 +29,9 @@ _HEAD_AGAIN = 1.15  # times the first head's time
 _FIRST_OVERHEAD = 12.0  # seconds for a round's messages and judging, until one has been timed
 _SHORTEST_ROUND = 5.0  # seconds
 _LEAST_PASSES = 2  # a round shorter than this many forward passes over a board's photos goes on tracing
-_RATE_SHARE = 0.25  # of one machine's rate. Exits start from zero, and at the full rate they spoil the backbone
+_RATE_SHARE = (
+    0.25  # of one machine's rate. Exits start from zero, and at the full rate they spoil the backbone
+)
 _MOST_UNDONE = 3  # rounds in a row
 _GRACE = 0.5  # beyond a round's deadline, as a share of the round
 _LEAST_GRACE = 20.0  # seconds
@@ -81,7 +83,9 @@ class ManyBoards:
         self.clock.enter("head")
         self._enrolment.admit_newcomers()
         console.say("Solving the head with the boards.")
-        head, self._progress.origins[rung] = HeadSolver(self._enrolment, weights, self._backbone.taps.widths).solve()
+        head, self._progress.origins[rung] = HeadSolver(
+            self._enrolment, weights, self._backbone.taps.widths
+        ).solve()
         return head
 
     def heads_with_views(self) -> Iterator[tuple[str, Head]]:
@@ -141,7 +145,11 @@ class ManyBoards:
             kept=False,
         )
         self._trained = _Trained(merged, merger.importance(), after, row)
-        return f"round {number}", after, progress.exit_scores or replace(after, logits=np.zeros_like(after.logits))
+        return (
+            f"round {number}",
+            after,
+            progress.exit_scores or replace(after, logits=np.zeros_like(after.logits)),
+        )
 
     def _train(self, number: int, plan: _Plan, start: Weights, merger: Merger) -> dict[str, BoardEffort]:
         """A board that comes late gets what is left, unless that is under half."""
@@ -160,7 +168,9 @@ class ManyBoards:
             efforts[board] = BoardEffort(seconds=changes.seconds, steps=changes.steps, tensors=tensors)
 
         console.say(f"Round {number}: the boards train for {format_duration(plan.seconds)}.")
-        self._enrolment.ask(question, Changes, take, start, plan.seconds + max(_GRACE * plan.seconds, _LEAST_GRACE))
+        self._enrolment.ask(
+            question, Changes, take, start, plan.seconds + max(_GRACE * plan.seconds, _LEAST_GRACE)
+        )
         return efforts
 
     def _judged(self, weights: Weights) -> HeldOut:

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from elastic_keras.common.files import chosen_scratch, scratch_folder
+from elastic_keras.federation import pooled
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.messages import Root, Sums
 from elastic_keras.federation.wire import Refusal, at_most, checked
-from elastic_keras.federation import pooled
 from elastic_keras.heads import unknown
 from elastic_keras.heads.equations import NormalEquations, Projection
 from elastic_keras.heads.linear import Linear

@@ -28,7 +28,9 @@ def _from_version_1(old: Saved, widths: Widths) -> Saved:
     """No board was enrolled then, so each is when it comes back. It was first saved with its agreement."""
     agreement = _agreement(old["agreement"])
     kept = [rung for rung in old["rungs"] if rung["kept"]]
-    history = [{"round": 0, "seconds": r["seconds"], "validation_accuracy": r["estimated_accuracy"]} for r in kept]
+    history = [
+        {"round": 0, "seconds": r["seconds"], "validation_accuracy": r["estimated_accuracy"]} for r in kept
+    ]
     new = {
         **{name: old[name] for name in ("phases", "rounds", "weights", "importance")},
         "weights_digest": old["digest"],

@@ -53,7 +53,7 @@ def test_a_board_with_shifted_labels_is_left_out_and_named_though_it_is_the_larg
 
 
 def test_a_board_in_other_units_does_not_set_the_units_either(tmp_path):
-    data, boards = dealt(write_spots(tmp_path / "spots", "regression", 240)[0], 3, task="regression")
+    _, boards = dealt(write_spots(tmp_path / "spots", "regression", 240)[0], 3, task="regression")
     in_grams = boards[2].data.map(lambda part: replace(part, labels=1000 * part.labels))
     result = federate([*boards[:2], board("grams", in_grams)]).result
     assert any("board grams is left out" in warning for warning in result.warnings)

@@ -9,15 +9,14 @@ import pytest
 from safetensors.numpy import save_file
 from sklearn.linear_model import Ridge
 
-from elastic_keras.federation import messages, wire
+from elastic_keras.federation import messages, pooled, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.board_head import LocalFeatures
 from elastic_keras.federation.photos import Parts
 from elastic_keras.federation.totals import BoardTotals, RunningTotal
 from elastic_keras.federation.wire import Refusal
-from elastic_keras.federation import pooled
-from elastic_keras.heads.scaling import Scaling
 from elastic_keras.heads.equations import Projection
+from elastic_keras.heads.scaling import Scaling
 
 
 def classes(names, counts):
@@ -108,7 +107,9 @@ def test_each_output_is_the_ridge_of_the_boards_that_have_labels_for_it(seed):
         rows = np.vstack([boards[n] for n in np.flatnonzero(labelled[:, output])])
         expected = Ridge(2.0, fit_intercept=False).fit(rows[:, :10], rows[:, 10 + output])
         np.testing.assert_allclose(kernel[:, output], expected.coef_, atol=1e-4)
-    np.testing.assert_allclose(stacked(total.filled(head).solve(2.0)), kernel, atol=1e-4)  # as an update solves it
+    np.testing.assert_allclose(
+        stacked(total.filled(head).solve(2.0)), kernel, atol=1e-4
+    )  # as an update solves it
 
 
 def test_the_servers_memory_does_not_grow_with_the_boards():
