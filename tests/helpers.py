@@ -147,7 +147,7 @@ def put(path):
 
 def listed(name, data_dir=None):
     """Each image of a data set: its split, its file's name and its class."""
-    data = sources.open_source(str(name), data_dir, 8)
+    data = sources.load(str(name), data_dir, 8, split="as given", needs_classes=False)
     return {
         (split, Path(file).name, data.class_names[label])
         for split, part in data.splits.items()

@@ -1,15 +1,10 @@
-"""`update`: add photos or classes to a finished run."""
+"""`update`: add photos or classes to a finished run, correct its labels, or change its classes."""
 
 import argparse
-from pathlib import Path
 from typing import Any
 
-from elastic_keras import runtime
-from elastic_keras.cli import commands, flags
-from elastic_keras.common import console
+from elastic_keras.cli import flags
 from elastic_keras.errors import ElasticError
-from elastic_keras.runs.results import HEAD, REPORT, FinishedRun
-from elastic_keras.runs.settings import Settings
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -17,41 +12,47 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", metavar="DIR", help="for the new run (default: runs/<RUN's name>-<the time>)"
     )
-    flags.add_data(parser)
+    flags.add_group(parser, "data", {"dataset": {"default": None}})
+    classes = parser.add_argument_group(
+        "classes", "Each may be given several times, with or without --dataset."
+    )
+    classes.add_argument("--remove", action="append", metavar="CLASS", help="forget a class and its photos")
+    classes.add_argument(
+        "--rename", action="append", nargs=2, metavar=("CLASS", "NAME"), help="rename a class"
+    )
+    classes.add_argument(
+        "--merge", action="append", nargs=2, metavar=("CLASS", "INTO"), help="make a class part of another"
+    )
+    parser.add_argument(
+        "--same_units",
+        action="store_true",
+        help="take numbers as they are, even if they seem to be in other units",
+    )
 
 
 def command(given: dict[str, Any]) -> None:
-    from elastic_keras.runs.folder import claimed, plan_outputs
+    from elastic_keras.cli.summary import summarise
+    from elastic_keras.data.readers.columns import Columns
+    from elastic_keras.runs.results import Run
+    from elastic_keras.runs.update import update_run
 
-    parent = FinishedRun.open(given["run"])
-    if not (parent.folder / HEAD).exists():
-        cause = (
-            f"its {HEAD} is missing, or an earlier release made it"
-            if parent.result["depths"]
-            else "it is from an earlier release, or has no one-pass head"
-        )
-        raise ElasticError(
-            f"{parent.folder} keeps no record of its photos: {cause}. So the old photos are needed. Put them "
-            f"together with the new ones, and run: elastic-keras train --model {parent.folder} --dataset ALL"
-        )
-    then = parent.result["settings"]
-    inherited = {
-        "model": str(parent.folder.resolve()),
-        "input_size": then["input_size"],
-        "seed": then["seed"],
-    }
-    settings = Settings.from_flags({**given, **inherited})
-    outputs = plan_outputs(settings, Path())
-    if outputs.folder.resolve().is_relative_to(parent.folder.resolve()):
-        raise ElasticError(f"An update leaves {parent.folder} as it is. Give --out a folder outside it.")
-    with claimed(outputs, settings):
-        runtime.start_quietly()
-        from elastic_keras.reports import run_page, scores_page
-        from elastic_keras.runs.update import update
+    run = update_run(
+        Run.open(given["run"]),
+        given["dataset"],
+        given["out"],
+        data_dir=given["data_dir"],
+        columns=Columns(*(given[f"{role}_column"] for role in ("path", "label", "split", "group"))),
+        remove=given["remove"] or (),
+        rename=_targets(given["rename"] or []),
+        merge=_targets(given["merge"] or []),
+        same_units=given["same_units"],
+    )
+    summarise(run)
 
-        result = update(parent, settings, outputs)
-        run_page.write_run_page([FinishedRun.open(outputs.folder)], outputs.folder / REPORT)
-    print(f"Each class's {scores_page.BY_OUTPUT[result['task']]}, before and after:")
-    console.print_table(scores_page.changes(result))
-    written = [outputs.folder / name for name in commands.WRITTEN]
-    commands.summarise(result, [*outputs.models, *filter(Path.exists, written)])
+
+def _targets(pairs: list[list[str]]) -> dict[str, str]:
+    targets: dict[str, str] = {}
+    for name, target in pairs:
+        if targets.setdefault(name, target) != target:
+            raise ElasticError(f"The class '{name}' is to be changed in two ways. Choose one.")
+    return targets

@@ -14,7 +14,7 @@ REMOVED = ""
 
 @dataclass(frozen=True)
 class ClassChanges:
-    """`rename` leads to names that are free. `merge` leads to another class, or to a name that several share."""
+    """Classes that end up with one name are merged. `merge` differs from `rename` only in insisting on that."""
 
     remove: Sequence[str] = ()
     rename: Mapping[str, str] = field(default_factory=dict)
@@ -30,36 +30,32 @@ class ClassChanges:
 
     def fates(self, classes: list[str]) -> list[str]:
         """The name that each of these classes will have, or `REMOVED`."""
-        fates: dict[str, str] = {}
-        wishes = [*((name, REMOVED) for name in self.remove), *self.rename.items(), *self.merge.items()]
-        for wished, target in wishes:
-            name = _one_of(wished, classes)
-            if fates.setdefault(name, tidy(target)) != tidy(target):
+        wishes: dict[str, str] = {}
+        for name, target in [
+            *((name, REMOVED) for name in self.remove),
+            *self.rename.items(),
+            *self.merge.items(),
+        ]:
+            if wishes.setdefault(_one_of(name, classes), tidy(target)) != tidy(target):
                 raise ElasticError(f"The class '{name}' is to be changed in two ways. Choose one.")
-        merged = {_one_of(name, classes) for name in self.merge}
-        staying = [fates.get(name, name) for name in classes if name not in merged]
-        for name in self.rename:
-            target = fates[_one_of(name, classes)]
-            if spelled_like(staying, [target]).count(target) > 1:
-                raise ElasticError(
-                    f"Cannot rename '{name}' to '{target}', since another class has that name. To make the "
-                    "two one class, merge them."
-                )
-        for name in sorted(merged):
-            [target] = spelled_like([fates[name]], staying)
-            if target not in staying and list(fates.values()).count(target) < 2:
+        staying = [name for name in classes if name not in wishes]
+        fate_of = dict(zip(wishes, spelled_like(list(wishes.values()), staying), strict=True))
+        fates = [fate_of.get(name, name) for name in classes]
+        for name, target in self.merge.items():
+            if fates.count(fate_of[_one_of(name, classes)]) < 2:
                 raise ElasticError(
                     f"Cannot merge '{name}' into '{target}', since the new run has no such class."
                     f"{suggestion(target, staying)} To give a class a new name, rename it."
                 )
-            fates[name] = target
-        return [fates.get(name, name) for name in classes]
+        return fates
 
 
 def _one_of(name: str, classes: list[str]) -> str:
     [found] = spelled_like([tidy(name)], classes)
     if found not in classes:
-        raise ElasticError(f"The run has no class '{name}'.{suggestion(name, classes)} It has {some(classes, 8)}.")
+        raise ElasticError(
+            f"The run has no class '{name}'.{suggestion(name, classes)} It has {some(classes, 8)}."
+        )
     return found
 
 
@@ -67,7 +63,9 @@ def remaining(classes: list[str], fates: list[str]) -> list[str]:
     """In their old order. A class that another is merged into keeps its place."""
     unchanged = {name for name, fate in zip(classes, fates, strict=True) if name == fate}
     pairs = zip(classes, fates, strict=True)
-    return list(dict.fromkeys(fate for name, fate in pairs if fate and (name == fate or fate not in unchanged)))
+    return list(
+        dict.fromkeys(fate for name, fate in pairs if fate and (name == fate or fate not in unchanged))
+    )
 
 
 def former_names(earlier: Mapping[str, str], classes: list[str], fates: list[str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ class KnownImages:
 
     For images that updates have brought, `left_out` has logits that were made without them, by digest.
     `replaced` has the labels that corrections have replaced. `renamed` leads from a class's former name to
-    its present one, or to '' if it was removed.
+    its present one, or to '' if it was removed. `forgotten` has the digests of such classes' test images.
     """
 
     examples: Examples
@@ -50,6 +50,7 @@ class KnownImages:
     left_out: dict[str, np.ndarray] = field(default_factory=dict)
     replaced: list[tuple[str, np.ndarray]] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)
+    forgotten: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, data: Dataset) -> "KnownImages":

@@ -84,12 +84,6 @@ def load(
     return _without_met_test_images(data, known) if known and not by_content else data
 
 
-def open_source(
-    name: str, data_dir: str | None, size: int, ranges: Ranges | None = None, columns: Columns | None = None
-) -> Dataset:
-    return load(name, data_dir, size, None, columns, split="as given", ranges=ranges, needs_classes=False)
-
-
 def at_size(data: Dataset, side: int) -> Dataset:
     def resized(loader: Any) -> Loader:
         if isinstance(loader, ImageFile):

@@ -99,7 +99,7 @@ def _known_images(about: About) -> KnownImages | None:
     """An export carries no picture of a training image, so it finds near-copies only through its run."""
     if about.trained_on is None:
         return None
-    if getattr(about, "run", None) and Path(about.run, RESULT).is_file():
+    if about.run and Path(about.run, RESULT).is_file():
         run = Run.open(about.run)
         if (run.result.trained_on, run.result.class_names) == (about.trained_on, about.class_names):
             return known_images(run)

@@ -16,6 +16,15 @@ class ClassChange(Struct, kw_only=True):
 
 
 class Update(Struct, kw_only=True):
+    """`test_before` and `test_after` are the task's main metric of both models, on the `compared_examples`:
+    the test images of the classes that both know. `taught_examples` are test images that were trained on.
+    """
+
     parent: str
     new_examples: int
     classes: list[ClassChange]
+    corrected_examples: int = 0
+    taught_examples: int = 0
+    compared_examples: int = 0
+    test_before: float | None = None
+    test_after: float | None = None

@@ -12,6 +12,7 @@ from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages, have_files
 from elastic_keras.data.readers.columns import Columns
+from elastic_keras.data.readers.entry import restore
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.runs.images import known_images, write_images
 from elastic_keras.runs.results import SPLITS, Run
@@ -64,6 +65,7 @@ def load_again(run: Run) -> Dataset:
     result = run.result
     if (run.folder / SPLITS).exists():
         known = known_images(run)
+        restore(known.examples.names)
         known = known.where(have_files(known.examples))
         if TRAIN not in known.roles:
             raise ElasticError(f"The training images that {run.folder / SPLITS} lists are gone.")

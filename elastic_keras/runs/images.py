@@ -25,6 +25,7 @@ from elastic_keras.data.known import (
     no_file,
     path_of,
 )
+from elastic_keras.data.readers.entry import restore
 from elastic_keras.data.readers.listing import Entry, Listing
 from elastic_keras.data.readers.names import as_cell, labels_in
 from elastic_keras.errors import ElasticError, brief
@@ -54,6 +55,7 @@ class _Index(msgspec.Struct):
     left_out: list[str]
     replaced: list[str]
     renamed: dict[str, str]
+    forgotten: list[str]
 
 
 def write_images(known: KnownImages, task: str, class_names: list[str], folder: Path) -> None:
@@ -94,7 +96,7 @@ def _write_record(known: KnownImages, path: Path) -> None:
     ]
     looks = [ledger.looks[name] for name in examples.names if name in ledger.looks]
     replaced = [digest for digest, _ in known.replaced]
-    index = _Index(FORMAT_VERSION, images, list(known.left_out), replaced, known.renamed)
+    index = _Index(FORMAT_VERSION, images, list(known.left_out), replaced, known.renamed, known.forgotten)
     with replacing(path) as partial, partial.open("wb") as file:
         np.savez(
             file,
@@ -139,6 +141,7 @@ def _read_record(arrays: np.lib.npyio.NpzFile, path: Path, run: Run) -> KnownIma
         dict(zip(index.left_out, arrays["left_out"], strict=True)),
         list(zip(index.replaced, arrays["replaced"], strict=True)),
         index.renamed,
+        index.forgotten,
     )
 
 
@@ -165,7 +168,9 @@ def _migrated(run: Run) -> KnownImages:
     """From the table's files that are still there. Of the other images, only the digests are known."""
     result = run.result
     task = TASKS[result.task]
-    rows = [row for row in listed_images(run.folder / SPLITS) if Path(row.path).is_file()]
+    listed = listed_images(run.folder / SPLITS)
+    restore(row.path for row in listed)
+    rows = [row for row in listed if Path(row.path).is_file()]
     labels = labels_in(row.label for row in rows)
     groups = labels_in(row.group for row in rows)
     entries = [

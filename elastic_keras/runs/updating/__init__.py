@@ -1,0 +1,1 @@
+"""The steps of an update, which `runs.update` starts."""
