@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from elastic_keras.errors import ElasticError, ElasticWarning
 
 if TYPE_CHECKING:
-    from elastic_keras.api import adapt, finetune
+    from elastic_keras.api.adapting import adapt
+    from elastic_keras.api.finetuning import finetune
     from elastic_keras.deploy.predictor import Predictor, load
     from elastic_keras.engine.elastic_model import ElasticModel
 
@@ -18,7 +19,7 @@ __version__ = "0.2.0"
 __all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "Predictor", "adapt", "finetune", "load"]
 
 # Imported on first use: TensorFlow takes seconds to load, and `--help` and an export do not need it.
-_TRAINING = {"ElasticModel": "engine.elastic_model", "adapt": "api", "finetune": "api"}
+_TRAINING = {"ElasticModel": "engine.elastic_model", "adapt": "api.adapting", "finetune": "api.finetuning"}
 _HOMES = {"Predictor": "deploy.predictor", "load": "deploy.predictor", **_TRAINING}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from elastic_keras import runtime
 from elastic_keras.cli import flags
-from elastic_keras.runs.results import RESULT, Run
+from elastic_keras.runs.results import RESULT
 from elastic_keras.runs.settings import Settings
 
 WHEN_MAIN_IS_WANTED = (
@@ -28,10 +28,10 @@ def command(given: dict[str, Any]) -> None:
     train_and_summarise(Settings.from_flags(given), Path())
 
 
-def train_and_summarise(settings: Settings, root: Path, *variant: Any) -> None:
+def train_and_summarise(settings: Settings, root: Path) -> None:
     """`root` gets the folders runs/, logs/ and saved_models/."""
     from elastic_keras.cli.summary import summarise
-    from elastic_keras.runs.finished import reopen, write_missing_report
+    from elastic_keras.runs.finished import reopen
     from elastic_keras.runs.folder import claimed, plan_outputs
 
     outputs = plan_outputs(settings, root)
@@ -42,7 +42,5 @@ def train_and_summarise(settings: Settings, root: Path, *variant: Any) -> None:
             runtime.start_quietly()
             from elastic_keras.runs.run import run
 
-            run(settings, outputs, *variant)
-            finished = Run.open(outputs.folder)
-            write_missing_report(finished)
+            finished = run(settings, outputs)
     summarise(finished, outputs.models)

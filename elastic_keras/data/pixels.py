@@ -54,6 +54,16 @@ def as_photos(examples: Examples, side: int, ranges: Ranges) -> Examples:
     return replace(examples, loaders=loaders)
 
 
+def as_known_photos(examples: Examples, side: int, ranges: Ranges) -> Examples:
+    """As `as_photos`, for examples that a run may remember. Their digests stay those of the given numbers."""
+    photos = as_photos(examples, side, ranges)
+    digests = dict(zip(examples.names, examples.digests, strict=True))
+    ledger = replace(examples.ledger, pixel_digests=examples.ledger.pixel_digests | digests)
+    if ARRAY in ranges:  # what was seen of them was seen at another scale
+        ledger = replace(ledger, looks={}, families={})
+    return replace(photos, ledger=ledger)
+
+
 def in_bytes(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).clip(0, 255).astype(np.uint8)
 

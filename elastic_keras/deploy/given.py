@@ -67,7 +67,8 @@ def labelled(model: Deployed, data: Any) -> Dataset:
     found = arrays.as_splits(data, None, None, Storage(None, Limit()).allocate, task.name)
     labels = task.labels(found.train.labels, "the data")
     names = found.class_names or _names_by_place(task, labels, model.about.class_names)
-    photos = pixels.as_photos(replace(found.train, labels=labels), model.side, model.about.pixel_ranges)
+    examples = replace(found.train, labels=labels)
+    photos = pixels.as_known_photos(examples, model.side, model.about.pixel_ranges)
     return Dataset(names, photos, None, None, task=task.name)
 
 

@@ -200,21 +200,3 @@ class Options:
             return self.yardstick_batch_size
         fitting = max(1, 4 * 224 * 224 * 3 // values_per_example)
         return min(max(1 << (fitting.bit_length() - 1), 4), 32)
-
-
-@dataclass(frozen=True)
-class Techniques:
-    """The recipes' techniques, for a benchmark to take out.
-
-    Without `taps`, the fast recipe trains the model in place, as `finetune` needs.
-    """
-
-    taps: bool = True
-    cache: bool = True
-    fitted_head: bool = True
-    tuned_adam: bool = True
-    bfloat16: bool = True
-    augmentation: bool = True  # the paper recipe's
-
-
-EVERY_TECHNIQUE = Techniques()

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from elastic_keras.common.files import plain
 from elastic_keras.records.conditions import Conditions
 from elastic_keras.records.federation import Federation
+from elastic_keras.records.plan import Plan
 from elastic_keras.records.scores import Mistake, Scorecard
 from elastic_keras.records.telemetry import Telemetry
 from elastic_keras.records.training import Training
@@ -47,7 +48,7 @@ class Result(Training, kw_only=True, dict=True):
     telemetry: Telemetry | None = None
     tensor_names: list[str] = field(default_factory=list)
     trained_on: str | None = None
-    plan: Any = None
+    plan: Plan | None = None
     doubted: list[Mistake] = field(default_factory=list)
     migrated_from: int | None = None
 

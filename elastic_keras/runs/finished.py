@@ -38,15 +38,11 @@ def reopen(settings: Settings, outputs: Outputs) -> Run:
             f"--dataset {settings.dataset}"
         )
     console.say(f"{run.folder} has already finished.")
-    write_missing_report(run)
-    return run
-
-
-def write_missing_report(run: Run) -> None:
     if not places.place_in(run.folder, places.REPORT).exists():
         from elastic_keras.reports.run_page import write_report  # it loads Matplotlib
 
         write_report(run.folder, run.result)
+    return run
 
 
 def _data_now(settings: Settings, run: Run) -> Dataset | None:

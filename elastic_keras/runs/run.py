@@ -1,124 +1,72 @@
-"""Load the data, build the model, profile, train, test and save."""
+"""Load the data, build the model, train, test and save."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-import numpy as np
-
-from elastic_keras.common.clock import START_UP, Clock
-from elastic_keras.common.files import scratch_in, write_text
-from elastic_keras.data import sources, survey
-from elastic_keras.data.decode import RESIZE_METHOD
+from elastic_keras.data import sources
 from elastic_keras.device import memory
-from elastic_keras.device.monitor import Monitor
-from elastic_keras.errors import ElasticError, recording_warnings
-from elastic_keras.features.classifier import Classifier
-from elastic_keras.profiling.profiler import forms_of
+from elastic_keras.errors import ElasticError
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.options import EVERY_TECHNIQUE, Techniques
 from elastic_keras.runs import data as run_data
-from elastic_keras.runs import saving, scoring
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.kept import Kept
-from elastic_keras.runs.model import build, choose, open_own_model, parent_run
-from elastic_keras.runs.results import write_result
+from elastic_keras.runs.model import Pretrained, raced
+from elastic_keras.runs.recording import Recording, recording
+from elastic_keras.runs.results import Run
 from elastic_keras.runs.resuming import Resumption, stopping_on_signals
+from elastic_keras.runs.saving import Outcome, save_run
 from elastic_keras.runs.settings import Settings
-from elastic_keras.runs.testing import Tester, warn_if_trivial
-from elastic_keras.session.session import USABLE
-from elastic_keras.tasks.balanced import class_weights
+from elastic_keras.runs.testing import Tester
+from elastic_keras.runs.trained import Trained
+from elastic_keras.session.session import USABLE, Session
 
 
-def run(settings: Settings, outputs: Outputs, variant: Techniques = EVERY_TECHNIQUE) -> dict[str, Any]:
-    """Returns the content of result.json."""
-    with recording_warnings() as warnings:
-        with Monitor(settings.watts) as monitor, scratch_in(outputs.cache):
-            content = _run(settings, outputs, monitor, variant, warnings)
-        monitor.warn_of_trouble()
-    content.update(telemetry=monitor.summary(), warnings=warnings)
-    if outputs.text:
-        accuracy = float("nan") if content["test_accuracy"] is None else content["test_accuracy"]
-        write_text(outputs.text, f"{content['train_seconds'] / 3600}\n{100 * accuracy}\n")
-    write_result(outputs.folder, content)
-    return content
+def run(settings: Settings, outputs: Outputs) -> Run:
+    """The caller has claimed the `outputs`."""
+    with recording(outputs.cache, settings.watts) as record:
+        if settings.energy_budget and not record.monitor.knows_power:
+            raise ElasticError(
+                "--energy_budget needs to know the power, and no sensor here can be read. "
+                "State a meter's reading under load with --watts."
+            )
+        outcome = _train_and_test(settings, outputs, record)
+    return save_run(outcome, record, outputs)
 
 
-def _run(
-    settings: Settings, outputs: Outputs, monitor: Monitor, variant: Techniques, warnings: list[str]
-) -> dict[str, Any]:
-    if settings.energy_budget and not monitor.knows_power:
-        raise ElasticError(
-            "--energy_budget needs to know the power, and no sensor here can be read. "
-            "State a meter's reading under load with --watts."
-        )
-    clock = Clock(START_UP, monitor.enter)
-    settings, own = open_own_model(settings)
-    resumption = Resumption(settings, outputs, clock, warnings)
+def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Outcome:
+    pretrained = Pretrained.open(asked)
+    sized = replace(asked, input_size=pretrained.side)
+    resumption = Resumption(sized, outputs, record.clock, record.warnings)
     session = resumption.session
-    session.limit = memory.Limit(settings.memory_limit)
-    session.attach("telemetry", monitor)
-    if settings.energy_budget:
-        session.seconds_of_energy = partial(monitor.seconds_until_spent, USABLE * settings.energy_budget)
+    _bound(session, sized, record)
 
-    parent = parent_run(settings)
-    data = run_data.load(settings, parent, session.clock, session.choices.follow_first_release)
+    data = run_data.load(sized, pretrained.parent, record.clock, session.plan.split_by_position)
     resumption.check_data(data)
-    task, side = assembly.task_for(data.task, data.train, settings, session), settings.side
-    settings, candidates = choose(settings, data, task, session)
-    data = data if settings.side == side else sources.at_size(data, settings.side)
-    model, example, head_examples = build(settings, own, data.class_names, settings.weights, data.task)
-    options, splits = replace(settings, cache_dir=str(outputs.cache)), (data.train, data.validation)
-    problem = assembly.prepare(
-        model,
-        example,
-        splits,
-        task,
-        options,
-        session,
-        record=settings.record,
-        head_examples=head_examples,
-        variant=variant,
-    )
-    anatomy, model = problem.anatomy, problem.anatomy.model
-    resumption.check_model(anatomy, data, settings)
-    memory.release()  # the checkpoint that the weights were read from
-    outputs.check_room(4 * model.count_params())
+    task = assembly.task_for(data.task, data.train, sized)
+    pretrained = raced(pretrained, sized, data, task, session)
+    if pretrained.side != sized.side:
+        data = sources.at_size(data, pretrained.side)
+    used = replace(asked, model=pretrained.name, input_size=pretrained.side)
 
-    forms = forms_of(problem.profile()) if settings.recipe == "paper" else None
-    classify = Classifier(model, anatomy.inputs, forms, problem.profiler.xla)
-    tester = Tester(classify, task, data.test, settings.test_every, outputs)
+    start = pretrained.with_head(data.class_names, task.can_keep_columns)
+    problem = start.problem(data, task, replace(used, cache_dir=str(outputs.cache)), session)
+    resumption.check_model(problem.anatomy, data, used)
+    memory.release()  # the checkpoint that the weights were read from
+    outputs.check_room(4 * problem.anatomy.model.count_params())
+
+    tester = Tester(problem, data, used.test_every, outputs)
+    resumption.adopt(problem)
     with stopping_on_signals(session):
-        model, state = assembly.train(problem, tester.end_epoch)
-    result, counts = state.result, data.counts(data.train.without_unreadable())
-    if model is not anatomy.model:
-        tester.classify = Classifier(model, anatomy.inputs, None, problem.profiler.xla)
-    memory.release()
-    weights, head = class_weights(counts) if task.is_balanced else np.ones(len(counts)), state.tapped
-    saving.save(
-        model, Kept.of(head, data.train, task, counts, weights) if head and head.evidence else None, outputs
-    )
-    if settings.recipe == "fast":  # its last round may have been undone, so the final model gets its own row
-        result.history.append({"seconds": result.train_seconds})
-    tested, doubted = tester.finish(result.history, data.class_names, result.thresholds), []
-    if state.widest:
-        examples, left_out = data.train.subset(state.widest["examples"]), state.widest["left_out"]
-        doubted = scoring.doubts(data, task, result.thresholds, examples, left_out, outputs.folder)
-    warn_if_trivial(tested)
-    survey.warn_of_near_duplicates(data)
-    data.train.ledger.warn_of_skipped()
-    mistakes = tested.pop("mistakes")
-    return {
-        **tested,
-        **saving.facts(settings, data, parent, outputs.folder),
-        "settings": {**settings.recorded(), "num_classes": len(data.class_names), "resize": RESIZE_METHOD},
-        "conditions": asdict(problem.profiler.conditions(anatomy, settings.yardstick_batch_size)),
-        "tensor_names": [tensor.path for tensor in anatomy.tensors],
-        **asdict(result),
-        "candidates": candidates,
-        "latency_seconds": session.choices.made.get("latency", [None])[-1],
-        **dict.fromkeys(("update", "federation")),
-        "plan": session.choices.made,
-        "mistakes": mistakes,
-        "doubted": doubted,
-    }
+        model, progress = assembly.train(problem, tester.end_epoch)
+    test = tester.finish(model, progress.training)
+    trained = Trained(problem, data, model, progress)
+    trained.warn_of_data()
+    return trained.outcome(used, test, pretrained.parent)
+
+
+def _bound(session: Session, settings: Settings, record: Recording) -> None:
+    """By memory and by energy. The energy that an interrupted run has spent counts too."""
+    session.limit = memory.Limit(settings.memory_limit)
+    session.attach("telemetry", record.monitor)
+    if settings.energy_budget:
+        usable = USABLE * settings.energy_budget
+        session.seconds_of_energy = partial(record.monitor.seconds_until_spent, usable)

@@ -4,7 +4,6 @@ import tempfile
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
 
 import keras
 import msgspec
@@ -18,6 +17,7 @@ from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
 from elastic_keras.records.conditions import Conditions
 from elastic_keras.records.federation import Federation
+from elastic_keras.records.plan import Plan
 from elastic_keras.records.result import FORMAT_VERSION, Result, Source
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Training
@@ -25,14 +25,12 @@ from elastic_keras.records.update import Update
 from elastic_keras.reports.run_page import write_report
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
+from elastic_keras.runs.head_file import HeadFile
 from elastic_keras.runs.recording import Recording
 from elastic_keras.runs.results import DOUBTS, RESULT, Run
+from elastic_keras.runs.sample import write_sample
 from elastic_keras.runs.scoring import Doubts
 from elastic_keras.runs.settings import Settings
-
-
-class StoredHead(Protocol):
-    def write(self, folder: Path) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +44,7 @@ class Outcome:
     settings: Settings
     data: Dataset
     model: keras.Model
-    head: StoredHead | None
+    head: HeadFile | None
     training: Training
     conditions: Conditions
     tensor_names: list[str]
@@ -54,9 +52,10 @@ class Outcome:
     doubts: Doubts = field(default_factory=Doubts)
     parent: Run | None = None
     images: KnownImages | None = None
-    plan: Any = None
+    plan: Plan | None = None
     update: Update | None = None
     federation: Federation | None = None
+    keeps_sample: bool = False
 
 
 def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
@@ -70,6 +69,8 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
                 outcome.head.write(folder)
             if outcome.doubts.table:
                 write_table(folder / DOUBTS, outcome.doubts.table)
+            if outcome.keeps_sample:
+                write_sample(outcome.data.train, outcome.settings.side, folder)
             result = _result(outcome, recording, folder)
             if outputs.text:
                 write_text(outputs.text, _hours_and_percent(result))
@@ -141,22 +142,3 @@ def _not_saved(error: OSError, outputs: Outputs) -> ElasticError:
             "with --resume."
         )
     return ElasticError(f"{cause} Free some space or make the folder writable, and run again.")
-
-
-def save(model: keras.Model, kept: StoredHead | None, outputs: Outputs) -> None:
-    try:
-        for path in outputs.models:
-            _save_model(model, path)
-        if kept and outputs.models:
-            kept.write(outputs.folder)
-    except OSError as error:
-        raise _not_saved(error, outputs) from error
-
-
-def facts(settings: Settings, data: Dataset, parent: Run | None, folder: Path) -> dict[str, Any]:
-    return {
-        "peak_rss_mb": round(boards.peak_rss_mb(), 1),
-        "version": elastic_keras.__version__,
-        "source": msgspec.structs.asdict(_source(settings)),
-        **run_data.record(data, parent, folder),
-    }

@@ -1,0 +1,192 @@
+"""`adapt`: a new model from a pretrained backbone."""
+
+import os
+from dataclasses import asdict, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from elastic_keras.api import steps
+from elastic_keras.api.adapted import Adapted
+from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE, MIN_INPUT_SIZE, UNKNOWN_WEIGHTS, model_names
+from elastic_keras.common.units import check_positive
+from elastic_keras.data.arrays import check_pixel_range, labelled
+from elastic_keras.data.examples import Dataset
+from elastic_keras.errors import ElasticError, warn
+from elastic_keras.graph.surgery import copied, with_new_head
+from elastic_keras.recipes import assembly
+from elastic_keras.recipes.options import MAX_INPUT_SIZE
+from elastic_keras.runs.images import known_images
+from elastic_keras.runs.model import Pretrained, Start
+from elastic_keras.runs.results import Run
+from elastic_keras.runs.settings import RecordedSettings, Settings
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.choice import suggested_by
+
+_MOST_UNSEEN_CLASSES = 1000
+_IN_MEMORY = "arrays in memory"
+
+
+def adapt(
+    backbone: keras.Model | str | os.PathLike[str],
+    train: Any,
+    validation: Any = None,
+    *,
+    budget: str | float | timedelta | None = None,
+    rho: float | None = None,
+    task: str | None = None,
+    balance: str = "auto",
+    augment: str = "auto",
+    input_size: int | None = None,
+    seed: int = 0,
+    profile_dir: str | Path | None = None,
+    device_name: str | None = None,
+    cache_dir: str | Path | None = None,
+    memory_limit: str | float | None = None,
+    verbose: bool = True,
+) -> Adapted:
+    """Make a new classifier from a pretrained backbone, in one pass over the data or within a budget.
+
+    Args:
+        backbone: A Keras model with one input and one output, with or without a head; a name such as
+            "resnet50"; or the path of a run's folder or a .keras file. All but the first take RGB in 0..255.
+            It is not changed.
+        train: As for `finetune`.
+        validation: The same. It is only scored, as `validation_accuracy`.
+        budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
+        rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
+            ends after one pass.
+        task: "multiclass", "multilabel" or "regression". By default the labels decide, and whole numbers
+            are classes.
+        balance: Whether every class counts the same, however rare: "on", "off", or "auto" for when one has
+            five times the examples of another.
+        augment: As for `finetune`.
+        input_size: The side in pixels that image files are resized to. By default the backbone's, or 224.
+        seed: Seeds the order of examples, the views and the rounds.
+        profile_dir: As for `ElasticModel`.
+        device_name: As for `ElasticModel`.
+        cache_dir: As for `finetune`.
+        memory_limit: As for `finetune`.
+        verbose: Whether to print the plan and the progress.
+
+    Returns:
+        A record with the `model`, its `class_names`, `estimated_accuracy`, `train_seconds` and more.
+        Its `save` writes a run's folder.
+    """
+    options = steps.options_of(
+        budget=budget,
+        rho=rho,
+        task=task,
+        balance=balance,
+        augment=augment,
+        seed=seed,
+        profile_dir=profile_dir,
+        device_name=device_name,
+        cache_dir=cache_dir,
+        memory_limit=memory_limit,
+    )
+    check_positive("input_size", input_size, whole=True, most=MAX_INPUT_SIZE)
+    from_files = isinstance(train, str | os.PathLike)
+    with steps.session_for(options, verbose) as (session, record):
+        source = backbone if isinstance(backbone, keras.Model) else _open(backbone, seed)
+        declared = _input_for_files(source, input_size) if from_files else _input_of(source)
+        data, example = steps.read(train, validation, declared, options, session)
+        side = example.shape[0] if example.shape.rank else None
+        if input_size not in (None, side):
+            raise ElasticError(
+                f"input_size is for files; these arrays have shape {example.shape}. Leave out input_size."
+            )
+        data = _with_task(data, task)
+        parent = source.parent if isinstance(source, Pretrained) else None
+        if parent:
+            data = _without_met_validation(data, parent)
+        start = _start(source, data, example)
+        problem = start.problem(data, assembly.task_for(data.task, data.train, options), options, session)
+        trained = steps.solve(problem, data)
+    settings = RecordedSettings(
+        **asdict(options),
+        dataset=os.fspath(Path(train).expanduser().absolute()) if from_files else _IN_MEMORY,
+        model=source.name,
+        weights=start.record.source,
+        input_size=side,
+    )
+    return Adapted(trained, record, settings, parent)
+
+
+def _open(backbone: object, seed: int) -> Pretrained:
+    name = os.fspath(backbone) if isinstance(backbone, str | os.PathLike) else ""
+    if not name or not (name in model_names() or Path(name).expanduser().exists()):
+        raise ElasticError(
+            f"backbone must be a Keras 3 model or one of {', '.join(model_names())}, or the path of a run or "
+            f"a .keras file; got {backbone!r:.60}."
+        )
+    return Pretrained.open(Settings(model=name, seed=seed))
+
+
+def _input_of(source: keras.Model | Pretrained) -> tf.TensorSpec | None:
+    if isinstance(source, keras.Model):
+        return steps.declared_input(source)
+    side = source.side if source.own and source.own.model.inputs[0].shape[1] else None
+    return tf.TensorSpec([None, side, side, 3])
+
+
+def _input_for_files(source: keras.Model | Pretrained, side: int | None) -> tf.TensorSpec:
+    """Arrays bring their own size. Files are given one, where the backbone may take any."""
+    declared = _input_of(source)
+    if declared and not side and declared.shape[1:].is_fully_defined():
+        return declared
+    side = side or DEFAULT_INPUT_SIZE
+    square = tf.TensorShape([None, side, side, 3])
+    if declared and not declared.shape.is_compatible_with(square):
+        raise ElasticError(
+            f"The backbone takes inputs of shape {declared.shape[1:]}, not {square[1:]}. "
+            "Leave out input_size, or pass arrays."
+        )
+    return tf.TensorSpec(square, declared.dtype if declared else "float32")
+
+
+def _with_task(data: Dataset, stated: str | None) -> Dataset:
+    """With the labels in the task's form, and a name for each output."""
+    found = data.task if data.class_names else suggested_by(data.train.labels)
+    task = TASKS[stated or found]
+    data = replace(labelled(data, task), task=task.name)
+    labels = data.train.labels
+    if len(np.unique(labels, axis=0)) < 2:
+        raise ElasticError("train has examples of only one class or value. Add some that differ.")
+    if data.class_names:
+        return data
+    if labels.ndim == 1 and labels.max() >= max(len(labels), _MOST_UNSEEN_CLASSES):
+        raise ElasticError(
+            f"The labels of {len(labels)} examples go up to {labels.max()}. Number the classes from 0."
+        )
+    outputs = labels.max() + 1 if labels.ndim == 1 else labels.shape[1]
+    return replace(data, class_names=task.numbered_names(outputs))
+
+
+def _without_met_validation(data: Dataset, parent: Run) -> Dataset:
+    if not data.validation:
+        return data
+    is_met = known_images(parent).has_met(data.validation)
+    if is_met.any():
+        warn(f"Left {is_met.sum()} image(s) out of validation, because {parent.folder} has learnt from them.")
+    return replace(data, validation=data.validation.where(~is_met) or None)
+
+
+def _start(source: keras.Model | Pretrained, data: Dataset, example: tf.TensorSpec) -> Start:
+    if isinstance(source, keras.Model):
+        inputs = keras.Input(example.shape, dtype=example.dtype.name, name="pixels")
+        outputs = len(data.class_names)
+        model, _ = with_new_head(copied(source, inputs), inputs, inputs, outputs, "The backbone")
+        return Start(model, example)
+    side = example.shape[0]
+    is_named = source.record is not UNKNOWN_WEIGHTS
+    if example.shape != (side, side, 3) or (is_named and side < MIN_INPUT_SIZE):
+        raise ElasticError(
+            f"{source.name} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
+        )
+    check_pixel_range(data, source.name)
+    return replace(source, side=side).with_head(data.class_names, TASKS[data.task].can_keep_columns)

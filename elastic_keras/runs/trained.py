@@ -1,0 +1,62 @@
+"""From a solved problem to a run, for the command `train` and for `adapt`."""
+
+from dataclasses import dataclass
+
+import keras
+
+from elastic_keras.data import survey
+from elastic_keras.data.examples import Dataset
+from elastic_keras.device import memory
+from elastic_keras.recipes.problem import Problem
+from elastic_keras.recipes.progress import Progress
+from elastic_keras.records.scores import Scorecard
+from elastic_keras.runs import scoring
+from elastic_keras.runs.head_file import HeadFile
+from elastic_keras.runs.results import Run
+from elastic_keras.runs.saving import Outcome
+from elastic_keras.runs.settings import Settings
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A problem that has been solved, with the `data` that it was made from."""
+
+    problem: Problem
+    data: Dataset
+    model: keras.Model
+    progress: Progress
+
+    def warn_of_data(self) -> None:
+        """Some of this shows only once every image has been read."""
+        if self.problem.anatomy.takes_images:
+            survey.warn_of_near_duplicates(self.data)
+        self.data.train.ledger.warn_of_skipped()
+
+    def outcome(self, settings: Settings, test: Scorecard, parent: Run | None) -> Outcome:
+        problem = self.problem
+        memory.release()
+        return Outcome(
+            settings=settings,
+            data=self.data,
+            model=self.model,
+            head=HeadFile.of(self.progress.head, problem.task),
+            training=self.progress.training,
+            conditions=problem.profiler.conditions(problem.anatomy, settings.yardstick_batch_size),
+            tensor_names=[tensor.path for tensor in problem.anatomy.tensors],
+            test=test,
+            doubts=self._doubts(),
+            parent=parent,
+            plan=problem.session.plan,
+        )
+
+    def _doubts(self) -> scoring.Doubts:
+        held_out = self.progress.widest
+        if held_out is None:
+            return scoring.Doubts()
+        return scoring.doubted(
+            self.data.class_names,
+            self.problem.task,
+            self.progress.training.thresholds,
+            self.data.train.subset(held_out.examples),
+            held_out.logits,
+        )
