@@ -44,6 +44,8 @@ def _scores(result: Result) -> Iterator[Line]:
         yield "Balanced", str(balanced)
     if weakness := weakest(result.test):
         yield "", weakness.finding
+    if comparison := verdict.against_parent(result):
+        yield "Update", comparison
     if validation := readings.validated(result):
         yield "Validation", facts.with_source(validation)
     if estimate := readings.estimated(result):

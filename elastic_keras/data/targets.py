@@ -10,7 +10,7 @@ from elastic_keras.data.readers.numbers import numbers_in, unit_of
 from elastic_keras.data.readers.tags import tags_in
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.tasks import TASKS
-from elastic_keras.tasks.names import MOST_LABELS, spelled_like  # noqa: F401
+from elastic_keras.tasks.names import spelled_like
 from elastic_keras.tasks.task import Task
 
 
@@ -57,14 +57,6 @@ def check_labels(data: Dataset) -> None:
         labels = np.concatenate([part.labels for part in parts])
         names = data.class_names or TASKS[data.task].numbered_names(labels[:1].size)
         TASKS[data.task].check_labels(labels, names, [name for part in parts for name in part.names])
-
-
-def texts_of(labels: np.ndarray, task: str, names: list[str]) -> list[str]:
-    return TASKS[task].texts(labels, names)
-
-
-def renumbered(labels: np.ndarray, task: str, names: list[str], known: list[str]) -> np.ndarray:
-    return TASKS[task].renumbered(labels, names, known)
 
 
 def warn_of_other_targets(data: Dataset, known: list[str]) -> None:

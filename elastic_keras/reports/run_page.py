@@ -38,8 +38,6 @@ def write_report(folder: Path, result: Result) -> Path:
 
 def write_run_page(results: dict[Path, Result], path: Path) -> None:
     """`results` are by their runs' folders."""
-    if isinstance(results, list):  # until its callers have moved to write_report
-        results = {run.folder: run.result for run in results}
     names = [folder.resolve().name for folder in results]
     if len(set(names)) < len(names):
         names = [str(folder) for folder in results]

@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from elastic_keras.common.files import plain
 from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.result import Result
 from elastic_keras.records.scores import ClassScore
-from elastic_keras.reports import facts, score_plots, tables, verdict
+from elastic_keras.reports import facts, score_plots, verdict
 from elastic_keras.reports.pages import drawn, write_page
 from elastic_keras.reports.verdict import Verdict
 from elastic_keras.reports.weakness import worst_first
@@ -72,10 +71,3 @@ def write_evaluation_page(model: str, dataset: str, evaluation: Evaluation, path
         scores=ScoresView.of(evaluation),
     )
     write_page(path, "evaluation.html", title=f"{model} on {dataset}", runs=[column])
-
-
-BY_OUTPUT = {name: task.by_output_name for name, task in TASKS.items()}  # use cli.summary.summarise
-
-
-def changes(result: dict) -> tables.Table:
-    return tables.changes(Result.from_fields(plain(result)))

@@ -55,6 +55,8 @@ def of_run(result: Result) -> Verdict:
         headline = gap.worse
         findings.append(str(gap))
         advice.append(_about_disagreement(gap))
+    if comparison := against_parent(result):
+        findings.append(comparison)
     weakness = weakest(result.test)
     findings += _findings(task, result.test, weakness)
     advice += _advice(result.test, weakness)
@@ -75,6 +77,20 @@ def of_evaluation(evaluation: Evaluation) -> Verdict:
         seen = evaluation.seen_examples
         findings.append(f"The model has met {seen} of the images, so its answers for those do not count.")
     return Verdict(headline, _answer(headline, evaluation.class_names), findings, _advice(card, weakness))
+
+
+def against_parent(result: Result) -> str | None:
+    """How an update's model compares with the one that it started from."""
+    task = TASKS[result.task]
+    update = result.update
+    if not update or update.test_before is None or update.test_after is None:
+        return None
+    before = task.headline({task.main_metric: update.test_before})
+    after = task.number(update.test_after)
+    return (
+        f"On the same {update.compared_examples} test images, the model had {before} before the update, "
+        f"and has {after} now."
+    )
 
 
 def disagreement(result: Result) -> Disagreement | None:

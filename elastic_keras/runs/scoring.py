@@ -4,19 +4,15 @@ import base64
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import numpy as np
 from PIL import Image
 
-from elastic_keras.common.files import write_table
-from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import relations
 from elastic_keras.data.pixels import in_bytes
 from elastic_keras.data.readers.names import as_cell
 from elastic_keras.records.scores import Mistake, Scorecard
-from elastic_keras.runs.results import DOUBTS
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task, Thresholds
 
@@ -39,25 +35,6 @@ def scorecard(
     card = task.scorecard(logits, examples.labels, names, thresholds, relations(examples))
     card.mistakes = _worst(task, names, thresholds, examples, logits)
     return card
-
-
-def scores(
-    task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
-) -> dict[str, Any]:
-    return scorecard(task, names, thresholds, examples, logits).as_fields()
-
-
-def metrics(
-    task: Task, names: list[str], thresholds: Thresholds, labels: np.ndarray, logits: np.ndarray
-) -> dict[str, Any]:
-    return task.scorecard(logits, labels, names, thresholds).as_fields()
-
-
-def doubts(data: Dataset, *others: Any) -> list[dict[str, Any]]:
-    found = doubted(data.class_names, *others[:-1])
-    if found.table:
-        write_table(others[-1] / DOUBTS, found.table)
-    return msgspec.to_builtins(found.worst)
 
 
 def doubted(

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,28 +13,11 @@ from elastic_keras.tasks.calibration import Bounds
 from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer
 from elastic_keras.tasks.intervals import worth_of_one
 
-_CLEAR_GAIN = 0.02
-_TEMPERATURES = np.geomspace(0.2, 5, 21)
-
 Thresholds = list[float] | None
 """For each label, the probability from which on it counts as present."""
 
 Units = tuple[Any, Any]
 """A factor and an offset. Each is a number, or has one for each output."""
-
-
-@dataclass(frozen=True)
-class Score:
-    """`calibrated_loss` is the loss at the best temperature, so that mere confidence does not count."""
-
-    accuracy: float
-    loss: float
-    calibrated_loss: float
-
-    def beats(self, other: "Score") -> bool:
-        """Never with a lower accuracy. A small gain may be luck, so the loss must agree with it."""
-        gain = self.accuracy - other.accuracy
-        return gain >= _CLEAR_GAIN or (gain >= 0 and self.calibrated_loss < other.calibrated_loss)
 
 
 class Task(ABC):
@@ -215,10 +197,6 @@ class Task(ABC):
     def interval(self, logits: np.ndarray, labels: np.ndarray) -> list[float] | None:
         """The ends of a 95% interval for the main score."""
         return None
-
-    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
-        calibrated = min(self.loss(logits / temperature, labels) for temperature in _TEMPERATURES)
-        return Score(self.main_score(logits, labels), self.loss(logits, labels), calibrated)
 
     @abstractmethod
     def summary(self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None) -> Scores:

@@ -14,6 +14,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Chosen
+from elastic_keras.records.update import Update
 from elastic_keras.reports import places, verdict
 from elastic_keras.reports.run_page import write_report
 from elastic_keras.reports.scores_page import write_evaluation_page
@@ -87,6 +88,16 @@ def test_a_validation_score_is_printed_and_stands_in_for_a_missing_test(capsys):
     summarise(Run(RUN, result))
     assert "Validation     accuracy 90.0%, on 40 validation images" in capsys.readouterr().out
     assert "90.0%" in verdict.of_run(result).answer
+
+
+def test_an_update_says_what_its_parent_got_on_the_same_images(capsys):
+    update = Update(
+        parent="p", new_examples=9, classes=[], compared_examples=200, test_before=0.862, test_after=0.78
+    )
+    result = result_with(test=FAULTS, update=update)
+    summarise(Run(RUN, result))
+    words = "same 200 test images, the model had accuracy 86.2% before the update, and has 78.0% now"
+    assert words in capsys.readouterr().out and words in write_report(Path(), result).read_text("utf-8")
 
 
 def test_an_evaluation_of_nothing_new_says_so():

@@ -14,7 +14,6 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from elastic_keras import ElasticError, adapt, cli, finetune
-from elastic_keras.recipes.fast import one_pass
 from elastic_keras.tasks.calibration import RIDGE_SCALES
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.multilabel import MULTILABEL
@@ -99,7 +98,7 @@ HEADS = {
 
 @pytest.mark.parametrize("name", HEADS)
 def test_finetune_takes_what_keras_users_build(name, monkeypatch):
-    monkeypatch.setattr("elastic_keras.tasks.task.Score.beats", lambda *_: True)
+    monkeypatch.setattr("elastic_keras.heads.head.HeldOut.beats", lambda *_: True)
     (last, target, middle), (x, a), (new, b) = HEADS[name], tinted(300), tinted(200, 1)
     model, truth = ending_in(*last()), target(b)
     result = finetune(
@@ -121,7 +120,7 @@ def test_finetune_takes_what_keras_users_build(name, monkeypatch):
 
 
 def test_finetune_leaves_calibrated_probabilities(monkeypatch):
-    monkeypatch.setattr("elastic_keras.tasks.task.Score.beats", lambda *_: True)
+    monkeypatch.setattr("elastic_keras.heads.head.HeldOut.beats", lambda *_: True)
     (x, a), (new, b), model = tinted(900), tinted(2000, 1), convnet()
     finetune(model, (x, a.argmax(axis=1)), budget="1h", epochs=2, verbose=False)
     assert MULTICLASS.summary(np.array(model(new)), b.argmax(axis=1))["calibration_error"] < 0.05
@@ -148,7 +147,7 @@ def test_a_head_that_does_not_suit_the_labels_is_refused(last, labels, message):
 )
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
 def test_the_commands_agree_with_stock_keras(small, restless, task, flags, capsys, monkeypatch):
-    monkeypatch.setattr("elastic_keras.tasks.task.Score.beats", lambda *_: True)
+    monkeypatch.setattr("elastic_keras.heads.head.HeldOut.beats", lambda *_: True)
     table, x, truth = write_spots(Path("spots"), task)
     train(*small, "--dataset", table, *["--task", task] * (task == "regression"), *flags, "--out", "run")
     result, outputs = read_result(Path("run")), np.array(keras.models.load_model("run/model.keras")(x))

@@ -12,7 +12,7 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.forms import Answer, Column, LastLayer
 from elastic_keras.tasks.regression import origin, outliers
-from elastic_keras.tasks.task import Score, Task, Thresholds, Units
+from elastic_keras.tasks.task import Task, Thresholds, Units
 
 _POINTS = 1000
 _CURVATURE = 0.1  # about a classifier's, so that the same penalties suit a fitted last layer
@@ -39,10 +39,6 @@ class Regression(Task):
     output_name = "value"
     output_meaning = "the value"
     answer_columns = ("value",)
-
-    @classmethod
-    def of(cls, labels: np.ndarray, centred: bool = True) -> "Task":
-        return REGRESSION.for_last_layer(LastLayer(1, "linear", centred), labels)
 
     def from_text(self, column: Column) -> tuple[list[str], np.ndarray]:
         values = np.array(column.numbers(), float)
@@ -112,9 +108,6 @@ class Regression(Task):
         errors = np.square(self.answers(logits) - labels).mean(axis=0)
         variance = labels.var(axis=0)
         return float(np.mean(1 - errors / np.where(variance > 0, variance, np.square(self.spread))))
-
-    def score(self, logits: np.ndarray, labels: np.ndarray) -> Score:
-        return Score(self.main_score(logits, labels), loss := self.loss(logits, labels), loss)
 
     def summary(self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds = None) -> Scores:
         errors = self.answers(logits) - labels
