@@ -52,10 +52,10 @@ def restless(monkeypatch):
     import numpy as np
 
     from elastic_keras.engine.watch import StepWatch
+    from elastic_keras.heads.head import HeldOut
     from elastic_keras.planning.planner import Costs
-    from elastic_keras.recipes.fast import rungs
 
-    monkeypatch.setattr(rungs, "clearly_better", lambda *_: True)
+    monkeypatch.setattr(HeldOut, "beats", lambda *_: True)
     rng = np.random.default_rng(0)
     monkeypatch.setattr(Costs, "choose", lambda self, *_: self.head | (rng.random(len(self.head)) < 0.7))
     monkeypatch.setattr(StepWatch, "observe", lambda *_: None)

@@ -1,4 +1,4 @@
-"""The one loop of steps, for the paper's recipe, a round and a board. It can stop and carry on at any step."""
+"""The one loop of steps, for the paper's recipe, a round and a board. It can be resumed at any step."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,7 +25,9 @@ class Rates(Protocol):
 
 @dataclass(frozen=True)
 class Batches:
-    """`starting_at(step)` yields tensors for ever: inputs, targets, and the examples' weights if they have any."""
+    """`starting_at(step)` yields tensors for ever: inputs, targets, and the examples' weights if they have
+    any.
+    """
 
     starting_at: Callable[[int], Iterator[tuple[Any, ...]]]
     per_epoch: int

@@ -15,7 +15,8 @@ _ROUNDING = 1e-4  # of the square distances, which are about 2 between unrelated
 def burst_pairs(distances: Iterable[np.ndarray], class_sizes: np.ndarray) -> np.ndarray:
     """Rows of two examples that belong to one burst. `distances` are squared, from the first examples to all.
 
-    What holds over half of a class is a class that varies little. Leaving it out would leave none to learn from.
+    What holds over half of a class is a class that varies little. Leaving it out would leave none to learn
+    from.
     """
     pairs = [np.empty((0, 2), int)]
     for example, row in enumerate(distances):

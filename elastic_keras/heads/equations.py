@@ -1,4 +1,4 @@
-"""The ridge for any number of examples, on one device or on many. It adds up sums that do not grow with them."""
+"""The ridge for any number of examples, on one device or on many. Its sums do not grow with them."""
 
 import hashlib
 from dataclasses import dataclass, replace

@@ -43,8 +43,9 @@ class HeldOut:
 class Head:
     """`linear` gives logits from the features of every depth that `tuning` has a weight for, even one of 0.
 
-    A head that was solved on one device has the indices of its `examples`, in the order of the statistics' rows,
-    and their `groups`. `copies` are the indices of the held-out examples' likely copies, filled up with -1.
+    A head that was solved on one device has the indices of its `examples`, in the order of the statistics'
+    rows, and their `groups`. `copies` are the indices of the held-out examples' likely copies, filled up with
+    -1.
     """
 
     linear: Linear

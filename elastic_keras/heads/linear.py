@@ -37,7 +37,9 @@ class Linear:
         return Linear(kernel.astype(np.float32), self(mean).astype(np.float32))
 
     def without_bias(self, x: np.ndarray) -> "Linear":
-        """The nearest head for a layer that has none: the features `x` stand in for the constant as best they can."""
+        """The nearest head for a layer that has none: the features `x` stand in for the constant as best they
+        can.
+        """
         x = x.astype(float)
         gram = x @ x.T
         gram[np.diag_indices_from(gram)] += 1e-4 * gram.trace() / len(x) + 1e-30

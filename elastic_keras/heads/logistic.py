@@ -52,7 +52,9 @@ def seconds_needed(sample: Sample, tuning: Tuning) -> float:
 
 
 def solve(sample: Sample, tuning: Tuning, ridge: Solution) -> Solution:
-    """The `ridge` knows the groups and the copies, which stay in one fold. With too few groups, it is returned."""
+    """The `ridge` knows the groups and the copies, which stay in one fold. With too few groups, it is
+    returned.
+    """
     examples, columns = np.nonzero(ridge.copies >= 0)
     groups = bursts.joined(len(sample.rows), ridge.groups, np.c_[examples, ridge.copies[examples, columns]])
     if groups.max() + 1 < 4 * _FOLDS:
@@ -79,7 +81,9 @@ def solve(sample: Sample, tuning: Tuning, ridge: Solution) -> Solution:
 
 
 def _tuned(sample: Sample, x: np.ndarray, held: np.ndarray) -> tuple[Linear, float]:
-    """Weaken the penalty for as long as the `held` examples' loss falls. Returns the last head, and its penalty."""
+    """Weaken the penalty for as long as the `held` examples' loss falls. Returns the last head, and its
+    penalty.
+    """
     task = sample.task
     heads: list[Linear] = []
     least = np.inf

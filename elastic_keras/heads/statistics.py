@@ -63,7 +63,9 @@ class Pooled:
     calibration: Calibration | None = None
 
     def with_outputs(self, mixture: np.ndarray) -> "Pooled":
-        """`mixture[old, new]` is 1 where an old output goes into a new one. So they are added, merged or dropped."""
+        """`mixture[old, new]` is 1 where an old output goes into a new one. So they are added, merged or
+        dropped.
+        """
         equations = replace(self.equations, products=self.equations.products @ mixture.astype(np.float32))
         shares = np.where(mixture.any(axis=0), mixture, 1)  # a new output gets the mean of the old ones
         shares = shares / shares.sum(axis=0)
@@ -77,9 +79,9 @@ class Pooled:
 class Statistics:
     """A row of `features` for every example, over the depths that the head uses.
 
-    With a `projection` the rows are projected ones, and the scaling and the `tuning` are fixed. `views` are the
-    numbers of the altered views that follow the plain one. `labels`, `digests` and `groups` are the rows'. An
-    example that has `trained_backbone` cannot be cross-validated. `novelty` tells unknown inputs.
+    With a `projection` the rows are projected ones, and the scaling and the `tuning` are fixed. `views` are
+    the numbers of the altered views that follow the plain one. `labels`, `digests` and `groups` are the
+    rows'. An example that has `trained_backbone` cannot be cross-validated. `novelty` tells unknown inputs.
     """
 
     widths: Widths

@@ -114,7 +114,8 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
     progress = Progress()
     session.attach("seeds", Variables(random_state(problem.anatomy.model)))
     session.attach(PART, progress)
-    # A round's cache and head are made with the statistics as they are, so only the paper's recipe learns them.
+    # A round's cache and head are made with the statistics as they are, so only the paper's recipe learns
+    # them.
     unset = unset_norms(problem.anatomy.model) if problem.options.recipe == "paper" else []
     session.attach("statistics", Variables(statistics_of(unset)))
     training = progress.training

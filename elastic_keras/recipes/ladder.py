@@ -21,7 +21,7 @@ ROUNDS = "elastic rounds"
 
 @dataclass
 class Climb:
-    """What has been achieved. `head` is the best so far. `widest` is the best that scored as many as the first."""
+    """`head` is the best so far. `widest` is of the best that scored as many examples as the first."""
 
     training: Training = field(default_factory=Training)
     head: Head | None = None
@@ -41,13 +41,13 @@ class Site(Protocol):
         """From one pass over the examples."""
 
     def heads_with_views(self) -> Iterator[tuple[str, Head]]:
-        """Each with one more view of the images, and with its rung's name. It skips those that are climbed."""
+        """Each with one more view of the images, and its rung's name. It skips those that are climbed."""
 
     def plan_round(self) -> str:
         """The reason to stop, or '' if there is to be another round."""
 
     def train_round(self) -> tuple[str, HeldOut | None, HeldOut]:
-        """The round's name, and the scores of the same examples after it and before it. None if it diverged."""
+        """Its name, and the same examples' scores after it and before it. None if it diverged."""
 
     def end_round(self, kept: bool) -> None:
         """Keep the round's weights, or undo it."""
@@ -119,8 +119,8 @@ class _Judge:
         self.progress.training.rungs.append(rung)
         verdict = "; kept" if rung.kept else "; no clear gain, so not kept"
         console.say(
-            f"{name.capitalize()}: {task.shown(rung.estimated_accuracy)} on {len(scores)} images, each left out "
-            f"in its turn{verdict if best else ''}."
+            f"{name.capitalize()}: {task.shown(rung.estimated_accuracy)} on {len(scores)} held-out images"
+            f"{verdict if best else ''}."
         )
         if rung.kept:
             self._take(head, rung)

@@ -42,7 +42,8 @@ _LEAST_WEIGHT = 1e-6  # so that an update loses no depth for later ones
 
 
 class OnePass:
-    """The examples are read in `order`. Only the first `judged` are scored: the others have trained the backbone.
+    """The examples are read in `order`. Only the first `judged` are scored: the others have trained the
+    backbone.
 
     The first pass of a run sets its pace, and may drop depths.
     """
@@ -239,7 +240,9 @@ class OnePass:
     def _streamed_head(
         self, projection: Projection, tuning: Tuning, views: list[int], first: Table | None
     ) -> Head:
-        """From projected features. The `first` examples' own have been read already, unless this is an update."""
+        """From projected features. The `first` examples' own have been read already, unless this is an
+        update.
+        """
         depths = len(tuning.weights)
         fill = partial(self._fill, rows=len(self._order), depths=depths, projection=projection)
         sample = self._sample(fill("projected", source=first), depths)

@@ -72,8 +72,8 @@ def train(problem: Problem, training: Training, on_epoch: EpochListener) -> floa
     training.stop_reason = "the last epoch ended" if journal.steps == steps else "the budget was spent"
     if journal.steps < batches.per_epoch:
         warn(
-            f"The budget paid for only {journal.steps} of the first epoch's {batches.per_epoch} steps, so the "
-            "model has hardly learnt. Raise --budget, or use the fast recipe."
+            f"The budget paid for only {journal.steps} of the first epoch's {batches.per_epoch} steps, so "
+            "the model has hardly learnt. Raise --budget, or use the fast recipe."
         )
     return problem.profile().full_training_seconds(
         len(examples), batches.epochs, priced_as(optimizer, fused=False)
@@ -182,8 +182,8 @@ def _announce(
     sequel = f", unless the budget of {format_duration(options.budget)} ends first" if options.budget else ""
     console.say(
         f"Plan: {find_scheme(options.train_type).label.lower()}, {batches.epochs} epoch(s) of "
-        f"{batches.per_epoch} steps at batch size {problem.anatomy.batch_size}. A step should take {share:.2f} "
-        f"of a stock full step, so about {format_duration(seconds)} in all{sequel}."
+        f"{batches.per_epoch} steps at batch size {problem.anatomy.batch_size}. A step should take "
+        f"{share:.2f} of a stock full step, so about {format_duration(seconds)} in all{sequel}."
     )
     training.rho_requested = problem.session.plan.rho
     training.yardstick_estimated = profile.pieces > 1

@@ -38,7 +38,8 @@ class Weights:
 
 @dataclass
 class RoundsProgress:
-    """The backbone is trained on the examples with the indices `trained`, and judged on those that are `held`.
+    """The backbone is trained on the examples with the indices `trained`, and judged on those that are
+    `held`.
 
     `weights` are numbered as in the model that is trained, which may end in an exit with that `scaling`. They
     have got the `scores`. `importance` is the latest probe's, and `began` is when the present round did.

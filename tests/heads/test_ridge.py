@@ -8,13 +8,20 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import balanced_accuracy_score
 from sklearn.utils import compute_sample_weight
 
-from elastic_keras.heads import narrow, ridge
+from elastic_keras.heads import logistic, ridge, streaming
+from elastic_keras.heads.equations import NormalEquations, Projection, weighted_rows
 from elastic_keras.heads.leave_out import clearly_better
-from elastic_keras.heads.ridge import Sample, Search, Tuning
-from elastic_keras.heads.sums import Sums
-from elastic_keras.tasks.balanced import BALANCED
-from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.ridge import Search
+from elastic_keras.heads.sample import Sample
+from elastic_keras.heads.scaling import Scaling
+from elastic_keras.heads.statistics import Pooled
+from elastic_keras.heads.tuning import Tuning
+from elastic_keras.heads.unknown_labels import on_known_labels
+from elastic_keras.tasks import TASKS
 
+MULTICLASS = TASKS["multiclass"]
+BALANCED = MULTICLASS.for_counts(np.ones(4, int), "on")
 WIDTHS = [[30, 50], [60], [40]]
 TUNING = Tuning([0.5, 0.3, 0.2], 0.2)
 
@@ -55,20 +62,23 @@ def accuracy(logits, y):
     return np.mean(logits.argmax(axis=1) == y)
 
 
+def solved(form, sample, width=4096):
+    if form == "search":
+        return Search(sample).solve(TUNING)
+    if form == "dual":
+        return ridge.solve(sample, TUNING)
+    projection = Projection.of(sample.scaling.weighted(TUNING.weights), width)
+    projected = replace(sample, x=projection(sample.x), views=list(map(projection, sample.views)))
+    solution = streaming.solve(replace(projected, judged=min(sample.judged, 512)), TUNING.penalty)
+    return replace(solution, head=projection.before(solution.head))
+
+
 @pytest.mark.parametrize("form", ["search", "dual", "sums"])
 @pytest.mark.parametrize("seed", range(3))
 def test_it_equals_scikit_learns_ridge(form, seed):
-    (x, y), (new, _) = clusters(150, seed=seed), clusters(20, seed=9)
-    sample = sample_of(x[:100], y[:100]) if form == "sums" else sample_of(x, y)
-    if form == "sums":
-        sums = Sums(sample, TUNING)
-        sums.add(x[100:], y[100:])
-    solution = (
-        sums.solve()
-        if form == "sums"
-        else (Search(sample).solve if form == "search" else lambda t: ridge.solve(sample, t))(TUNING)
-    )
-    assert_proportional(solution.head(new), reference(sample, x, y)(new))
+    (x, y), (new, _) = clusters(300, seed=seed), clusters(20, seed=9)
+    sample = sample_of(x, y)
+    assert_proportional(solved(form, sample).head(new), reference(sample, x, y)(new))
 
 
 @pytest.mark.parametrize("form", ["dual", "sums"])
@@ -77,19 +87,22 @@ def test_left_out_scores_equal_those_of_fits_without_the_example_and_its_copy(fo
     x, y = clusters(40, (0.1,) * 3, widths=widths)
     x, y, group = np.r_[x, altered(x[:10], 1)], np.r_[y, y[:10]], np.r_[:40, :10]
     sample = sample_of(x, y, widths)
-    solution = ridge.solve(sample, TUNING) if form == "dual" else Sums(sample, TUNING).solve()
+    solution = solved(form, sample)
     expected = np.array(
         [reference(sample, x[group != g], y[group != g])(x[[i]])[0] for i, g in enumerate(group)]
     )
-    assert_proportional(solution.left_out, expected, 2e-3 if form == "dual" else 0.05)
-    assert solution.copies.max(axis=1).tolist() == [*range(40, 50), *[-1] * 30, *range(10)]
+    assert_proportional(solution.left_out, expected)
+    assert np.array_equal(solution.groups[:, None] == solution.groups, group[:, None] == group)
+    if form == "dual":
+        assert solution.copies.max(axis=1).tolist() == [*range(40, 50), *[-1] * 30, *range(10)]
 
 
-def test_views_are_fitted_and_left_out_with_their_example():
+@pytest.mark.parametrize("form", ["dual", "sums"])
+def test_views_are_fitted_and_left_out_with_their_example(form):
     widths = [[600], [600], [600]]
     x, y = clusters(40, (0.1,) * 3, widths=widths)
     sample, both, owner = sample_of(x, y, widths), np.r_[x, altered(x, 1, 1.0)], np.r_[:40, :40]
-    solution = ridge.solve(sample, TUNING, [both[40:]])
+    solution = solved(form, replace(sample, views=[both[40:]]))
     fits = [reference(sample, both[owner != i], y[owner[owner != i]], 2 * TUNING.penalty) for i in range(40)]
     assert_proportional(solution.left_out, np.array([fit(x[[i]])[0] for i, fit in enumerate(fits)]))
     assert_proportional(solution.head(x), reference(sample, both, y[owner], 2 * TUNING.penalty)(x))
@@ -102,7 +115,7 @@ def test_copies_do_not_flatter_the_estimate_and_probabilities_are_calibrated(for
     order = np.random.default_rng(0).permutation(1200)
     x, y = np.concatenate([altered(x, seed) for seed in range(4)])[order], np.tile(y, 4)[order]
     sample = sample_of(x, y, widths)
-    solution = ridge.solve(sample, TUNING) if form == "dual" else Sums(sample, TUNING, 700).solve()
+    solution = solved(form, sample, 700)
     true = accuracy(solution.head(new), truth)
     assert accuracy(solution.head(x), y) > 0.99 and 0.45 < true < 0.85
     assert accuracy(solution.left_out, y[: len(solution.left_out)]) == pytest.approx(true, abs=0.06)
@@ -112,7 +125,7 @@ def test_copies_do_not_flatter_the_estimate_and_probabilities_are_calibrated(for
 @pytest.mark.parametrize(("strengths", "needed", "heaviest"), [((0, 0, 0.4), 3, 2), ((0, 0.35, 0), 2, 1)])
 def test_cross_validation_finds_the_depths_that_carry_the_task(strengths, needed, heaviest):
     search = Search(sample_of(*clusters(300, strengths)))
-    assert search.depths_needed() == needed and np.argmax(search.accuracy_alone()) == heaviest
+    assert search.depths_needed() == needed and np.argmax(search.scores_alone()) == heaviest
     assert search.best().weights[heaviest] > 0.7
     assert search.best(out_of_time=lambda: True) == Tuning.of([1, 1, 1])
 
@@ -124,16 +137,95 @@ def test_constant_features_and_one_example_per_class_give_a_usable_head():
     assert accuracy(search.solve(search.best()).head(x), y) == 1
 
 
-def test_the_sums_do_not_grow_and_carry_on_from_their_state():
+def test_equations_do_not_grow_and_can_be_merged_and_taken_apart():
     x, y = clusters(2000)
-    first, second = (Sums(sample_of(x[:600], y[:600]), TUNING, 64) for _ in range(2))
-    sizes = [np.size(part) for part in first.state().values()]
-    first.add(x[600:1000], y[600:1000])
-    second.restore({name: np.copy(part)[()] for name, part in first.state().items()})
-    for sums in (first, second):
-        sums.add(x[1000:], y[1000:])
-    assert [np.size(part) for part in first.state().values()] == sizes
-    assert np.array_equal(first.solve().head.kernel, second.solve().head.kernel)
+    projection = Projection.of(sample_of(x, y).scaling.weighted(TUNING.weights), 64)
+    rows = weighted_rows(projection(x), np.eye(4)[y], np.ones(2000))
+    whole, first, second = (NormalEquations.empty(64, 4) for _ in range(3))
+    whole.add(rows, 2000)
+    first.add(rows[:600], 600)
+    second.add(np.linalg.qr(rows[600:], "r"), 1400)
+    merged = first.copy()
+    merged.merge(second)
+    assert merged.count == 2000 and merged.squares.shape == first.squares.shape == (65, 65)
+    head = whole.solve(0.2)
+    np.testing.assert_allclose(merged.solve(0.2).kernel, head.kernel, atol=1e-3)
+    assert whole.error(head) == pytest.approx(
+        np.square(head(projection(x)) - np.eye(4)[y]).sum() / 2000, 1e-3
+    )
+    whole.subtract(rows[600:], 1400)
+    np.testing.assert_allclose(whole.solve(0.2).kernel, first.solve(0.2).kernel, atol=1e-3)
+
+
+def test_pooled_examples_count_as_if_they_had_rows_also_when_classes_merge():
+    x, y = clusters(400)
+    projection = Projection.of(sample_of(x, y).scaling.weighted(TUNING.weights))
+    z, merged = projection(x), np.minimum(y, 2)
+    equations = NormalEquations.empty(projection.width, 4)
+    equations.add(weighted_rows(z[100:], np.eye(4)[y[100:]], np.ones(300)), 300)
+    pooled = Pooled(equations, np.ones(4), np.array([1.0, 0.0])).with_outputs(np.eye(3)[[0, 1, 2, 2]])
+    everything = Sample(z, np.arange(400), merged, WIDTHS, MULTICLASS, 3, 100)
+    ours, at_once = streaming.solve(everything.first(100), 0.2, pooled), streaming.solve(everything, 0.2)
+    np.testing.assert_allclose(ours.head(z), at_once.head(z), atol=0.01)
+    np.testing.assert_allclose(ours.left_out, at_once.left_out, atol=0.01)
+
+
+def test_the_projection_is_the_same_everywhere():
+    projection = Projection.of(Scaling([[6]], np.zeros(6), np.array([1, 1, 0, 1, 1, 1.0])), 3)
+    assert (projection.places.tolist(), projection.signs.tolist()) == (
+        [0, 1, 0, 0, 2, 1],
+        [1, 1, 0, 1, -1, 1],
+    )
+
+
+@pytest.mark.parametrize("form", ["dual", "sums"])
+@pytest.mark.parametrize("frames", [3, 12, 40])
+def test_bursts_of_any_length_are_found_and_do_not_flatter(form, frames):
+    widths = [[300], [300], [300]]
+    (x, y), (new, truth) = (clusters(n, (0.12,) * 3, seed, widths) for n, seed in ((48, 0), (2000, 1)))
+    order = np.random.default_rng(0).permutation(48 * frames)
+    x, y = np.concatenate([altered(x, seed) for seed in range(frames)])[order], np.tile(y, frames)[order]
+    solution = solved(form, sample_of(x, y, widths))
+    assert len(np.unique(solution.groups)) == 48
+    true = accuracy(solution.head(new), truth)
+    assert true < 0.85 and accuracy(solution.left_out, y[: len(solution.left_out)]) < true + 0.12
+
+
+@pytest.mark.parametrize("form", ["dual", "sums"])
+def test_a_class_that_varies_little_is_no_burst(form):
+    x, y = clusters(200, (30, 30, 30))
+    solution = solved(form, sample_of(x, y))
+    assert len(np.unique(solution.groups)) == 200 and accuracy(solution.left_out, y) == 1
+
+
+@pytest.mark.parametrize("form", ["dual", "sums"])
+def test_each_label_is_fitted_only_where_it_is_known(form):
+    (x, y), (new, _) = clusters(200), clusters(50, seed=3)
+    labels = np.eye(4, dtype=np.int8)[y]
+    labels[:120, 2:] = -1
+    sample = replace(sample_of(x, y), labels=labels, task=TASKS["multilabel"])
+    scores = on_known_labels(sample, lambda part, _: solved(form, replace(part, x=x))).head(new)
+    later = sample_of(x[120:], y[120:])
+    expected = np.c_[reference(sample, x, y)(new)[:, :2], reference(later, x[120:], y[120:])(new)[:, 2:]]
+    assert all(np.corrcoef(pair)[0, 1] > 0.9999 for pair in zip(scores.T, expected.T, strict=True))
+
+
+def test_the_logistic_fit_equals_scikit_learns():
+    rng = np.random.default_rng(0)
+    y = rng.integers(4, size=400)
+    x = (rng.normal(size=(4, 12))[y] * 0.6 + rng.normal(size=(400, 12)) + 3).astype("float32")
+    ours = logistic.fit(MULTICLASS, x, y, 4, 0.01)
+    theirs = LogisticRegression(C=1 / (0.01 * x.var(axis=0).sum()), max_iter=1000).fit(x, y)
+    np.testing.assert_allclose(MULTICLASS.probabilities(ours(x)), theirs.predict_proba(x), atol=0.04)
+
+
+def test_a_head_can_change_its_scale_and_do_without_its_bias():
+    rng = np.random.default_rng(0)
+    x, head = rng.uniform(0, 1, (300, 200)), Linear(rng.normal(size=(200, 3)), rng.normal(size=3))
+    mean, factor = x.mean(axis=0), rng.uniform(1, 2, 200)
+    np.testing.assert_allclose(head.before_scaling(mean, factor)((x - mean) * factor), head(x), atol=1e-4)
+    np.testing.assert_allclose(head.after_scaling(mean, factor)(x), head((x - mean) * factor), atol=1e-4)
+    assert not head.without_bias(x).bias.any() and np.abs(head.without_bias(x)(x) - head(x)).max() < 0.15
 
 
 def test_the_paired_test_takes_a_real_gain_and_seldom_a_lucky_one():
@@ -161,7 +253,7 @@ def test_a_balanced_head_is_scikit_learns_weighted_ridge_with_an_offset_for_each
     (x, y), (new, truth) = (clusters(n, (0.15,) * 3, seed, widths) for n, seed in ((240, 0), (400, 1)))
     x, y = (part[(y < 2) | (np.arange(240) < 24)] for part in (x, y))
     sample = replace(sample_of(x, y, widths), task=BALANCED)
-    solution = ridge.solve(sample, TUNING) if form == "dual" else Sums(sample, TUNING).solve()
+    solution = solved(form, sample)
     expected, logits = (
         reference(sample, x, y, weights=compute_sample_weight("balanced", y))(new),
         solution.head(new),
@@ -175,9 +267,11 @@ def test_a_balanced_head_is_scikit_learns_weighted_ridge_with_an_offset_for_each
 
 
 @pytest.mark.parametrize("views", [0, 1])
-def test_stated_groups_of_any_size_are_left_out_whole(views):
+@pytest.mark.parametrize(("form", "block"), [("dual", 2048), ("sums", 2048), ("sums", 4)])
+def test_stated_groups_of_any_size_are_left_out_whole(views, form, block, monkeypatch):
+    monkeypatch.setattr(streaming, "_LARGEST_BLOCK", block)
     (x, y), stated = clusters(60), np.arange(60) // 15
-    sample, altered_views = replace(sample_of(x, y), stated=stated), [altered(x, 1, 1.0)][:views]
+    sample, altered_views = replace(sample_of(x, y), groups=stated), [altered(x, 1, 1.0)][:views]
     every, labels, groups = (
         np.concatenate([x, *altered_views]),
         np.tile(y, 1 + views),
@@ -188,7 +282,7 @@ def test_stated_groups_of_any_size_are_left_out_whole(views):
         for g in range(4)
     ]
     expected = np.concatenate([fit(x[stated == g]) for g, fit in enumerate(fits)])
-    assert_proportional(ridge.solve(sample, TUNING, altered_views).left_out, expected)
+    assert_proportional(solved(form, replace(sample, views=altered_views)).left_out, expected)
 
 
 def test_a_logistic_head_wins_on_few_features_and_knows_its_accuracy():
@@ -202,9 +296,9 @@ def test_a_logistic_head_wins_on_few_features_and_knows_its_accuracy():
         Tuning([1.0]),
     )
     plain = ridge.solve(sample, tuning)
-    logistic = narrow.solve(sample, tuning, plain)
-    assert narrow.is_narrow(sample, tuning) and not narrow.is_narrow(sample_of(*clusters(900)), TUNING)
-    assert clearly_better(logistic.left_out, plain.left_out, y, MULTICLASS)
+    other = logistic.solve(sample, tuning, plain)
+    assert logistic.may_help(sample, tuning) and not logistic.may_help(sample_of(*clusters(900)), TUNING)
+    assert clearly_better(other.left_out, plain.left_out, y, MULTICLASS)
     expected = LogisticRegression(max_iter=500).fit(x, y).score(new, truth)
-    assert accuracy(logistic.head(new), truth) > max(expected - 0.01, accuracy(plain.head(new), truth) + 0.05)
-    assert accuracy(logistic.left_out, y) == pytest.approx(expected, abs=0.03)
+    assert accuracy(other.head(new), truth) > max(expected - 0.01, accuracy(plain.head(new), truth) + 0.05)
+    assert accuracy(other.left_out, y) == pytest.approx(expected, abs=0.03)
