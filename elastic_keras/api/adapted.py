@@ -89,9 +89,12 @@ def _with_photos(trained: Trained) -> Trained:
     def as_photos(part: Examples) -> Examples:
         return pixels.as_known_photos(part, side, training.pixel_ranges) if _are_arrays(part) else part
 
+    data = trained.data.map(as_photos)
+    if data.validation:  # it may have been read apart, and the run's record of images has one ledger
+        data.train.ledger.adopt(data.validation.ledger)
     return replace(
         trained,
-        data=trained.data.map(as_photos),
+        data=data,
         model=taking_photos(trained.model, own_range),
         progress=replace(trained.progress, training=training),
     )
