@@ -19,38 +19,31 @@ from elastic_keras.cli import (
 )
 from elastic_keras.cli.guard import guarded
 
+# Each module has `add_flags(parser)` and `command(given)`.
+_COMMANDS = {
+    "train": (train, "Fine-tune a pretrained model on a set of images."),
+    "profile": (profile, "Measure a model's training step on this device."),
+    "update": (update, "Add photos or classes to a run, without its old photos."),
+    "evaluate": (evaluate, "Score a run or an export on labelled images."),
+    "predict": (predict, "Give the answers of a run or an export for images."),
+    "export": (export, "Convert a run's model for deployment, and check it."),
+    "report": (report, "Write one HTML page about one or more runs."),
+    "federate": (federate, "Train one model on the photos of many boards."),
+    "fleet": (fleet, "Compare or pool the profiles of several boards."),
+    "bench": (bench, "Benchmark this device from loading to serving."),
+    "doctor": (doctor, "Check this device and this installation."),
+}
+
 
 def main(argv: Sequence[str] | None = None) -> None:
     """`elastic-keras`."""
     parser = flags.Parser("elastic-keras", description="Fine-tune a Keras model within a time budget.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     subcommands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, summary, add_flags, command in (
-        ("train", "Fine-tune a pretrained model on a set of images.", train.add_flags, train.command),
-        ("profile", "Measure a model's training step on this device.", profile.add_flags, profile.command),
-        (
-            "update",
-            "Add photos or classes to a run, without its old photos.",
-            update.add_flags,
-            update.command,
-        ),
-        ("evaluate", "Score a run or an export on labelled images.", evaluate.add_flags, evaluate.command),
-        ("predict", "Give the answers of a run or an export for images.", predict.add_flags, predict.command),
-        (
-            "export",
-            "Convert a run's model for deployment, and check it.",
-            export.add_flags,
-            export.command,
-        ),
-        ("report", "Write one HTML page about one or more runs.", report.add_flags, report.command),
-        ("federate", "Train one model on the photos of many boards.", federate.add_flags, federate.command),
-        ("fleet", "Compare or pool the profiles of several boards.", fleet.add_flags, fleet.command),
-        ("bench", "Benchmark this device from loading to serving.", bench.add_flags, bench.command),
-        ("doctor", "Check this device and this installation.", lambda _: None, doctor.command),
-    ):
+    for name, (module, summary) in _COMMANDS.items():
         subparser = subcommands.add_parser(name, help=summary, description=summary)
-        add_flags(subparser)
-        subparser.set_defaults(command=command)
+        module.add_flags(subparser)
+        subparser.set_defaults(command=module.command)
     arguments = vars(parser.parse_args(argv))
     guarded(lambda: arguments["command"](arguments))
 

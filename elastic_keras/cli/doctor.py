@@ -1,9 +1,14 @@
 """`doctor`: one screen about this device, with a fix for each problem."""
 
+import argparse
 from typing import Any
 
 from elastic_keras.common.console import printable
 from elastic_keras.errors import ElasticError
+
+
+def add_flags(_: argparse.ArgumentParser) -> None:
+    """It has none."""
 
 
 def command(_: dict[str, Any]) -> None:

@@ -19,5 +19,4 @@ def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
         derived = from_confusion(stored.get("confusion", []), stored["class_names"])
         fields = derived.as_fields() | fields
     fields["plan"] = plain(plans.of_result(stored))
-    fields["migrated_from"] = version
     return fields

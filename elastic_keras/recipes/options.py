@@ -25,7 +25,6 @@ MAX_INPUT_SIZE = 8192
 OPTIMIZERS = ("sgd", "adam")
 BALANCES = ("auto", "on", "off")
 AUGMENTS = ("auto", "none", "mirror")
-TASK_NAMES = TASKS
 
 
 def _check_seed(name: str, seed: object) -> None:

@@ -1,6 +1,5 @@
 """A finished run's record, which is stored as result.json. docs/formats.md describes its fields."""
 
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -27,11 +26,8 @@ class Source(Struct, kw_only=True):
     data_dir: str | None = None
 
 
-class Result(Training, kw_only=True, dict=True):
-    """`migrated_from` is the format's version in the file, if that is an earlier one. It then has no plan.
-
-    `trained_on` is None if the release that made the run kept no record of its images.
-    """
+class Result(Training, kw_only=True):
+    """`trained_on` is None if the release that made the run kept no record of its images."""
 
     version: str
     class_names: list[str]
@@ -50,12 +46,11 @@ class Result(Training, kw_only=True, dict=True):
     trained_on: str | None = None
     plan: Plan | None = None
     doubted: list[Mistake] = field(default_factory=list)
-    migrated_from: int | None = None
 
     def as_fields(self) -> dict[str, Any]:
         """As in the file, where the test's scores lie among the other fields."""
         fields = plain(self)
-        del fields["test"], fields["migrated_from"]
+        del fields["test"]
         return {**plain(self.test.as_fields()), **fields}
 
     @classmethod
@@ -64,13 +59,3 @@ class Result(Training, kw_only=True, dict=True):
         result = msgspec.convert(fields, cls)
         result.test = Scorecard.from_fields(fields)
         return result
-
-    @cached_property
-    def _fields(self) -> dict[str, Any]:
-        return self.as_fields()
-
-    def __getitem__(self, name: str) -> Any:
-        return self._fields[name]
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self._fields.get(name, default)

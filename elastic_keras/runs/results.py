@@ -11,7 +11,6 @@ from elastic_keras.backbones.records import UNKNOWN_WEIGHTS
 from elastic_keras.common.files import read_versioned, write_document
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.records.result import FORMAT_VERSION, Result
-from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.settings import RecordedSettings, Settings
 
 RESULT = "result.json"
@@ -23,7 +22,6 @@ SAMPLE = "sample.npz"
 DOUBTS = "doubts.csv"
 REPORT = "report.html"
 CHECKPOINTS = "checkpoints"
-UNTESTED: dict[str, Any] = Scorecard().as_fields()
 
 _FIX = "Restore it from a copy, or remove its folder and run it again."
 _REQUIRED = ("settings", "class_names", "history", "selections", "train_seconds")
@@ -92,9 +90,6 @@ def _read(folder: Path) -> Result:
 
 def damaged(folder: Path, cause: str) -> ElasticError:
     return ElasticError(f"The result {folder / RESULT} is damaged: {cause}. {_FIX}")
-
-
-FinishedRun = Run
 
 
 def write_result(folder: Path, content: dict[str, Any]) -> None:

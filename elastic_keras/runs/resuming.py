@@ -145,7 +145,8 @@ def stopping_on_signals(session: Session) -> Iterator[None]:
     numbers = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # not under nohup
         numbers.append(signal.SIGHUP)
-    numbers = numbers if threading.current_thread() is threading.main_thread() else []
+    if threading.current_thread() is not threading.main_thread():  # only that one may handle signals
+        numbers = []
     before = {number: signal.signal(number, ask) for number in numbers}
     try:
         yield

@@ -1,4 +1,4 @@
-"""Every version of result.json opens, and loses nothing but its plan."""
+"""Every version of result.json opens, and loses nothing but the inside of its plan."""
 
 import json
 from pathlib import Path
@@ -32,7 +32,7 @@ def test_an_earlier_result_keeps_every_field_but_its_plan(version):
     fields = run.result.as_fields()
     for name, value in stored(version).items():
         assert name in ("format_version", "plan") or holds(fields[name], value), name
-    assert run.result.migrated_from == version and run.result.plan is None
+    assert version == 1 or run.result.plan.version == "0.1.0"
     assert run.settings.dataset == run.result.source.dataset == "digits"
     if version > 1:
         right = sum(row.found for row in run.result.test.classes)
@@ -43,7 +43,6 @@ def test_a_result_is_read_back_as_it_was_written_with_a_metric_of_any_name(tmp_p
     result = Run.open(FIXTURES / "run_v5").result
     result.test.metrics["sharpness"] = 0.25
     result.skipped_reasons["caf\udce9.jpg"] = "it is empty"
-    result.migrated_from = None
     write_document(tmp_path / "result.json", FORMAT_VERSION, result.as_fields())
     assert json.loads((tmp_path / "result.json").read_text())["test_sharpness"] == 0.25
     assert Run.open(tmp_path).result == result
