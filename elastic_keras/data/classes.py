@@ -14,7 +14,7 @@ REMOVED = ""
 
 @dataclass(frozen=True)
 class ClassChanges:
-    """Classes that end up with one name are merged. `merge` differs from `rename` only in insisting on that."""
+    """Classes that end up with one name are merged. Unlike `rename`, `merge` insists on that."""
 
     remove: Sequence[str] = ()
     rename: Mapping[str, str] = field(default_factory=dict)

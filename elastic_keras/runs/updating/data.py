@@ -21,7 +21,7 @@ from elastic_keras.data.known import (
 )
 from elastic_keras.data.readers.entry import restore
 from elastic_keras.data.revision import Revision, revised
-from elastic_keras.data.survey import TINY_CLASS
+from elastic_keras.data.survey import TINY_CLASS, warn_of_duplicates
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.heads.statistics import Statistics
 from elastic_keras.runs.data import numbered_for
@@ -32,7 +32,7 @@ from elastic_keras.tasks import TASKS
 
 @dataclass(frozen=True)
 class UpdateData:
-    """`fates` has the new name of each of the parent's classes, and `given` is the user's data as numbered now.
+    """`fates` has the new name of each of the parent's classes, and `given` is the user's data, renumbered.
 
     `training` has the indices of the known images to train on. The first have the `rows` of the parent's
     statistics, and the others have to be read.
@@ -269,6 +269,8 @@ def _tell(parent: Run, data: UpdateData) -> None:
     for line, count in lines.items():
         if count:
             console.say(line.format(count))
+    new = data.known.examples.where(is_new)
+    warn_of_duplicates(Dataset(data.names, new, None, None, task=data.given.task))
     for sentence in _unheeded(parent, data):
         warn(sentence)
     if is_new.any() and (roles[is_new] == TEST).all() and not was_taught_now.any() and len(data.given.train):

@@ -10,7 +10,7 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data.classes import ClassChanges, mixture
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.families import relations
-from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages, have_files
+from elastic_keras.data.known import TAUGHT, TEST, TRAIN, VALIDATION, KnownImages, have_files
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.data.targets import warn_of_other_targets
 from elastic_keras.errors import ElasticError, some, warn
@@ -125,8 +125,8 @@ def _problem(
     train = data.train
     if not len(train):
         raise ElasticError(
-            f"{parent.folder} keeps only sums of its photos, so an update needs some photos to score its head "
-            "on. Give --dataset some new ones."
+            f"{parent.folder} keeps only sums of its photos, so an update needs some photos to score "
+            "its head on. Give --dataset some new ones."
         )
     plain = TASKS[data.given.task]
     labelled = data.known.having(TRAIN, TAUGHT, TEST)
@@ -145,7 +145,8 @@ def _problem(
         parent.result.chosen.precision == "bfloat16" and bfloat16.is_native()
     )
     example = tf.TensorSpec(model.input_shape[1:])
-    problem = assembly.prepare(model, example, (train, None), task, settings, session)
+    validation = data.known.examples.where((data.known.roles == VALIDATION) & data.revision.is_given)
+    problem = assembly.prepare(model, example, (train, validation or None), task, settings, session)
     is_taught = data.known.roles[data.training] == TAUGHT
     added = np.flatnonzero(_is_added(data) & ~is_taught)[-_MOST_ADDED_SCORED:]
     must_score = [*np.flatnonzero(is_taught), *added]
@@ -161,7 +162,8 @@ def _with_pooled_outputs(stored: Statistics, task: Task, counts: np.ndarray, dat
     if task.takes_several and not is_old.all():
         added = some([name for name, old in zip(data.names, is_old, strict=True) if not old])
         warn(
-            f"The photos that the run keeps only as sums count as not showing {added}. If some do, train on all."
+            f"The photos that the run keeps only as sums count as not showing {added}. If some do, "
+ "train on all the photos."
         )
     class_weights = np.where(is_old, pooled.class_weights, task.class_weights(counts))
     return replace(stored, pooled=replace(pooled, class_weights=class_weights))
