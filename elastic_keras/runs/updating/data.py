@@ -170,7 +170,7 @@ def _tell_of_classes(names: list[str], fates: list[str], old_names: list[str]) -
 
 
 def _training(revision: Revision, stored: Statistics) -> tuple[np.ndarray, np.ndarray]:
-    """An old training image without a row lies in sums. Or else time ran out, and it is read if it is given."""
+    """An old training image without a row lies in sums. Or time ran out, and it is read if it is given."""
     known = revision.known
     is_trained = np.isin(known.roles, [TRAIN, TAUGHT])
     free_rows = rows_by_digest(stored.digests.tolist())
