@@ -150,12 +150,22 @@ def test_a_label_that_a_table_does_not_mention_is_unknown(small, any_size, capsy
 
     train(*small, "--dataset", table("old.csv", range(100), [0, 1]), "--task", "multilabel", "--out", "first")
     update("first", "second", "--dataset", table("new.csv", range(50, 200), [2]))
-    labels = run_json(capsys, "evaluate", "second", "--dataset", table("fresh.csv", range(200, 300), [0, 1, 2]))
+    labels = run_json(
+        capsys, "evaluate", "second", "--dataset", table("fresh.csv", range(200, 300), [0, 1, 2])
+    )
     assert [row["name"] for row in labels["labels"] if row["average_precision"] > 0.9] == ["b", "g", "r"]
 
 
 def test_numbers_in_other_units_are_refused(small, capsys):
-    train(*small, "--dataset", write_spots(Path("old"), "regression", 80)[0], "--task", "regression", "--out", "first")
+    train(
+        *small,
+        "--dataset",
+        write_spots(Path("old"), "regression", 80)[0],
+        "--task",
+        "regression",
+        "--out",
+        "first",
+    )
     _, _, truth = write_spots(Path("new"), "regression", 30, seed=1)
     for factor in (1000, 0.001, 2.2):
         rows = [(f"new/{number}.png", factor * value) for number, [value] in enumerate(truth)]
@@ -229,7 +239,10 @@ def test_a_chain_of_updates_never_scores_what_it_learnt_and_ends_like_one_run(sm
             truth = {path: facts for path, facts in truth.items() if facts[0] != gone}
             flags = ["--remove", gone]
         elif kind == "copies":
-            files = {str(next_frame(p, Path(f"copies/{n}.png").absolute())): truth[p] for n, p in enumerate(drawn(30))}
+            files = {
+                str(next_frame(p, Path(f"copies/{n}.png").absolute())): truth[p]
+                for n, p in enumerate(drawn(30))
+            }
             flags = ["--dataset", table(step, files, False)]
         elif kind == "corrections":
             files = {path: (rng.choice(classes), truth[path][1]) for path in drawn(10)}
@@ -255,9 +268,19 @@ def test_a_chain_of_updates_never_scores_what_it_learnt_and_ends_like_one_run(sm
     fresh = sorted(Path(write_colours("fresh", classes, 100, 99, 25)).glob("*/*"))
     final = [(row["path"], row["label"], "train", truth[row["path"]][1]) for row in learnt]
     final += [(path, path.parent.name, "test", "") for path in fresh[::20]]
-    train(*small, "--dataset", write_rows("final.csv", [("path", "label", "split", "group"), *final]), "--out", "once")
+    train(
+        *small,
+        "--dataset",
+        write_rows("final.csv", [("path", "label", "split", "group"), *final]),
+        "--out",
+        "once",
+    )
     x = np.stack([Image.open(path) for path in fresh]).astype("float32")
     chained = keras.models.load_model(f"{step}/model.keras")(x).numpy()[:, np.argsort(result["class_names"])]
     at_once = keras.models.load_model("once/model.keras")(x).numpy()
-    print("AGREE", np.mean(chained.argmax(1) == at_once.argmax(1)), np.corrcoef(chained.ravel(), at_once.ravel())[0, 1])
+    print(
+        "AGREE",
+        np.mean(chained.argmax(1) == at_once.argmax(1)),
+        np.corrcoef(chained.ravel(), at_once.ravel())[0, 1],
+    )
     assert np.mean(chained.argmax(1) == at_once.argmax(1)) >= 0.97

@@ -9,41 +9,29 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
+from colours import COLOURS, rows_of, write_colours
 from helpers import fails, run_json, train, write_spots, write_stripes
 from PIL import Image
+from results import read_result
 
 from elastic_keras import cli
-from elastic_keras.recipes import update
-from elastic_keras.recipes.fast import one_pass
-from elastic_keras.runs.results import read_result
+from elastic_keras.heads import streaming
+from elastic_keras.recipes import one_pass
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-COLOURS = {"blue": (0, 0, 1), "green": (0, 1, 0), "pink": (1, 0, 1), "red": (1, 0, 0)}
-
-
-def write_colours(folder, names, count, seed=0, strength=14):
-    for name in names:
-        rng = np.random.default_rng([seed, *COLOURS[name]])
-        Path(folder, name).mkdir(parents=True, exist_ok=True)
-        for number in range(count):
-            pixels = rng.normal(110, 25, (8, 8, 3)) + rng.normal(0, 4, 3) + strength * np.array(COLOURS[name])
-            Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(
-                Path(folder, name, f"{seed}-{number}.png")
-            )
-    return folder
 
 
 def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_rows", [4096, 300, 100])
 def test_updates_are_as_good_as_training_on_everything(small, most_rows, capsys, monkeypatch):
-    """With rows throughout, with rows that become sums, and with sums from the start."""
-    for module in (one_pass, update):
-        monkeypatch.setattr(module, "MOST_ROWS", most_rows)
-        monkeypatch.setattr(module, "TUNED", min(most_rows, 1024))
-    monkeypatch.setattr(one_pass, "_PILOT", 40)
+    """With whole rows throughout, with rows that become projected, and with projected rows from the start."""
+    monkeypatch.setattr(streaming, "MOST_ROWS", most_rows)
+    monkeypatch.setattr(one_pass, "_TUNED", min(most_rows, 1024))
+    monkeypatch.setattr(one_pass, "PILOT", 40)
     write_colours("new", COLOURS, 150, seed=9)
     train(*small, "--dataset", write_colours("all", COLOURS, 150), "--out", "at-once")
     train(*small, "--dataset", write_colours("old", ["green", "red"], 150), "--out", "first")
@@ -181,13 +169,14 @@ assert not {"tensorflow", "keras"} & set(sys.modules)
     assert "is damaged" in fails(capsys, cli.main, "predict", "m.tflite", "stripes/a/0.png")
 
 
-def test_an_update_warns_of_copies_among_its_test_images_and_does_not_overrate_a_lone_photo(small):
+def test_an_update_keeps_copies_out_of_its_test_images_and_does_not_overrate_a_lone_photo(small):
     train(*small, "--dataset", write_colours("photos", ["blue", "red"], 40), "--out", "run")
     for path in Path("photos").glob("*/*"):
         Path("again", path.parent.name).mkdir(parents=True, exist_ok=True)
         Image.open(path).save(Path("again", path.parent.name, path.name), compress_level=0)
     cli.main(["update", "run", "--dataset", "again", "--out", "twice"])
-    assert any("saved again" in warning for warning in read_result(Path("twice"))["warnings"])
+    tested = [Path(row["path"]).parts[-2:] for row in rows_of("run", "test")]
+    assert sorted(Path(row["path"]).parts[-2:] for row in rows_of("twice", "test")) == sorted(2 * tested)
     cli.main(["update", "run", "--dataset", write_colours("lone", ["green"], 1), "--out", "lone-run"])
     result = read_result(Path("lone-run"))
     assert result["update"]["classes"][2]["estimated_after"] == 0 and "too few" in result["warnings"][0]

@@ -66,7 +66,7 @@ class Comparison:
         if untested and len(self.examples):
             warn(
                 f"There are no test images of {some(untested)}, so the test scores cover only the other "
- "classes."
+                "classes."
             )
         count, before, after = self.overall()
         if before is None or after is None or task.number(before) == task.number(after):

@@ -163,7 +163,7 @@ def _with_pooled_outputs(stored: Statistics, task: Task, counts: np.ndarray, dat
         added = some([name for name, old in zip(data.names, is_old, strict=True) if not old])
         warn(
             f"The photos that the run keeps only as sums count as not showing {added}. If some do, "
- "train on all the photos."
+            "train on all the photos."
         )
     class_weights = np.where(is_old, pooled.class_weights, task.class_weights(counts))
     return replace(stored, pooled=replace(pooled, class_weights=class_weights))
