@@ -35,7 +35,10 @@ def build_classifier(record: Record, weights: str | None, input_size: int, class
         if weights != "none":
             _load_checkpoint(record, keras.Model(pixels, x), file or download(record))
     x = layers.Dropout(_DROPOUT, name="head_dropout")(x)
-    return keras.Model(pixels, layers.Dense(classes, name="head")(x), name=f"{record.model}_{record.source}")
+    head = layers.Dense(classes, name="head")
+    logits = head(x)
+    head.kernel.assign(record.head_scale * head.kernel)
+    return keras.Model(pixels, logits, name=f"{record.model}_{record.source}")
 
 
 def download(record: Record) -> Path:

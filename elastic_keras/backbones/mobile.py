@@ -4,7 +4,7 @@ All are stacks of inverted residual blocks: widen, filter each channel alone, an
 follow the papers: arXiv 1905.02244, 2404.10518 and 1905.11946.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ from keras import layers
 
 from elastic_keras.backbones.timm_layers import Checkpoint, Converted, converted, convolution, normalisation
 
-Tensor = keras.KerasTensor
+Tensor: TypeAlias = keras.KerasTensor
 
 _LEAST_KERNEL_SIZE = 0.2  # as a root mean square
 _MOST_GAIN = 2.0

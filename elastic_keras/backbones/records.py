@@ -18,6 +18,7 @@ class Record:
     `convert`. With `suits_bfloat16`, the features of ordinary images are known to stay close in that
     precision, which saves checking them.
     `effort` is about the time of an image of 224 pixels, as that of so many billion operations.
+    `head_scale` multiplies a new head's random weights, whose first errors can wreck a delicate backbone.
     """
 
     model: str
@@ -30,6 +31,7 @@ class Record:
     bgr: bool = False
     revision: str = "main"
     architecture: str = ""
+    head_scale: float = 1.0
     suits_bfloat16: bool = False
     effort: float = 10.0
 
@@ -81,6 +83,7 @@ RECORDS = [
         adam_rate=2e-4,
         revision="76b303ec28c466e9df37f4745dfb7aef20ab87ae",
         architecture="elastic_keras.backbones.mobile",
+        head_scale=0.1,
         effort=0.4,
     ),
     Record(
@@ -92,6 +95,7 @@ RECORDS = [
         adam_rate=3e-4,
         revision="96f46a1c52932f27492dff66c72378eb99b443a7",
         architecture="elastic_keras.backbones.mobile",
+        head_scale=0.1,
         effort=1.0,
     ),
     Record(
@@ -99,10 +103,11 @@ RECORDS = [
         "hub",
         "timm/mobilenetv4_conv_small.e2400_r224_in1k",
         *_IMAGENET,
-        sgd_rate=2e-5,
+        sgd_rate=6e-5,
         adam_rate=2e-4,
         revision="331fb803779522b685cf942e15f914fb6741c1eb",
         architecture="elastic_keras.backbones.mobile",
+        head_scale=0.1,
         effort=0.6,
     ),
     Record(
@@ -114,6 +119,7 @@ RECORDS = [
         adam_rate=3e-4,
         revision="1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
         architecture="elastic_keras.backbones.mobile",
+        head_scale=0.1,
         effort=2.0,
     ),
     Record(
