@@ -11,7 +11,7 @@ from benchmarks.stock import arrays, freeze_statistics, score
 from elastic_keras.backbones.build import build_classifier
 from elastic_keras.backbones.records import find_record
 from elastic_keras.data import sources
-from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.tasks import TASKS
 
 
 def main() -> None:
@@ -28,8 +28,11 @@ def main() -> None:
     model = build_classifier(find_record("resnet50", None), None, given.input_size, len(data.class_names))
     freeze_statistics(model)
     model.compile(keras.optimizers.SGD(given.rate), keras.losses.SparseCategoricalCrossentropy(True))
-    (x, y), shared, rng = arrays(data.train), model.get_weights(), np.random.default_rng(0)
-    owners, start = y * given.boards // len(data.class_names), time.process_time()
+    x, y = arrays(data.train)
+    shared = model.get_weights()
+    rng = np.random.default_rng(0)
+    owners = y * given.boards // len(data.class_names)
+    start = time.process_time()
     for _ in range(given.rounds):
         mean = [np.zeros_like(weight) for weight in shared]
         for board in range(given.boards):
@@ -47,7 +50,7 @@ def main() -> None:
         "test_accuracy": 0.0,
     }
     if all(np.isfinite(weight).all() for weight in shared):  # a rate that is too high diverges
-        found.update(score(model, data.test, MULTICLASS, 32))
+        found.update(score(model, data.test, TASKS[data.task], 32))
     print(json.dumps(found))
 
 

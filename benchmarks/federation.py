@@ -18,14 +18,22 @@ from benchmarks.arena import Arena, Row
 from benchmarks.commands import printed_by
 from benchmarks.contest import fast
 from benchmarks.tasks import EUROSAT, SIGNS, SOLAR, Task
-from elastic_keras.federation import messages, shared_head
+from elastic_keras.federation import wire
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.messages import Message
+from elastic_keras.federation.board_head import LocalFeatures
+from elastic_keras.federation.messages import AskSums, Sums
+from elastic_keras.federation.photos import Parts
+from elastic_keras.federation.totals import BoardTotals
+from elastic_keras.heads.equations import Projection
 from elastic_keras.heads.scaling import Scaling
-from elastic_keras.runs.results import read_result
+from elastic_keras.runs.results import Run
 
-_BOARDS, _FEDAVG_ROUNDS, _TUNING_ROUNDS, _FEDAVG_RATES = 5, 6, 2, (3e-3, 1e-2, 3e-2, 0.1, 0.3)
-_BUDGET, _SLICE = 900, 0.05  # seconds: of the run with rounds, and for which the slow board runs or rests
+_BOARDS = 5
+_FEDAVG_ROUNDS = 6
+_TUNING_ROUNDS = 2
+_FEDAVG_RATES = (3e-3, 1e-2, 3e-2, 0.1, 0.3)
+_BUDGET = 900  # seconds, of the run with rounds
+_SLICE = 0.05  # seconds for which the slow board runs or rests
 
 
 def _simulate(arena: Arena, task: Task, *flags: Any, slow: str | None = None) -> Row:
@@ -46,7 +54,7 @@ def _simulate(arena: Arena, task: Task, *flags: Any, slow: str | None = None) ->
                     time.sleep(_SLICE)
         if server.returncode:
             raise subprocess.CalledProcessError(server.returncode, command)
-        result = read_result(Path(out))
+        result = Run.open(Path(out)).result.as_fields()
     boards = result["federation"]["boards"]
     return {
         **{
@@ -102,24 +110,30 @@ def unlike_boards(arena: Arena) -> Row:
 
 def thousand_boards(arena: Arena) -> Row:
     """One made-up board's sums, with ResNet50's number of features, read and added again and again."""
-    rng, widths, count = np.random.default_rng(0), [[28288]], 200
+    widths = [[28288]]
+    count = 200
     agreement = Agreement(
-        "multiclass", list("0123456789"), 10**6, np.full(10, 10**5), np.array([0.0, 1.0]), {}
+        task_name="multiclass",
+        classes=list("0123456789"),
+        examples=10**6,
+        counts=np.full(10, 10**5),
+        units=np.stack([np.zeros(10), np.ones(10)]),
     )
-    x, rows = (
-        rng.random((count, 28288), np.float32),
-        {"fitted": np.arange(160), "held": np.arange(160, count)},
-    )
-    scaling, file = Scaling.of(x, np.arange(count), widths), arena.folders.work / "sums"
-    local = shared_head.Local(x, np.arange(count) % 10, rows, widths, agreement)
-    size = messages.write(file, local.sums(Message({"scaling": np.stack([scaling.mean, scaling.factor])})))
+    x = np.random.default_rng(0).random((count, 28288), np.float32)
+    local = LocalFeatures(x, np.arange(count) % 10, Parts(np.arange(160), np.arange(160, count)), widths, agreement)
+    moments = local.moments().moments
+    projection = Projection.of(Scaling.of_moments(moments, widths))
+    file = arena.folders.work / "sums"
+    size = wire.write(file, local.sums(AskSums(moments, [1.0])))
 
     def measure(boards: int) -> Row:
         tracemalloc.start()
-        adder, start = shared_head.Adder(scaling, agreement, is_trial=False), time.perf_counter()
+        totals = BoardTotals(projection, agreement)
+        start = time.perf_counter()
         for _ in range(boards):
-            adder.add(Message.read(file), count)
-        peak, resident = tracemalloc.get_traced_memory()[1], psutil.Process().memory_info().rss
+            totals.add(wire.read(file, Sums), count)
+        peak = tracemalloc.get_traced_memory()[1]
+        resident = psutil.Process().memory_info().rss
         tracemalloc.stop()
         return {"peak_mb": peak / 1e6, "resident_mb": resident / 1e6, "seconds": time.perf_counter() - start}
 

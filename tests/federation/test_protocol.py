@@ -22,6 +22,7 @@ from elastic_keras.federation.rounds import Merger
 from elastic_keras.federation.windows import Windows
 from elastic_keras.federation.wire import Refusal
 from elastic_keras.heads.scaling import Scaling
+from elastic_keras.runs.head_file import HeadFile
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
 
@@ -132,10 +133,14 @@ def test_a_wrong_answer_is_refused_by_name_and_the_others_finish(stage, change, 
     assert finished.result.train_examples == sum(len(each.data.train) for each in summed)
 
 
-def test_a_stored_servers_checkpoint_resumes(tmp_path):
+def restore(fixture):
     fixtures = Path(__file__).parents[1] / "fixtures"
-    shutil.copytree(fixtures / "federation_v3", "run")
+    shutil.copytree(fixtures / fixture, "run")
     shutil.copy(fixtures / "small.keras", "own.keras")
+
+
+def test_a_stored_servers_checkpoint_resumes(tmp_path):
+    restore("federation_v3")
     data, boards = dealt(write_stripes(tmp_path / "stripes"), 2)
     finished = federate(boards, resume=True)
     assert {stage for _, stage in finished.post.asked} == {"hello", "pattern", "test", "finish"}
@@ -145,6 +150,13 @@ def test_a_stored_servers_checkpoint_resumes(tmp_path):
     )
     assert finished.result.estimated_accuracy == pytest.approx(8 / 22)  # as the checkpoint's rung says
     assert len(boards[0].outcome.data.train) == len(boards[0].data.train)
+
+    # Its sums are still those of its head, under the hash that it did not store.
+    statistics = HeadFile.read(Run.open("run")).statistics
+    pooled = statistics.pooled
+    solved = statistics.projection.before(pooled.equations.solve(statistics.tuning.penalty))
+    kernel = boards[0].outcome.model.layers[-1].get_weights()[0]
+    np.testing.assert_allclose(pooled.calibration.after(solved).kernel, kernel, atol=1e-3 * np.abs(kernel).max())
 
 
 def test_other_weights_are_noticed(tmp_path):
@@ -193,6 +205,18 @@ def test_rounds_beat_the_head_and_outlast_a_lost_board_and_a_lost_server(ample_r
     assert result.rungs[1].kept and result.estimated_accuracy > result.head_validation_accuracy + 0.05
     right = restarted.outcome.model(pixels(data.test)).numpy().argmax(axis=1) == data.test.labels
     assert result.test.metrics["accuracy"] == pytest.approx(right.mean())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fixture", ["federation_v3_rounds", "federation_v4"])
+def test_a_stored_checkpoint_goes_on_after_its_round(fixture, ample_rounds, tmp_path):
+    restore(fixture)
+    boards = dealt(write_stripes(tmp_path / "stripes", 300), 2)[1]
+    finished = federate(boards, resume=True, budget=3600, learning_rate=0.02)
+    assert finished.post.stages("b0").count("train") == 1
+    rounds = finished.result.federation.rounds
+    assert len(rounds) == 2 and rounds[0].kept
+    assert [rung.name for rung in finished.result.rungs] == ["one pass", "elastic rounds"]
 
 
 @pytest.mark.slow
