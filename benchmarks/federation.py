@@ -120,7 +120,9 @@ def thousand_boards(arena: Arena) -> Row:
         units=np.stack([np.zeros(10), np.ones(10)]),
     )
     x = np.random.default_rng(0).random((count, 28288), np.float32)
-    local = LocalFeatures(x, np.arange(count) % 10, Parts(np.arange(160), np.arange(160, count)), widths, agreement)
+    local = LocalFeatures(
+        x, np.arange(count) % 10, Parts(np.arange(160), np.arange(160, count)), widths, agreement
+    )
     moments = local.moments().moments
     projection = Projection.of(Scaling.of_moments(moments, widths))
     file = arena.folders.work / "sums"

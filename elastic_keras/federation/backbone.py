@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
 
 from elastic_keras.data.examples import Examples
+from elastic_keras.data.known import by_digest
 from elastic_keras.features.extractor import TapExtractor
 from elastic_keras.federation.messages import Weights
 from elastic_keras.federation.wire import ANY_FINITE, checked
@@ -14,7 +16,8 @@ from elastic_keras.graph.modes import restore, snapshot
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.recipes.assembly import examine
-from elastic_keras.runs.model import build, open_own_model
+from elastic_keras.runs.images import known_images
+from elastic_keras.runs.model import Pretrained
 from elastic_keras.runs.settings import Settings
 
 
@@ -23,11 +26,18 @@ def tensor_key(position: int) -> str:
 
 
 class Backbone:
-    """Its own last layer is never used. `digest` stands for all its other weights, as they came."""
+    """Its own last layer is never used. `digest` stands for all its other weights, as they came.
+
+    If it is an earlier run's model, it has `met` that run's images.
+    """
 
     def __init__(self, settings: Settings) -> None:
-        self.settings, own = open_own_model(settings)
-        model, example, _ = build(self.settings, own, ["", " "], settings.weights, "regression")
+        pretrained = Pretrained.open(settings)
+        start = pretrained.with_head(["", " "])
+        model = start.model
+        example = start.example
+        self.settings = replace(settings, input_size=pretrained.side)
+        self.met = known_images(pretrained.parent).met if pretrained.parent else by_digest([])
         self.anatomy, self.profiler = examine(model, example, self.settings)
         self.taps = Taps(model, example)
         self.width = width_of(self.taps.widths)

@@ -159,10 +159,9 @@ class Board:
         if agreement.task_name != self.data.task:
             raise wire.Refusal(f"its task is {agreement.task_name}, and not {self.data.task}")
         weights = self._use(work.weights)
-        settings = self.backbone.settings
         photos = self._photos.get(
             (self.backbone, agreement.classes, agreement.ranges),
-            lambda: Photos(self.data, agreement, settings.side, settings.seed),
+            lambda: Photos(self.data, agreement, self.backbone),
         )
         if isinstance(work.question, messages.Finish):
             return self._finish(work.question, agreement, photos, weights)

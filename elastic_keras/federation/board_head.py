@@ -106,7 +106,7 @@ class LocalFeatures:
 
         labels = self.labels[self.parts.both]
         known = task.known(labels)
-        labelled = [True] * outputs if known is None else known.any(axis=0).tolist()
+        labelled = [known is None or bool(known[:, output].any()) for output in range(outputs)]
         return Sums(
             root(self.parts.fitted), root(self.parts.held), labelled, task.counts(labels, outputs), sketch
         )

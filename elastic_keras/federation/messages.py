@@ -24,7 +24,7 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Tagged(Struct, frozen=True, eq=False, tag_field="kind", tag=True):
+class Tagged(Struct, eq=False, tag_field="kind", tag=True):
     """In a message it is marked with the name of its class, or with the `tag` that the class states."""
 
 

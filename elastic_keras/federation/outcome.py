@@ -34,5 +34,5 @@ def of(backbone: Backbone, finish: Finish, agreement: Agreement, data: Dataset, 
         tensor_names=[tensor.path for tensor in backbone.anatomy.tensors],
         test=test,
         federation=finish.federation,
-        images=KnownImages.of(data).with_earlier(by_digest(finish.trained_on)),
+        images=KnownImages.of(data).with_earlier(by_digest(finish.trained_on)).with_earlier(backbone.met),
     )

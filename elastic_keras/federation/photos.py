@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.families import related
+from elastic_keras.data.known import KnownImages
 from elastic_keras.data.splits import balanced_order, hold_out
 from elastic_keras.errors import some, warn
 from elastic_keras.federation.agreement import Agreement
@@ -16,6 +18,9 @@ from elastic_keras.federation.disclosure import FEWEST_LEFT_IN_CLASS
 from elastic_keras.recipes.round_settings import HELD_OUT
 from elastic_keras.runs import data as run_data
 from elastic_keras.tasks.names import spelled_like
+
+if TYPE_CHECKING:
+    from elastic_keras.federation.backbone import Backbone
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,16 +38,17 @@ class Parts:
 class Photos:
     """`groups` has a number for each training photo, which it shares with its near-copies and its group."""
 
-    def __init__(self, own: Dataset, agreement: Agreement, side: int, seed: int) -> None:
+    def __init__(self, own: Dataset, agreement: Agreement, backbone: "Backbone") -> None:
         own.train.ledger.ranges.update(agreement.ranges)
         unknown = sorted(set(spelled_like(own.class_names, agreement.classes)) - set(agreement.classes))
         if unknown and agreement.task.has_classes:
             warn(f"The boards have agreed on their classes without {some(unknown)}, which is left out.")
-        self.data = run_data.numbered_for(sources.at_size(own, side), agreement.classes)
+        self.data = run_data.numbered_for(sources.at_size(own, backbone.settings.side), agreement.classes)
         self.train = self.data.train
         self.digests = np.array(self.train.digests, str)
         self.groups = related(self.train) if len(self.train) else np.empty(0, int)
-        self._seed = seed
+        self._seed = backbone.settings.seed
+        self._met_earlier = backbone.met
 
     def parts(self, counted_elsewhere: Collection[str], fewest: int) -> Parts:
         """Both are empty if under `fewest` photos are left, since their sums would say much about each."""
@@ -62,9 +68,14 @@ class Photos:
         return Parts(np.flatnonzero(is_left & ~is_held), held[balanced_order(strata[held], 0)])
 
     def unmet_test(self, met: Collection[str]) -> Examples:
-        """The test photos, less those with these digests, their near-copies and their groups."""
+        """The test photos, less those with these digests, their near-copies and their groups.
+
+        So too for those that the backbone has met in an earlier run.
+        """
         test = self.data.test or self.train.subset(np.empty(0, int))
         is_met = np.isin(np.array(test.digests, str), list(met))
+        if len(test) and len(self._met_earlier):
+            is_met |= KnownImages.of_earlier(self._met_earlier).has_met(test)
         if not is_met.any():
             return test
         groups = related(test)

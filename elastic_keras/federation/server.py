@@ -183,6 +183,7 @@ class Server:
         agreement = enrolment.agreement
         tested: ScoresByBoard = {}
         tester: dict[str, str] = {}
+        trained_on = trained_on.union(self._backbone.met.digests)
 
         def most(member: Member) -> int:
             return scored.share_of(_TESTED // max(agreement.outputs, 64), member.greeting.photos, agreement)

@@ -106,7 +106,7 @@ class Finished:
 
 def federate(boards, alter=unaltered, rounds=2, late=(), late_at="sums", out="run", **flags):
     Path("post").mkdir(exist_ok=True)
-    settings = Settings(model="own.keras", out=out, **flags)
+    settings = Settings(**{"model": "own.keras", "out": out, **flags})
     post = Post(boards, alter, late, late_at)
     with recording(None) as record:
         server = Server(Backbone(settings), plan_outputs(settings, Path()), record.clock, rounds)

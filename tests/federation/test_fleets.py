@@ -103,6 +103,15 @@ def test_photos_on_two_boards_count_once_and_are_not_tested_on_after_training():
     assert Run.open("run").trained_on == set(everything.subset(order[:150]).digests)
 
 
+def test_photos_that_trained_an_earlier_run_are_not_tested_on_with_its_model():
+    gate = colours("gate", 60, 0)
+    federate([gate])
+    saved(gate)
+    data = gate.data
+    again = board("again", replace(data, test=data.test + data.train.subset(np.arange(9))), model="gate")
+    assert federate([again], out="next", model="gate").result.test.examples == len(data.test)
+
+
 def test_a_late_boards_photos_are_not_marked_as_trained_on_and_an_update_learns_only_those():
     gate = colours("gate", 60, 0)
     late = colours("late", 60, 1)

@@ -156,7 +156,9 @@ def test_a_stored_servers_checkpoint_resumes(tmp_path):
     pooled = statistics.pooled
     solved = statistics.projection.before(pooled.equations.solve(statistics.tuning.penalty))
     kernel = boards[0].outcome.model.layers[-1].get_weights()[0]
-    np.testing.assert_allclose(pooled.calibration.after(solved).kernel, kernel, atol=1e-3 * np.abs(kernel).max())
+    np.testing.assert_allclose(
+        pooled.calibration.after(solved).kernel, kernel, atol=1e-3 * np.abs(kernel).max()
+    )
 
 
 def test_other_weights_are_noticed(tmp_path):
