@@ -3,7 +3,6 @@
 import os
 import time
 import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -87,15 +86,8 @@ class Profiler:
             return replace(profile, conditions=conditions)
         return None
 
-    def obtain(
-        self,
-        anatomy: Anatomy,
-        yardstick_batch_size: int | None = None,
-        before_measuring: Callable[[], None] | None = None,
-    ) -> Profile:
+    def obtain(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile:
         stored = self.find(anatomy, yardstick_batch_size)
-        if not stored and before_measuring:
-            before_measuring()
         if stored:  # the paper recipe may have made it, without trying LiteRT
             profile = stored if stored.litert or stored.pool else self._with_litert(anatomy, stored)
         else:
