@@ -14,7 +14,9 @@ SMALLEST_SPLITTABLE = 4
 _AUGMENTED_NAME = re.compile(r"(.+_\w{3,4})\.rf\.[0-9a-f]{16,}\.\w+")  # as Roboflow names a photo's copies
 
 
-def find_families(examples: Examples, tolerance: float = 1.0, *, for_split: bool = False) -> None:
+def find_families(
+    examples: Examples, tolerance: float = 1.0, *, for_split: bool = False, with_bursts: bool = True
+) -> None:
     """Put each image into a family in the ledger. Only those that have none yet cost any work.
 
     A new family that is most of a class could not be held out, so `for_split` it is broken up.
@@ -24,7 +26,9 @@ def find_families(examples: Examples, tolerance: float = 1.0, *, for_split: bool
     is_settled = np.array([name in ledger.families for name in names], bool)
     if is_settled.all():
         return
-    links = np.concatenate([pairs_sharing(map(_original, names)), near_duplicates(examples, tolerance)])
+    links = np.concatenate(
+        [pairs_sharing(map(_original, names)), near_duplicates(examples, tolerance, with_bursts)]
+    )
     families = joined(len(names), links, pairs_sharing(map(ledger.families.get, names)))
     if for_split:
         inseparable = _dominant(families, examples.strata) & ~np.isin(families, families[is_settled])

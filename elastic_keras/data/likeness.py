@@ -41,7 +41,7 @@ def joined(count: int, *pairs: np.ndarray) -> np.ndarray:
     return connected_components(sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)))[1]
 
 
-def near_duplicates(examples: Examples, tolerance: float = 1.0) -> np.ndarray:
+def near_duplicates(examples: Examples, tolerance: float = 1.0, with_bursts: bool = True) -> np.ndarray:
     """Pairs of indices. They link the members of a burst of any size, but need not list every pair.
 
     Images that the ledger has put into families already are not compared with each other again.
@@ -62,6 +62,8 @@ def near_duplicates(examples: Examples, tolerance: float = 1.0) -> np.ndarray:
         is_new,
         tolerance,
     )
+    if not with_bursts:
+        return indices[gallery.closest_pairs(np.arange(len(names)), np.flatnonzero(is_new))[1]]
     return indices[gallery.pairs()]
 
 
@@ -113,8 +115,8 @@ class _Gallery:
         rows = np.flatnonzero(self.is_new)
         found = self._bursts(self._compare_colours(rows), _STILL_LEVELS)
         for _ in range(_MOST_ROUNDS):
-            comparison, pairs = self._pairs_among(members, rows)
-            found = np.concatenate([found, pairs])
+            comparison, pairs = self.closest_pairs(members, rows)
+            found = np.concatenate([found, pairs, self._bursts(comparison, _BURST_LEVELS)])
             families = joined(self.families.max() + 1, self.families[found])[self.families]
             is_in_crowd = np.bincount(families[members], minlength=count)[families] >= _CROWD
             was_blocked = is_in_crowd[comparison.others[:, :-_STRANGERS]].sum(axis=1) >= _CROWD - 1
@@ -126,7 +128,7 @@ class _Gallery:
                 break
         return found
 
-    def _pairs_among(self, members: np.ndarray, rows: np.ndarray) -> tuple[_Comparison, np.ndarray]:
+    def closest_pairs(self, members: np.ndarray, rows: np.ndarray) -> tuple[_Comparison, np.ndarray]:
         """A pair must be within the limits of both its images."""
         others = self._others(members, self.traits)
         comparison = self._compare(rows, others[rows])
@@ -136,7 +138,7 @@ class _Gallery:
         if len(partners := np.setdiff1d(comparison.others[is_close], rows)):
             limits[partners] = self._compare(partners, others[partners]).limits(self.tolerance)
         mutual = comparison.pairs(is_close & (comparison.distances < limits[comparison.others]))
-        return comparison, np.concatenate([mutual, self._bursts(comparison, _BURST_LEVELS)])
+        return comparison, mutual
 
     def _others(self, members: np.ndarray, points: np.ndarray) -> np.ndarray:
         """For each member, the members with the nearest `points`, and then the strangers."""

@@ -1,6 +1,7 @@
 """From what the user typed to a split data set. Every command opens its data with `load`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
@@ -23,9 +24,11 @@ from elastic_keras.data.targets import as_task, check_labels
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.tasks import DEFAULT_TASK, TASKS
 
-Split = Literal["by content", "by position", "as given", "furthest"]
+Choice = Callable[[Examples], np.ndarray]
+Split = Literal["by content", "by position", "as given", "furthest"] | Choice
 """How data without a test split gets one: by the images' content, by their position in the list of files,
-or not at all. With 'furthest', only the split that is furthest from training is opened."""
+not at all, or by a function that marks the test images. With 'furthest', only the split that is furthest
+from training is opened."""
 
 # Runs with different seeds must be tested on the same images, and never train on each other's test images.
 _SPLIT_SEED = 0
@@ -54,9 +57,11 @@ def load(
     data = _opened(name, data_dir, size, columns or Columns())
     if split == "furthest":
         return survey.surveyed(_furthest(data), ranges)
-    if split == "by content" and name == "digits":  # nobody adds to those, or renames them
+    if split == "by content":
+        split = partial(_by_content, known=known)
+    if callable(split) and name == "digits":  # nobody adds to those, or renames them
         split = "by position"
-    by_content = split == "by content" and not data.test
+    by_content = callable(split) and not data.test
 
     def surveyed(data: Dataset, per_class: int | None) -> Dataset:
         """A quick run does not open the files that it leaves out."""
@@ -69,9 +74,9 @@ def load(
         data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
     if needs_classes:
         check_classes(data, name)
-    if by_content:
+    if callable(split) and not data.test:
         with clock.during("reading"):
-            data = _split_by_content(data, known)
+            data = _split(data, split)
     elif split == "by position" and not data.test:
         train, test = hold_out(data.train, TEST_SHARE, _SPLIT_SEED)
         data = replace(data, train=train, test=test or None, has_made_test_split=True)
@@ -143,11 +148,15 @@ def _furthest(data: Dataset) -> Dataset:
     return replace(data, train=nothing) if data.validation else data
 
 
-def _split_by_content(data: Dataset, known: KnownImages | None) -> Dataset:
-    examples = data.train
+def _by_content(examples: Examples, known: KnownImages | None) -> np.ndarray:
     nowhere = np.zeros(len(examples), bool)
     is_met = known.binding().has_met(examples, for_split=True) if known else nowhere
-    is_test = drawn_for_test(examples, related(examples), ~is_met, nowhere)
+    return drawn_for_test(examples, related(examples), ~is_met, nowhere)
+
+
+def _split(data: Dataset, choose: Choice) -> Dataset:
+    examples = data.train
+    is_test = choose(examples)
     train = examples.where(~is_test)
     test = examples.where(is_test)
     if TASKS[data.task].is_one_class:

@@ -3,13 +3,12 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.families import SMALLEST_SPLITTABLE, group_numbers, related
-
-__all__ = ["group_numbers", "related"]
+from elastic_keras.data.families import SMALLEST_SPLITTABLE, group_numbers
 
 VALIDATION_SHARE = 0.10
 TEST_SHARE = 0.15
@@ -30,26 +29,36 @@ def _places_in_class(labels: np.ndarray, seed: int) -> np.ndarray:
     return places
 
 
-def _quota(sizes: np.ndarray, share: float) -> np.ndarray:
-    """How many examples of each class make up this share. A tiny class gives none."""
-    return np.where(sizes >= SMALLEST_SPLITTABLE, np.maximum(np.round(share * sizes), 1), 0)
+@dataclass(frozen=True)
+class Quota:
+    """How many examples of each class to hold out. Only groups that are too large lead to the `utmost`."""
+
+    least: np.ndarray
+    most: np.ndarray
+    utmost: np.ndarray
+
+    @classmethod
+    def of(cls, sizes: np.ndarray, least_share: float, most_share: float) -> "Quota":
+        """A tiny class gives none."""
+        counts = [np.maximum(np.round(share * sizes), 1) for share in (least_share, most_share)]
+        return cls(*np.where(sizes >= SMALLEST_SPLITTABLE, [*counts, sizes // 2], 0))
+
+    @classmethod
+    def for_test(cls, sizes: np.ndarray) -> "Quota":
+        return cls.of(sizes, TEST_SHARE - _TEST_SLACK, TEST_SHARE + _TEST_SLACK)
+
+    def at_least(self, counts: np.ndarray) -> "Quota":
+        return Quota(*np.maximum([self.least, self.most, self.utmost], counts))
 
 
-def _held(
-    labels: np.ndarray, queue: Sequence[Sequence[int]], drawn: int, least: np.ndarray, most: np.ndarray
-) -> np.ndarray:
-    """Hold out the first `drawn` groups of the `queue`, but between the `least` and the `most` of each class.
-
-    Where the groups are too large for that, up to half of a class is held out.
-    """
-    half = np.bincount(labels, minlength=len(least)) // 2
-    most = np.minimum(most, half)
+def _held(labels: np.ndarray, queue: Sequence[Sequence[int]], drawn: int, quota: Quota) -> np.ndarray:
+    """Hold out the first `drawn` groups of the `queue`, or as many more or fewer as the `quota` asks."""
     held = np.zeros(len(labels), bool)
-    counts = np.zeros(len(least))
+    counts = np.zeros(len(quota.least))
     for groups, wanted, allowed in (
-        (queue[:drawn], most, most),
-        (queue, least, most),
-        (queue, least, np.where(most > 0, half, 0)),
+        (queue[:drawn], quota.most, quota.most),
+        (queue, quota.least, quota.most),
+        (queue, quota.least, quota.utmost),
     ):
         for members in groups if (counts < wanted).any() else []:
             classes = Counter(labels[member] for member in members)
@@ -70,8 +79,7 @@ def _members(groups: np.ndarray) -> list[list[int]]:
 def _held_by_seed(labels: np.ndarray, share: float, seed: int, groups: np.ndarray) -> np.ndarray:
     places = _places_in_class(labels, seed)
     queue = sorted(_members(groups), key=lambda members: places[members[0]])
-    quota = _quota(np.bincount(labels), share)
-    return _held(labels, queue, 0, quota, quota)
+    return _held(labels, queue, 0, Quota.of(np.bincount(labels), share, share))
 
 
 def hold_out(
@@ -86,31 +94,27 @@ def hold_out(
 def drawn_for_test(
     examples: Examples, groups: np.ndarray, free: np.ndarray, tested: np.ndarray
 ) -> np.ndarray:
-    """Which of the `free` examples join those that are `tested` already. Their `groups` go whole.
-
-    A group draws its lot from its content, so other files hardly matter to it. A class whose share of test
-    images has fallen behind makes that up.
-    """
+    """Which of the `free` examples join the `tested` ones. A class that lacks some catches up."""
     strata = examples.strata
     sizes = np.bincount(strata)
     free_sizes = np.bincount(strata[free], minlength=len(sizes))
-    lacking = _quota(sizes, TEST_SHARE - _TEST_SLACK) - np.bincount(strata[tested], minlength=len(sizes))
-    lacking = np.minimum(lacking, np.ceil(_MOST_MADE_UP * free_sizes))
-    least = np.maximum(_quota(free_sizes, TEST_SHARE - _TEST_SLACK), lacking)
-    most = np.maximum(_quota(free_sizes, TEST_SHARE + _TEST_SLACK), lacking)
+    lacking = Quota.for_test(sizes).least - np.bincount(strata[tested], minlength=len(sizes))
+    spare = np.minimum(np.ceil(_MOST_MADE_UP * free_sizes), free_sizes // 2)
+    return by_lot(examples, groups, free, Quota.for_test(free_sizes).at_least(np.minimum(lacking, spare)))
 
-    candidates = examples.where(free)
-    digests = candidates.digests
-    stated = [examples.ledger.groups.get(name) for name in candidates.names]
+
+def by_lot(examples: Examples, groups: np.ndarray, free: np.ndarray, quota: Quota) -> np.ndarray:
+    """Each free group draws its lot from its name or its content, so other files hardly matter to it."""
+    digests = examples.digests
+    stated = [examples.ledger.groups.get(name) for name in examples.names]
     lots = []
-    for members in _members(groups[free]):
-        names = [name for member in members if (name := stated[member])]
-        lots.append((_lot(min(names or [digests[member] for member in members])), members))
+    for members in _members(groups):
+        if free[members].all():
+            names = [name for member in members if (name := stated[member])]
+            lots.append((_lot(min(names or [digests[member] for member in members])), members))
     lots.sort()
     drawn = sum(lot < TEST_SHARE for lot, _ in lots)
-    chosen = np.zeros(len(examples), bool)
-    chosen[free] = _held(strata[free], [members for _, members in lots], drawn, least, most)
-    return chosen
+    return _held(examples.strata, [members for _, members in lots], drawn, quota)
 
 
 def _lot(key: str) -> float:

@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from elastic_keras.common.packing import as_tree
-from elastic_keras.data.families import related
 from elastic_keras.data.splits import hold_out
 from elastic_keras.graph.head import head_layer, install
 from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.migrations import head_files, plans
+from elastic_keras.migrations.splits import related
 from elastic_keras.recipes import ladder
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.progress import PART, Progress, RoundsProgress, Weights

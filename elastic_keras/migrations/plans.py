@@ -32,6 +32,7 @@ def settings_of(choices: Choices, rungs: list[dict[str, Any]]) -> Plan:
         version=_VERSION,
         made_for=MadeFor(**{name: choices["made for"][key] for name, key in _MADE_FOR.items()}),
         split_by_position=not choices.get("related together"),
+        split_without_bursts=True,
         race=msgspec.convert(choices.get("race"), Race | None),
         forms=choices.get("forms"),
         rho=choices.get("rho"),

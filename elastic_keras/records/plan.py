@@ -73,6 +73,8 @@ class Plan(Struct, kw_only=True):
     made_for: MadeFor | None = None
     split_by_position: bool = False
     """As the first release split its data, which its checkpoints must keep."""
+    split_without_bursts: bool = False
+    """As later ones did, up to this one."""
     race: Race | None = None
     forms: dict[str, dict[str, str]] | None = None
     """The forms of the convolutions differ in their rounding."""

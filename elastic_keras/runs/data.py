@@ -1,6 +1,7 @@
 """A run's data: read as earlier work binds it, described to the user, and recorded for later runs."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,12 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages, have_files
+from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages, by_digest, have_files
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.entry import restore
 from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.migrations.splits import chosen_for_test
+from elastic_keras.records.plan import Plan
 from elastic_keras.runs.images import known_images, write_images
 from elastic_keras.runs.results import SPLITS, Run
 from elastic_keras.runs.settings import Settings
@@ -27,23 +30,24 @@ def columns_of(settings: Settings) -> Columns:
     return Columns(*roles, settings.task)
 
 
-def load(settings: Settings, parent: Run | None, clock: Clock, by_position: bool = False) -> Dataset:
-    """`parent` is the run that this one carries on from. A run that 0.1.0 began was split `by_position`."""
+def load(settings: Settings, parent: Run | None, clock: Clock, plan: Plan | None = None) -> Dataset:
+    """`parent` is the run that this one carries on from. The `plan` of an earlier release keeps its split."""
+    plan = plan or Plan()
     columns = columns_of(settings)
-    if by_position:
+    if plan.split_by_position:
         columns = replace(columns, task=DEFAULT_TASK)
     elif parent and parent.result.task != DEFAULT_TASK:
         columns = replace(columns, task=settings.task or parent.result.task)
-    is_unrecorded = parent is not None and parent.result.trained_on is None
+    split, known = _how_to_split(parent, plan)
     data = sources.load(
         settings.dataset,
         settings.data_dir,
         settings.side,
         settings.max_per_class,
         columns,
-        split="by position" if by_position or is_unrecorded else "by content",
-        known=known_images(parent) if parent and not is_unrecorded else None,
-        ranges={} if by_position else None,
+        split=split,
+        known=known,
+        ranges={} if plan.split_by_position else None,
         clock=clock,
     )
     if parent:
@@ -58,6 +62,16 @@ def load(settings: Settings, parent: Run | None, clock: Clock, by_position: bool
     with clock.during("reading"):
         _ = data.train.reading_seconds  # timed now, on the clock
     return data
+
+
+def _how_to_split(parent: Run | None, plan: Plan) -> tuple[sources.Split, KnownImages | None]:
+    if plan.split_by_position or (parent and parent.result.trained_on is None):
+        return "by position", None
+    if plan.split_without_bursts:
+        met = parent.trained_on if parent else frozenset[str]()
+        known = KnownImages.of_earlier(by_digest(met)) if met else None
+        return partial(chosen_for_test, trained_on=met), known
+    return "by content", known_images(parent) if parent else None
 
 
 def load_again(run: Run) -> Dataset:

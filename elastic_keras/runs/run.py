@@ -39,7 +39,7 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
     session = resumption.session
     _bound(session, sized, record)
 
-    data = run_data.load(sized, pretrained.parent, record.clock, session.plan.split_by_position)
+    data = run_data.load(sized, pretrained.parent, record.clock, session.plan)
     resumption.check_data(data)
     task = assembly.task_for(data.task, data.train, sized)
     pretrained = raced(pretrained, sized, data, task, session)
