@@ -48,9 +48,9 @@ def pixels_in(folder):
     return np.stack([Image.open(file) for file in sorted(Path(folder).glob("*/*.png"))])
 
 
-def write_deep_model():
+def write_deep_model(activation="relu"):
     """It has more pooled taps than TFLite Micro can join at once."""
-    stack = [layers.Conv2D(8, 3, padding="same", activation="relu") for _ in range(7)]
+    stack = [layers.Conv2D(8, 3, padding="same", activation=activation) for _ in range(7)]
     ends = [layers.GlobalAveragePooling2D(), layers.Dense(2)]
     keras.Sequential([keras.Input((8, 8, 3)), layers.Rescaling(1 / 64, -2), *stack, *ends]).save("deep.keras")
     return "deep.keras"
@@ -148,7 +148,7 @@ def test_loud_channels_cost_less_than_in_the_stock_converter(tmp_path):
 
 @pytest.mark.slow
 def test_onnx_and_half_precision_give_keras_probabilities(small, capsys):
-    train(*small, "--out", "run")
+    train(*small, "--model", write_deep_model("gelu"), "--out", "run")
     images = pixels_in(small[1])[::9].astype("float32")
     expected = softmax(keras.models.load_model("run/model.keras")(images), axis=1)
 

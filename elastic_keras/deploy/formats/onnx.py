@@ -31,6 +31,7 @@ def write(conversion: "Conversion", path: Path) -> None:
             model, _ = tf2onnx.convert.from_function(tf.function(conversion.forward()), inputs, opset=_OPSET)
     except Exception as error:  # the converter's errors have no base class
         raise _not_convertible(brief(error)) from error
+    _replace_erfc(model.graph, onnx)
     if foreign := sorted({node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}):
         raise _not_convertible(f"it has no {some(foreign)}")
 
@@ -40,6 +41,22 @@ def write(conversion: "Conversion", path: Path) -> None:
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {"class_names": json.dumps(conversion.about.class_names)})
     path.write_bytes(model.SerializeToString())
+
+
+def _replace_erfc(graph: Any, onnx: Any) -> None:
+    """TensorFlow's GELU uses it, and ONNX has only the error function itself."""
+    nodes = []
+    for node in graph.node:
+        if node.op_type != "Erfc":
+            nodes.append(node)
+            continue
+        one = f"{node.name}/one"
+        erf = f"{node.name}/erf"
+        nodes.append(onnx.helper.make_node("Constant", [], [one], value_float=1.0))
+        nodes.append(onnx.helper.make_node("Erf", node.input, [erf]))
+        nodes.append(onnx.helper.make_node("Sub", [one, erf], node.output))
+    graph.ClearField("node")
+    graph.node.extend(nodes)
 
 
 def recognises(path: Path) -> bool:

@@ -5,6 +5,7 @@ kernel shifts its outputs' means. We even out the channels, and take that shift 
 are from Nagel and others, arXiv 1906.04721.
 """
 
+import inspect
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,13 +67,18 @@ def quantised(graph: Graph, images: np.ndarray, outputs: list[np.ndarray]) -> tu
     for tensor, channels in seen.items():
         graph.set_range(tensor, (gains[tensor] * channels.low).min(), (gains[tensor] * channels.high).max())
     graph.set_range(graph.input, 0, 255)  # so that every pixel keeps its value
+    return _in_int8(graph), [gains[tensor] for tensor in graph.outputs.values()]
 
+
+def _in_int8(graph: Graph) -> Graph:
+    # Coral takes one scale for a dense layer's weights. TensorFlow 2.16 knows no other way, nor this option.
+    option = "disable_per_channel_for_dense_layers"
+    options = {option: True} if option in inspect.signature(mlir_quantize).parameters else {}
     try:
-        with silenced():  # Coral takes one scale for a dense layer's weights
-            content = mlir_quantize(graph.content(), disable_per_channel_for_dense_layers=True)
+        with silenced():
+            return Graph(mlir_quantize(graph.content(), **options))
     except Exception as error:  # the converter's errors have no public base class
         raise NotConvertibleError(brief(error)) from error
-    return Graph(content), [gains[tensor] for tensor in graph.outputs.values()]
 
 
 def _observed(graph: Graph, images: np.ndarray) -> dict[int, Channels]:

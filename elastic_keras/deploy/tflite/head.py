@@ -12,8 +12,9 @@ from elastic_keras.heads.unknown import Novelty
 _SCORES = Grid(1 / 64, -128)  # from 0 to 4
 _PEAK_FLOOR = 0.1  # of a part's highest peak, so that the factors of its features fit into int8
 _SPREAD_FLOOR = 0.3  # of the mean spread, so that a dead feature stays small
-_MOST_SPREADS = 6  # with a wider range, the square of a usual feature would round to zero
+_MOST_SPREADS = 8  # with a wider range, the square of a usual feature would round to zero
 _HEADROOM = 0.1
+_ROOM_FOR_THE_UNKNOWN = 0.25
 _NEAR_THE_LIMIT = 0.9  # the quantile of the training images' distances at which both forms agree
 
 
@@ -72,7 +73,7 @@ class Features:
 
         along = self.vector.dense(down, -centre @ down, Grid.around((rows - centre) @ down, _HEADROOM))
         usual = along.dense(up, centre, self.vector.grid)
-        rest = self.vector.minus(usual, Grid.around(rows - usual.rows, _HEADROOM))
+        rest = self.vector.minus(usual, Grid.around(rows - usual.rows, _ROOM_FOR_THE_UNKNOWN))
         spreads = np.sqrt(np.square(rest.rows).mean(axis=0))
         spreads += _SPREAD_FLOOR * (spreads.mean() or 1)
         standard, factors = rest.times(1 / spreads, Grid.over(-_MOST_SPREADS, _MOST_SPREADS))

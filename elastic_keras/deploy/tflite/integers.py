@@ -119,6 +119,6 @@ def _take_bytes(graph: Graph) -> None:
         )
     if others := set(map(graph.kind, operators)) - _ON_SMALL_DEVICES:
         warn(
-            f"This model needs {some(sorted(others))}, which Coral's Edge TPU does not list, and TFLite Micro "
+            f"This model needs {some(sorted(others))}, which Coral does not list, and TFLite Micro "
             "may lack. A ResNet needs none such."
         )
