@@ -14,7 +14,7 @@ from elastic_keras import runtime
 from elastic_keras.common import console
 from elastic_keras.common.files import nearest_existing, replacing
 from elastic_keras.common.units import format_size
-from elastic_keras.data.examples import Examples
+from elastic_keras.data.examples import Examples, strata_of
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy import formats, models
 from elastic_keras.deploy.check import Check
@@ -23,7 +23,7 @@ from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, ElasticWarning, brief, warn
 from elastic_keras.heads.unknown import Novelty
 from elastic_keras.runs import data as run_data
-from elastic_keras.runs.kept import Kept, read_familiar
+from elastic_keras.runs.head_file import HeadFile, read_novelty
 from elastic_keras.runs.results import HEAD, Run
 from elastic_keras.runs.sample import read_sample
 from elastic_keras.tasks import TASKS
@@ -137,7 +137,7 @@ def _activation(run: Run) -> str:
 
 
 def _novelty(run: Run) -> Novelty:
-    if novelty := read_familiar(run.folder):
+    if novelty := read_novelty(run.folder):
         return novelty
     raise ElasticError(
         f"{run.folder} keeps no record of what its images look like. Leave out --unknown, or train it "
@@ -146,13 +146,11 @@ def _novelty(run: Run) -> Novelty:
 
 
 def _kept_features(run: Run) -> np.ndarray:
-    """Of all classes, also those whose photos are gone. Some runs keep none."""
-    if not (run.folder / HEAD).exists():
+    """Of all classes, also those whose photos are gone. A large run keeps only a projection of them."""
+    statistics = HeadFile.read(run).statistics if (run.folder / HEAD).exists() else None
+    if statistics is None or statistics.projection:
         return np.empty(0, np.float32)
-    from elastic_keras.data.examples import strata_of
-
-    kept = Kept.read(run.folder)
-    return kept.evidence.features(balanced_order(strata_of(kept.labels), 0)[:_FITTED_KEPT])
+    return statistics.features.read(balanced_order(strata_of(statistics.labels), 0)[:_FITTED_KEPT])
 
 
 def _check_room(out: Path, weights: int) -> None:

@@ -16,7 +16,7 @@ from elastic_keras.data.readers.walk import images_under
 from elastic_keras.deploy import formats
 from elastic_keras.deploy.about import PROBABILITIES, UNKNOWN, About
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.runs.kept import read_familiar
+from elastic_keras.runs.head_file import read_novelty
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
@@ -116,16 +116,16 @@ def from_keras(model: Any, run: Run) -> Deployed:
 
     side = model.input_shape[1]
     features = model.layers[-1].input
-    familiar = read_familiar(run.folder)
-    if familiar and len(familiar.mean) != features.shape[-1]:
+    novelty = read_novelty(run.folder)
+    if novelty and len(novelty.mean) != features.shape[-1]:
         raise ElasticError(f"The files in {run.folder} are not from one run. Put the run's own back.")
     function = inference(keras.Model(model.input, [model.output, features]), None, False)
 
     def serve(x: np.ndarray) -> dict[str, Any]:
         batch_size = 1 if len(x) == 1 else _BATCH_SIZE
         logits, pooled = run_padded(function, x, tf.TensorSpec([batch_size, side, side, 3]))
-        if not familiar:
+        if not novelty:
             return {"logits": logits}
-        return {"logits": logits, UNKNOWN: familiar.score(pooled, logits)}
+        return {"logits": logits, UNKNOWN: novelty.score(pooled, logits)}
 
     return Deployed(About.of(run), side, serve, _BATCH_SIZE)

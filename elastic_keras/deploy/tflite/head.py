@@ -6,7 +6,7 @@ import numpy as np
 
 from elastic_keras.deploy.tflite.arithmetic import Grid, Vector, side_by_side
 from elastic_keras.heads import ridge
-from elastic_keras.heads.logistic import Linear
+from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.unknown import Novelty
 
 _SCORES = Grid(1 / 64, -128)  # from 0 to 4
