@@ -68,7 +68,7 @@ def test_a_taught_image_is_scored_without_its_group(small, any_size):
     rows = [(path, path.parent.name, "train", "") for path in sorted(Path("photos").glob("[br]*/*"))]
     rows += [(path, "blue", "test", "one plant") for path in sorted(Path("photos/green").iterdir())]
     titles = "path", "label", "split", "group"
-    train(*small, "--dataset", write_rows("all.csv", [titles, *rows]), "--out", "first")
+    train(*small, "--dataset", write_rows("all.csv", [titles, *rows]), "--balance", "off", "--out", "first")
     fixes = write_rows("fixes.csv", [("path", "label"), *((row[0], "green") for row in rows[-3:])])
     second = update("first", "second", "--dataset", fixes)
     assert (second["test_examples"], second["test_accuracy"]) == (3, 0)
