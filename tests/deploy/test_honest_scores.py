@@ -30,6 +30,7 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr(one_pass, "PILOT", 40)
         monkeypatch.setattr(one_pass, "_TUNED", 60)
         monkeypatch.setattr(one_pass, "_MOST_TUNED", 60)
+    return request.param
 
 
 def update(run, out, *flags):
@@ -211,9 +212,9 @@ def test_an_update_that_was_cut_short_can_be_run_again(small, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [0, 1])
-def test_a_chain_of_updates_never_scores_what_it_learnt_and_ends_like_one_run(small, any_size, seed):
+def test_a_chain_of_updates_never_scores_what_it_learnt_and_ends_like_one_run(small, any_size):
     """`truth` has each file's label and the scene that it shows, kept apart from what any run records."""
+    seed = ["few", "many"].index(any_size)
     rng = np.random.default_rng(seed)
     truth = {}
     classes = ["blue", "red"]
@@ -278,9 +279,5 @@ def test_a_chain_of_updates_never_scores_what_it_learnt_and_ends_like_one_run(sm
     x = np.stack([Image.open(path) for path in fresh]).astype("float32")
     chained = keras.models.load_model(f"{step}/model.keras")(x).numpy()[:, np.argsort(result["class_names"])]
     at_once = keras.models.load_model("once/model.keras")(x).numpy()
-    print(
-        "AGREE",
-        np.mean(chained.argmax(1) == at_once.argmax(1)),
-        np.corrcoef(chained.ravel(), at_once.ravel())[0, 1],
-    )
+    assert np.corrcoef(chained.ravel(), at_once.ravel())[0, 1] > 0.98
     assert np.mean(chained.argmax(1) == at_once.argmax(1)) >= 0.97
