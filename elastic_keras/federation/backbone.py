@@ -61,7 +61,7 @@ class Backbone:
                 tensor.assign(checked(weights.arrays[key], key, tuple(tensor.shape), ANY_FINITE))
 
     def extractor(self) -> TapExtractor:
-        """With the present weights. It runs in float32 on every board, or rounding would tell their photos apart."""
+        """With the present weights, and in float32, or rounding would tell the boards' photos apart."""
         folds = self.settings.kernels == "measured"
         return TapExtractor(self.taps, self.inputs, self.profiler.xla, folds, self.settings.seed)
 

@@ -22,7 +22,7 @@ from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation import disclosure, messages, outcome, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
-from elastic_keras.federation.board_head import LocalFeatures
+from elastic_keras.federation.feature_file import FeatureFile
 from elastic_keras.federation.disclosure import Disclosure
 from elastic_keras.federation.exits import Exits
 from elastic_keras.federation.local_training import LocalTraining
@@ -55,14 +55,6 @@ class _Latest(Generic[Made]):
         return self.value
 
 
-@dataclass(frozen=True, eq=False)
-class _Pass:
-    """The features of the training photos that could be read, and those photos' positions, in order."""
-
-    x: np.ndarray
-    positions: np.ndarray
-
-
 class Board:
     """`model_flags` has those that the user gave. The server's stand in for the others.
 
@@ -92,7 +84,7 @@ class Board:
         self._backbone = _Latest[Backbone]()
         self._training = _Latest[LocalTraining]()
         self._photos = _Latest[Photos]()
-        self._pass = _Latest[_Pass]()
+        self._features = _Latest[FeatureFile]()
         self._test = _Latest[tuple[Examples, np.ndarray]]()
 
     @property
@@ -146,7 +138,7 @@ class Board:
         )
 
     def _identity(self) -> str:
-        """Of the command, the photos and the network card, which a copy of the board's disk does not share."""
+        """Of the command, the photos and the network card, which a copy of the disk does not share."""
         folders = [Path(name).absolute() for name in (self._settings.dataset, self._settings.out) if name]
         return hashlib.sha256(ascii([folders, fingerprint(self.data), uuid.getnode()]).encode()).hexdigest()
 
@@ -168,23 +160,43 @@ class Board:
         self._told.count(work.stage)
         if isinstance(work.question, messages.AskToTest):
             return _blurred(self._test_scores(work.question, agreement, photos, weights), photos)
+        return self._about_training_photos(work, photos, weights)
 
-        self._told.require_enough(len(set(photos.digests)), "of the classes that the boards have agreed on")
-        parts = photos.parts(work.counted_elsewhere, self._told.fewest)
-        if isinstance(work.question, messages.AskCount):
+    def _about_training_photos(self, work: Work, photos: Photos, weights: Weights) -> Answer:
+        question = work.question
+        agreement = work.agreement
+        told = self._told
+        told.require_enough(len(set(photos.digests)), "of the classes that the boards have agreed on")
+        if isinstance(question, messages.AskPattern):  # it comes before any photo is dealt to another board
+            every = photos.parts([], told.fewest)
+            features = self._feature_file(photos, weights)
+            with one_thread():
+                pattern = features.of(every, agreement).pattern(features.groups)
+            return messages.LabelPattern(pattern, _counted(photos, every))
+
+        parts = photos.parts(work.counted_elsewhere, told.fewest)
+        if isinstance(question, messages.AskCount):
             return _counted(photos, parts)
-        self._told.require_enough(len(parts.both), "that no other board has")
-        if isinstance(work.question, messages.AskPattern):
-            parts = photos.parts([], self._told.fewest)  # it comes before the server knows what to leave out
-        else:
-            self._told.require_same((photos.digests[parts.both].tobytes(), len(parts.held)))
-        if isinstance(work.question, messages.AskToTrain):
-            return self._train(work.question, agreement, photos.train.subset(parts.fitted), weights)
-        if isinstance(work.question, messages.AskToJudge):
-            judges = photos.train.subset(parts.held[: work.question.most])
+        told.require_enough(len(parts.both), "that no other board has")
+        told.require_same((photos.digests[parts.both].tobytes(), len(parts.held)))
+        if isinstance(question, messages.AskToTrain):
+            return self._train(question, agreement, photos.train.subset(parts.fitted), weights)
+        if isinstance(question, messages.AskToJudge):
+            judges = photos.train.subset(parts.held[: question.most])
             with one_thread():
                 return _blurred(Exits(self.backbone, weights, agreement.outputs).scores(judges), photos)
-        return self._about_features(work, photos, parts, weights)
+
+        local = self._feature_file(photos, weights).of(parts, agreement)
+        with one_thread():
+            match question:
+                case messages.AskTrialSums():
+                    return local.trial_sums(question)
+                case messages.AskSums():
+                    return local.sums(question)
+                case messages.AskScores():
+                    return _blurred(local.scores(question), photos)
+                case _:
+                    return local.moments()
 
     def _use(self, sent: Weights) -> Weights:
         """Give the backbone these weights. They come without arrays if the board holds them."""
@@ -197,36 +209,9 @@ class Board:
         self.backbone.use(weights)
         return weights
 
-    def _about_features(self, work: Work, photos: Photos, parts: Parts, weights: Weights) -> Answer:
-        found = self._pass.get((photos, weights.name), lambda: self._features(photos.train))
-        rows = Parts(_rows_of(parts.fitted, found.positions), _rows_of(parts.held, found.positions))
-        labels = photos.train.labels[found.positions]
-        local = LocalFeatures(found.x, labels, rows, self.backbone.taps.widths, work.agreement)
-        with one_thread():
-            match work.question:
-                case messages.AskPattern():
-                    pattern = local.pattern(photos.groups[found.positions])
-                    return messages.LabelPattern(pattern, _counted(photos, parts))
-                case messages.AskTrialSums():
-                    return local.trial_sums(work.question)
-                case messages.AskSums():
-                    return local.sums(work.question)
-                case messages.AskScores():
-                    return _blurred(local.scores(work.question), photos)
-                case _:
-                    return local.moments()
-
-    def _features(self, examples: Examples) -> _Pass:
-        file = self._folder / "features"
-        file.unlink(missing_ok=True)
-        positions = []
-        with file.open("wb") as stream, console.progress("Features", len(examples), "image") as bar:
-            for indices, x in self.backbone.features(examples):
-                stream.write(x.tobytes())
-                positions += indices.tolist()
-                bar.update(len(x))
-        x = np.memmap(file, np.float32, "r", shape=(len(positions), self.backbone.width))
-        return _Pass(np.asarray(x), np.array(positions))
+    def _feature_file(self, photos: Photos, weights: Weights) -> FeatureFile:
+        path = self._folder / "features"
+        return self._features.get((photos, weights.name), lambda: FeatureFile(path, self.backbone, photos))
 
     def _train(
         self, question: messages.AskToTrain, agreement: Agreement, fitted: Examples, weights: Weights
@@ -270,10 +255,8 @@ class Board:
         task = TASKS[agreement.task_name]
         scorecard = scoring.scorecard(task, agreement.classes, finish.training.thresholds, test, logits)
         is_trained = np.isin(photos.digests, finish.trained_on)
-        if not is_trained.all():
-            warn(
-                f"The model has not learnt from {np.sum(~is_trained)} of this board's training photos. {_why(finish)}"
-            )
+        if untrained := np.count_nonzero(~is_trained):
+            warn(f"The model has not learnt from {untrained} of this board's training photos. {_why(finish)}")
         trained = photos.train.subset(np.flatnonzero(is_trained))
         data = replace(photos.data, train=trained, validation=None, test=test or None)
         self.outcome = outcome.of(self.backbone, finish, agreement, data, scorecard)
@@ -291,11 +274,6 @@ def _counted(photos: Photos, parts: Parts) -> messages.Counted:
     counted = photos.train.subset(parts.both)
     described = Agreement.describing(photos.data, counted) if len(counted) else None
     return messages.Counted(described, sorted(counted.digests))
-
-
-def _rows_of(wanted: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """The rows of a pass that hold the `wanted` photos. One that could not be read has none."""
-    return np.searchsorted(positions, wanted[np.isin(wanted, positions)])
 
 
 def _blurred(scores: Scores, photos: Photos) -> Scores:

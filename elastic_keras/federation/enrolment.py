@@ -156,10 +156,8 @@ class Enrolment:
     def _checked(self, member: Member, counted: Counted) -> Counted:
         if counted.photos:
             counted.photos.check(member.greeting.photos.examples)
-            if (counted.photos.task_name, counted.photos.classes) != (
-                self.agreement.task_name,
-                self.agreement.classes,
-            ):
+            is_same_task = counted.photos.task_name == self.agreement.task_name
+            if not is_same_task or counted.photos.classes != self.agreement.classes:
                 raise Refusal("it has counted other classes than the agreed ones")
         if len(counted.digests) != (counted.photos.examples if counted.photos else 0):
             raise Refusal("its digests are not as many as its photos")
@@ -222,7 +220,7 @@ def _wrong_among(patterns: dict[str, Pattern]) -> list[str]:
     wrong, undecided = label_check.outvoted(patterns)
     if undecided:
         raise ElasticError(
-            f"The boards {some(undecided, _WITNESSES)} give different labels to photos that look alike, and no "
-            "majority shows who is right. Check their class names, columns and units, and run again."
+            f"The boards {some(undecided, _WITNESSES)} give different labels to photos that look alike, "
+            "and no majority shows who is right. Check their class names, columns and units, and run again."
         )
     return wrong

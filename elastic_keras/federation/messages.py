@@ -155,7 +155,7 @@ class AskToJudge(Tagged, tag="judge"):
 
 
 class AskToTest(Tagged, tag="test"):
-    """For the `Scores` of up to `most` test photos. Those in `met` were trained on, or are tested elsewhere."""
+    """For the `Scores` of up to `most` test photos. Those in `met` are trained or tested on elsewhere."""
 
     head: Linear
     tuning: Tuning

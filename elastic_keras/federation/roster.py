@@ -136,7 +136,7 @@ class Roster:
             self._stop_waiting(waiting, is_idle=number is None)
 
     def _stop_waiting(self, waiting: dict[int, tuple[Member, str]], is_idle: bool) -> None:
-        """For boards that have gone or are late. Unless the server `is_idle`, an answer may be in its queue."""
+        """For boards that are gone or late. Unless the server `is_idle`, an answer may be in its queue."""
         for number, (member, stage) in list(waiting.items()):
             if number not in self._tickets or self.members.get(member.name) is not member:
                 del waiting[number]
@@ -214,7 +214,7 @@ class Roster:
             return None
         assert member
         member.holds = reply.holds
-        member.row.pace = reply.pace
+        member.row.pace = reply.pace or member.row.pace  # a restarted board has timed no pass yet
         member.row.seconds += reply.seconds
         member.row.processor_seconds += reply.processor_seconds
         member.row.bytes_received += ticket.size

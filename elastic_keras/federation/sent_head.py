@@ -22,7 +22,7 @@ from elastic_keras.tasks.task import Task
 
 
 class SentHead(Struct, frozen=True, eq=False, kw_only=True):
-    """It has no single photo's scores. The `equations` have their squares as a packed triangle, which halves them."""
+    """It has no single photo's scores. The `equations` have their squares packed, which halves them."""
 
     linear: Linear
     tuning: Tuning

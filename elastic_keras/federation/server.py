@@ -106,7 +106,8 @@ class Server:
         self._task_name = self._task_name or greeting.photos.task_name
         if greeting.photos.task_name != self._task_name:
             raise Refusal(
-                f"its task is {greeting.photos.task_name}, and not {self._task_name}. Give all the same --task"
+                f"its task is {greeting.photos.task_name}, and not {self._task_name}. "
+"Give all the same --task"
             )
 
     def run(self, roster: Roster, boards: int) -> Outcome:

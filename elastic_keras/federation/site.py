@@ -109,7 +109,7 @@ class ManyBoards:
         return "the planned rounds are done" if done else "the time left could not pay for training deeper"
 
     def _next_plan(self, budget: float) -> _Plan | None:
-        """The rounds to come share the time equally. Their rate follows a cosine, and an undone round halves it."""
+        """The rounds to come share the time. Their rate follows a cosine, and an undone one halves it."""
         progress = self._progress
         done = progress.rounds
         left = USABLE * budget - self.clock() - _HEAD_AGAIN * progress.training.rungs[0].seconds

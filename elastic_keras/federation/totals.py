@@ -90,7 +90,7 @@ class RunningTotal:
 
 
 class BoardTotals:
-    """It checks all of a board's `Sums` before it adds any. `projection` is the one that they are hashed by."""
+    """It checks all of a board's `Sums` before it adds any. They are hashed by the `projection`."""
 
     def __init__(self, projection: Projection, agreement: Agreement) -> None:
         self._agreement = agreement

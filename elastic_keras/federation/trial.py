@@ -1,4 +1,4 @@
-"""Tune a head on sums alone. For this trial each depth is hashed apart, so that it can be weighed afterwards."""
+"""Tune a head on sums alone. For that each depth is hashed apart, and weighed afterwards."""
 
 import numpy as np
 

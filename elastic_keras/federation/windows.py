@@ -1,7 +1,7 @@
 """Which depths a board trains in a round, after FedEL (arXiv 2509.16902).
 
-It trains a *window* of depths through the exit of the last one. The window is as long as the board can afford,
-and slides on between rounds, so that a slow board trains the early layers too.
+It trains a *window* of depths through the exit of the last one. The window is as long as the board can
+afford, and slides on between rounds, so that a slow board trains the early layers too.
 """
 
 import math
