@@ -4,7 +4,7 @@ import hashlib
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -22,9 +22,9 @@ from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation import disclosure, messages, outcome, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
-from elastic_keras.federation.feature_file import FeatureFile
 from elastic_keras.federation.disclosure import Disclosure
 from elastic_keras.federation.exits import Exits
+from elastic_keras.federation.feature_file import FeatureFile
 from elastic_keras.federation.local_training import LocalTraining
 from elastic_keras.federation.messages import PRETRAINED, Answer, Hello, Reply, Scores, Weights, Work
 from elastic_keras.federation.photos import Parts, Photos, fingerprint

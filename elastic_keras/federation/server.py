@@ -107,7 +107,7 @@ class Server:
         if greeting.photos.task_name != self._task_name:
             raise Refusal(
                 f"its task is {greeting.photos.task_name}, and not {self._task_name}. "
-"Give all the same --task"
+                "Give all the same --task"
             )
 
     def run(self, roster: Roster, boards: int) -> Outcome:
