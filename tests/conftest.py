@@ -1,6 +1,7 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,6 +60,24 @@ def restless(monkeypatch):
     rng = np.random.default_rng(0)
     monkeypatch.setattr(Costs, "choose", lambda self, *_: self.head | (rng.random(len(self.head)) < 0.7))
     monkeypatch.setattr(StepWatch, "observe", lambda *_: None)
+
+
+@pytest.fixture
+def a_second_per_batch(monkeypatch):
+    """Time passes only while a pass runs the model."""
+    from elastic_keras.common import clock
+    from elastic_keras.features import passes
+
+    time, run = SimpleNamespace(now=0.0), passes.Pass._run
+    time.perf_counter = lambda: time.now
+
+    def slow(*arguments):
+        time.now += 1
+        return run(*arguments)
+
+    monkeypatch.setattr(passes.Pass, "_run", slow)
+    for module in (clock, passes):
+        monkeypatch.setattr(module, "time", time)
 
 
 def unavailable(reason):

@@ -76,7 +76,7 @@ class Pass:
         view_number: int = 0,
         stop: Callable[[int], bool] = lambda _: False,
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Indices, with their outputs. Unreadable examples are left out. `stop` gets a batch's first index."""
+        """The readable examples' indices, with their outputs. `stop` gets a batch's first index."""
         draws = np.random.default_rng([self._seed, view_number]).random((len(examples), 2))
         best = np.inf
         start = time.perf_counter()

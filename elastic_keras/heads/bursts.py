@@ -47,7 +47,7 @@ def members_of(groups: np.ndarray) -> list[np.ndarray]:
 
 
 def leading_groups(groups: np.ndarray, count: int) -> np.ndarray:
-    """Marks whole groups, in the order in which they first occur, for as long as they hold at most `count`."""
+    """Marks whole groups, in the order in which they first occur, that together hold at most `count`."""
     _, first, number, sizes = np.unique(groups, return_index=True, return_inverse=True, return_counts=True)
     taken = np.zeros(len(sizes), bool)
     for group in np.argsort(first):

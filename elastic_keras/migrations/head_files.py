@@ -100,7 +100,7 @@ def _statistics(
 
 
 def projection_of(scaling: Scaling, totals: Fields) -> Projection:
-    """It was not stored, but drawn from NumPy's generator. A test tells if that should ever draw otherwise."""
+    """It was not stored, but drawn from NumPy's generator. A test tells if that ever draws otherwise."""
     width = len(totals["products"]) - 1
     used = np.flatnonzero(scaling.factor)
     generator = np.random.default_rng(0)

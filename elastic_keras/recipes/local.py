@@ -161,7 +161,7 @@ class ThisDevice:
         )
 
     def heads_with_views(self) -> Iterator[tuple[str, Head]]:
-        """A view stays if it helps. Two that do not end the search. Mirror images that were asked for stay."""
+        """A view stays if it helps. Two that do not end the search. Mirroring that was asked for stays."""
         reason = self._reason_to_stop_at_head()
         insists = self._problem.options.augment == "mirror" and not self._problem.stored
         turns = 3

@@ -300,7 +300,7 @@ class OnePass:
         return Head(linear, tuning, held_out, statistics, indices, solution.groups, copies)
 
     def _novelty(self, unprojected: Sample | None, tuning: Tuning, solution: Solution) -> Novelty | None:
-        """Where the earlier examples' own features are gone, their limits only widen to cover the new ones."""
+        """Where the earlier examples' own features are gone, the limits only widen to cover new ones."""
         if unprojected is None:
             earlier = self._problem.stored.novelty if self._problem.stored else None
             return (

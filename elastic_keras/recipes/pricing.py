@@ -84,7 +84,7 @@ class Pricing:
         return None
 
     def best(self, importance: list[float], epochs: list[int], kept: int, rate: float) -> RoundPlan | None:
-        """With one of those numbers of `epochs`. Each of the rounds `kept` so far halves the price of time."""
+        """With one of those numbers of `epochs`. Each round `kept` so far halves the price of time."""
         options = self._problem.options
         price = _PRICE_WHEN_ASKED if options.has_ceiling or options.num_epochs else _PRICE_BY_DEFAULT
         left = self._problem.session.seconds_left()

@@ -110,7 +110,7 @@ class Rounds:
         if last.kept:
             is_done = options.num_epochs or not options.has_ceiling or last.validation_accuracy == 1
             return "the planned training is done" if is_done else ""
-        # A clear loss in the first round points to a rate too high for these weights, so it gets another try.
+        # A clear loss at first points to a rate too high for these weights, so it is tried again.
         may_retry = len(self._training.rounds) == 1 and not options.learning_rate
         if last.validation_accuracy is None:
             return "" if may_retry else "the last round diverged"

@@ -10,7 +10,7 @@ from elastic_keras.records.training import Candidate
 
 
 class MadeFor(Struct, kw_only=True):
-    """What must be the same in a run that follows the plan. `outline` is a checksum of the tensors' shapes."""
+    """What a run that follows the plan must share. `outline` is a checksum of the tensors' shapes."""
 
     recipe: str
     train_type: str

@@ -115,11 +115,20 @@ def test_copies_do_not_flatter_the_estimate_and_probabilities_are_calibrated(for
     order = np.random.default_rng(0).permutation(1200)
     x, y = np.concatenate([altered(x, seed) for seed in range(4)])[order], np.tile(y, 4)[order]
     sample = sample_of(x, y, widths)
-    solution = solved(form, sample, 700)
-    true = accuracy(solution.head(new), truth)
-    assert accuracy(solution.head(x), y) > 0.99 and 0.45 < true < 0.85
-    assert accuracy(solution.left_out, y[: len(solution.left_out)]) == pytest.approx(true, abs=0.06)
-    assert MULTICLASS.probabilities(solution.head(new)).max(axis=1).mean() == pytest.approx(true, abs=0.06)
+    estimated, true, sure = np.mean(
+        [
+            (
+                accuracy(solution.left_out, y[: len(solution.left_out)]),
+                accuracy(solution.head(new), truth),
+                MULTICLASS.probabilities(solution.head(new)).max(axis=1).mean(),
+            )
+            for width in (650, 700, 750)  # each hashes the features otherwise
+            for solution in [solved(form, sample, width)]
+        ],
+        axis=0,
+    )
+    assert accuracy(solved(form, sample, 700).head(x), y) > 0.99 and 0.45 < true < 0.85
+    assert estimated == pytest.approx(true, abs=0.06) and sure == pytest.approx(true, abs=0.06)
 
 
 @pytest.mark.parametrize(("strengths", "needed", "heaviest"), [((0, 0, 0.4), 3, 2), ((0, 0.35, 0), 2, 1)])

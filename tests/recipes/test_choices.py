@@ -12,10 +12,11 @@ from keras import layers
 from elastic_keras import ElasticError, adapt, finetune
 from elastic_keras.backbones import records
 from elastic_keras.common import clock
-from elastic_keras.features import passes, reader
+from elastic_keras.features import passes
 from elastic_keras.heads.symmetry import mirroring_matters
 from elastic_keras.profiling import latency
-from elastic_keras.recipes.fast import race
+from elastic_keras.recipes import local, race
+from elastic_keras.recipes.cached import CachedModel
 from elastic_keras.runs import model as run_model
 from elastic_keras.runs.results import read_result
 
@@ -39,8 +40,11 @@ def ramps(count, sideways, seed=0):
     ],
 )
 def test_rounds_mirror_only_where_that_keeps_the_label(augment, sideways, views, monkeypatch):
-    used, view = {0}, passes.view
-    monkeypatch.setattr(passes, "view", lambda x, number, draws: used.add(number) or view(x, number, draws))
+    used, fill = {0}, CachedModel.fill
+    monkeypatch.setattr(
+        CachedModel, "fill", lambda self, views, *more: used.update(views) or fill(self, views, *more)
+    )
+    monkeypatch.setattr(local.ThisDevice, "_find_reason_to_stop_at_head", lambda _: "")
     finetune(convnet(), ramps(200, sideways), budget="1h", epochs=24, augment=augment, verbose=False)
     assert used <= views and len(used) >= min(len(views), 2) and (1 in used) == (1 in views)
 
@@ -83,25 +87,23 @@ def contestants(monkeypatch):
     ]
     monkeypatch.setattr(records, "RECORDS", [*records.RECORDS, *made])
     monkeypatch.setattr(run_model, "RACED", ("blind", "sharp"))
-    time, run = SimpleNamespace(now=0.0), reader.Reader._run
+    time, run = SimpleNamespace(now=0.0), passes.Pass._run
     time.perf_counter = lambda: time.now
 
-    def slow(self, x, depths):
+    def slow(self, x):
         time.now += len(x) / 8 * (x.shape[1] / 64) ** 2
-        return run(self, x, depths)
+        return run(self, x)
 
-    monkeypatch.setattr(reader.Reader, "_run", slow)
+    monkeypatch.setattr(passes.Pass, "_run", slow)
     monkeypatch.setattr(race.estimates, "forward_seconds", lambda billions: billions / 6.5)
     monkeypatch.setattr(race, "_OVERHEAD", 0)
-    for module in (clock, reader, race):
+    for module in (clock, passes, race):
         monkeypatch.setattr(module, "time", time)
     return ["--dataset", write_stripes(Path("stripes"), 600), "--weights", "none", "--augment", "none"]
 
 
 def test_the_race_finds_the_better_model_and_the_largest_size_inside_the_budget(contestants, monkeypatch):
-    monkeypatch.setattr(
-        "elastic_keras.recipes.fast.decisions.Decisions.reason_against_rounds", lambda _: "no"
-    )
+    monkeypatch.setattr(local.ThisDevice, "_reason_against_rounds", lambda _: "no")
     flags = [*contestants, "--model", "auto", "--input_size", "auto", "--budget", 300]
     train(*flags, "--out", "run")
     result = read_result(Path("run"))

@@ -3,7 +3,6 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -14,13 +13,14 @@ from keras import layers
 from elastic_keras import ElasticError, ElasticWarning, adapt
 from elastic_keras.common import clock
 from elastic_keras.device import memory
-from elastic_keras.features import reader
-from elastic_keras.heads import ridge
+from elastic_keras.heads import ridge, streaming
+from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels import litert
 from elastic_keras.planning import estimates
 from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.profiling import profiler
-from elastic_keras.recipes.fast import one_pass, rungs
+from elastic_keras.recipes import ladder, one_pass
+from elastic_keras.recipes.rounds import Rounds
 from elastic_keras.runs.results import read_result
 
 pytestmark = pytest.mark.usefixtures("instant_profile")
@@ -37,21 +37,6 @@ def sides(count, seed=0):
     x[y == 0, :, :8] += 0.15
     x[y == 1, :, 8:] += 0.15
     return x, y
-
-
-@pytest.fixture
-def a_second_per_batch(monkeypatch):
-    """Time passes only while the model runs."""
-    time, run = SimpleNamespace(now=0.0), reader.Reader._run
-    time.perf_counter = lambda: time.now
-
-    def slow(*arguments):
-        time.now += 1
-        return run(*arguments)
-
-    monkeypatch.setattr(reader.Reader, "_run", slow)
-    for module in (clock, reader):
-        monkeypatch.setattr(module, "time", time)
 
 
 def test_one_pass_needs_no_profile_changes_nothing_and_knows_its_accuracy(monkeypatch):
@@ -94,9 +79,9 @@ def test_a_budget_climbs_to_rounds_that_beat_the_first_rung(small):
 
 
 def test_the_first_rungs_model_is_the_floor(monkeypatch):
-    monkeypatch.setattr(rungs, "clearly_better", lambda *_: False)
-    monkeypatch.setattr("elastic_keras.tasks.task.Score.beats", lambda self, other: self.accuracy >= 0)
-    monkeypatch.setattr("elastic_keras.recipes.in_place.decisions.Decisions.round", one_round())
+    monkeypatch.setattr(HeldOut, "beats", lambda *_: False)
+    monkeypatch.setattr(ladder._Judge, "keeps_round", lambda *_: True)
+    monkeypatch.setattr(Rounds, "_reason_to_stop", lambda self: "done" if self._number > 1 else "")
     backbone, data = convnet(), stripes(120)
     first, climbed = (adapt(backbone, data, budget=budget, verbose=False) for budget in (None, "1h"))
     assert [row["kept"] for row in climbed.rungs] == [True, False, False, False]
@@ -104,25 +89,18 @@ def test_the_first_rungs_model_is_the_floor(monkeypatch):
     assert np.array_equal(first.model(data[0]), climbed.model(data[0]))
 
 
-def one_round():
-    from elastic_keras.recipes.in_place.decisions import Decisions
-
-    plan = Decisions.round
-    return lambda self, number, rounds: plan(self, number, rounds) if number == 1 else "done"
-
-
-def test_a_mirrored_view_that_changes_the_class_is_not_kept():
+def test_a_mirrored_view_that_changes_the_class_is_not_learnt_from():
     backbone = keras.Sequential([keras.Input((16, 16, 3)), layers.AveragePooling2D(4), layers.Flatten()])
     result = adapt(backbone, sides(200), budget="1h", verbose=False)
-    assert {row["name"]: row["kept"] for row in result.rungs}["mirrored images"] is False
+    assert len(result.rungs) > 1 and not any("mirrored" in row["name"] for row in result.rungs)
     assert accuracy(result.model, *sides(500, seed=1)) > 0.85 and "frozen" in result.stop_reason
 
 
 def test_past_a_few_thousand_it_keeps_sums_and_is_as_good(monkeypatch):
     backbone, data, test = convnet(), stripes(900), stripes(900, seed=1)
-    monkeypatch.setattr(one_pass, "TUNED", 512)
+    monkeypatch.setattr(one_pass, "_TUNED", 512)
     rows = adapt(backbone, data, verbose=False)
-    monkeypatch.setattr(one_pass, "MOST_ROWS", 600)
+    monkeypatch.setattr(streaming, "MOST_ROWS", 600)
     sums = adapt(backbone, data, verbose=False)
     assert (rows.rungs[0]["examples"], sums.rungs[0]["examples"], sums.train_examples) == (900, 512, 900)
     assert np.mean(np.argmax(rows.model(test[0]), 1) == np.argmax(sums.model(test[0]), 1)) > 0.98
@@ -160,13 +138,13 @@ def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
 
 
 def test_many_classes_answer_to_the_deadline_and_to_the_limit(a_second_per_batch, monkeypatch):
-    scores = ridge.Search._scores
+    scores = ridge.Search._trial
 
     def slow(*arguments):
         clock.time.now += 5
         return scores(*arguments)
 
-    monkeypatch.setattr(ridge.Search, "_scores", slow)
+    monkeypatch.setattr(ridge.Search, "_trial", slow)
     monkeypatch.setattr(estimates, "solve_seconds", lambda *_: 12)
     x, y = stripes(640)[0], np.arange(640) // 2
     result = adapt(convnet(), (x, y), budget=45, verbose=False)

@@ -16,6 +16,7 @@ from elastic_keras.graph import modes
 from elastic_keras.graph.anatomy import dissect
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.ridge import Search
+from elastic_keras.heads.scaling import Scaling
 from elastic_keras.planning.planner import Costs
 from elastic_keras.recipes import short_path
 from elastic_keras.runs.results import read_result
@@ -114,7 +115,9 @@ def test_the_data_decides_where_the_path_ends(instant_profile, tmp_path):
 
 def test_a_short_models_profile_leaves_out_the_layers_above():
     whole = anatomy_of(spoilt())
-    model = short_path.with_exit(Taps(whole.model, whole.example), 1, np.zeros(32), np.ones(32), 3)
+    model = short_path.with_exit(
+        Taps(whole.model, whole.example), 1, Scaling([[32]], np.zeros(32), np.ones(32)), 3
+    )
     profile = short_path._profile_of(dissect(model, whole.inputs), whole, made_up_profile(whole, 30))
     assert [tensor.name for tensor in profile.tensors[2:]] == ["b/bias", "b/kernel", "a/bias", "a/kernel"]
     assert [tensor.reach for tensor in profile.tensors] == pytest.approx([0, 0, 0, 1, 2, 3])

@@ -18,8 +18,9 @@ from PIL import Image
 from elastic_keras import ElasticError, ElasticWarning, cli
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.features import cache
+from elastic_keras.heads import streaming
 from elastic_keras.planning import profiles
-from elastic_keras.recipes.fast import one_pass
+from elastic_keras.recipes import one_pass
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.checkpoints import Checkpoints
 from elastic_keras.session.session import Session
@@ -72,8 +73,9 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
 
 
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
-    for name, rows in (("_PILOT", 16), ("TUNED", 32), ("MOST_ROWS", 40)):
+    for name, rows in (("PILOT", 16), ("_TUNED", 32)):
         monkeypatch.setattr(one_pass, name, rows)
+    monkeypatch.setattr(streaming, "MOST_ROWS", 40)
     broken = small[1] / "a" / "3.png"
     broken.write_bytes(broken.read_bytes()[:100])
     train(*small, "--out", "first")
@@ -87,7 +89,7 @@ def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, caps
     assert stop_at(8, flags, signal.SIGINT) and "--resume" in capsys.readouterr().err
     [folder] = Path("runs").iterdir()
     store = Checkpoints(folder / "checkpoints")
-    parts = store.read()
+    parts = store.read().parts
     parts["session"]["phases"]["reading"] += 3000
     store.write(parts)
 
@@ -171,7 +173,7 @@ def test_a_full_disk_is_named_early_and_loses_nothing_later(small, monkeypatch, 
     with monkeypatch.context() as patch:
         patch.setattr("keras.Model.save", full)
         assert "training is not lost" in refusal(capsys, *flags)
-    monkeypatch.setattr("elastic_keras.recipes.fast.ladder.train", None)
+    monkeypatch.setattr("elastic_keras.recipes.local.train", None)
     train(*flags)
     assert read_result(Path("run"))["test_examples"] == 13
     Path("file").touch()
@@ -184,7 +186,7 @@ def test_a_checkpoint_stores_only_what_changed(tmp_path):
         store.write({"part": {"constant": constant, "moving": np.full(3, step), "step": step}})
     assert store.numbers() == [5, 4, 1]
     assert zipfile.ZipFile(tmp_path / "save-000005.zip").namelist() == ["part/moving.npy", "state.json"]
-    found = Checkpoints(tmp_path).read()["part"]
+    found = Checkpoints(tmp_path).read().parts["part"]
     assert found["step"] == found["moving"][0] == 4 and np.array_equal(found["constant"], constant)
 
 
@@ -199,7 +201,7 @@ def test_any_damage_to_a_checkpoint_gives_it_whole_or_the_one_before(tmp_path):
             path.write_bytes(
                 whole[:place] + bytes([whole[place] ^ 1 << rng.randrange(8)]) + whole[place + 1 :]
             )
-            found = Checkpoints(tmp_path).read()["part"]
+            found = Checkpoints(tmp_path).read().parts["part"]
             assert found["values"].tolist() == [found["step"]] * 20
             steps.append(found["step"])
     assert steps.count(1) > 100
@@ -228,7 +230,8 @@ def test_a_version_3_checkpoint_from_inside_a_round_resumes(instant_profile, cap
         *map(read_result, (Path("run"), FIXTURES / "run_v5")),
     )
     assert "Resuming" in printed and "One pass:" not in printed and Path("run/head.npz").exists()
-    assert resumed["rounds"][0]["steps"] == unbroken["rounds"][0]["steps"]
+    assert resumed["rungs"][0]["estimated_accuracy"] == unbroken["rungs"][0]["estimated_accuracy"]
+    assert resumed["rungs"][-1]["name"] == "elastic rounds"
 
 
 def test_a_version_5_run_and_its_export_answer_alike_and_the_run_can_be_updated(tmp_path, capsys):
@@ -254,7 +257,7 @@ def test_stored_files_of_every_version_open(instant_profile):
     assert "did not record its phases" in Path("all.html").read_text()
 
     shutil.copytree(FIXTURES / "checkpoint_v1", "run")
-    done = Checkpoints(Path("run/checkpoints")).read()["epochs"]["steps"]
+    done = Checkpoints(Path("run/checkpoints")).read().parts["spell"]["steps"]
     flags = [
         "--dataset",
         "digits",

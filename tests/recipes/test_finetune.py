@@ -6,9 +6,8 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from helpers import LOSS, anatomy_of, changed, convnet, made_up_profile, stripes, twin, write_images
+from helpers import LOSS, changed, convnet, made_up_profile, stripes, twin, write_images
 from keras import layers
-from sklearn.linear_model import LogisticRegression
 
 from elastic_keras import ElasticError, ElasticModel, ElasticWarning, finetune
 from elastic_keras.common import clock
@@ -16,25 +15,22 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.device.memory import Limit
 from elastic_keras.engine.loop import Loop
 from elastic_keras.features.cache import Cache, Storage
-from elastic_keras.features.passes import Passes
-from elastic_keras.graph.cuts import Sections
-from elastic_keras.heads.logistic import Regression
 from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.recipes.in_place import decisions, rounds
-from elastic_keras.recipes.in_place.job import Job
-from elastic_keras.tasks.multiclass import MULTICLASS
+from elastic_keras.recipes import assembly, budget, rounds, short_path
+from elastic_keras.recipes.cached import CachedModel
+from elastic_keras.recipes.options import Options
+from elastic_keras.session.session import Session
+from elastic_keras.tasks import TASKS
 
 
 @pytest.fixture(autouse=True)
 def _slow_device_profile(monkeypatch):
     """A full step of a second: any real machine beats that, so these plans never run out of time."""
-    monkeypatch.setattr(
-        Profiler, "obtain", lambda self, anatomy, size, _: made_up_profile(anatomy, 1.0, size)
-    )
+    monkeypatch.setattr(Profiler, "obtain", lambda self, anatomy, size: made_up_profile(anatomy, 1.0, size))
 
 
 def accuracy(model, x, y):
@@ -44,18 +40,26 @@ def accuracy(model, x, y):
 def test_training_behind_a_float32_cache_equals_training_without_one():
     model = convnet()
     whole, (x, y) = twin(model), stripes(14)
-    anatomy = anatomy_of(model)
-    sections = Sections(anatomy)
-    cut = next(cut for cut in sections.cuts if cut.name == "stem")
-    storage = Storage(None, Limit())
-    cache = Cache(storage, [((14, *cut.shape), np.dtype("float32")) for cut in sections.cuts])
-    cache.open(sections.cuts.index(cut), "test")
-    passes = Passes(anatomy, sections, Examples.from_arrays(x, y), {}, False, storage, lambda: None)
-    passes.fill(cache, [np.arange(14)], 0, lambda: False, lambda *_: False)
+    data, options = (Examples.from_arrays(x, y), None), Options(batch_size=4, kernels="stock")
+    problem = assembly.prepare(
+        model,
+        tf.TensorSpec([8, 8, 3]),
+        data,
+        TASKS["multiclass"],
+        options,
+        Session(clock.Clock()),
+        in_place=True,
+    )
+    cached = CachedModel(problem, np.arange(10), np.arange(10, 14))
+    cache = cached.cache = Cache(
+        cached.storage, [((14, *cut.shape), np.dtype("float32")) for cut in cached.cuts]
+    )
+    cache.open([cut.name for cut in cached.cuts].index("stem"), "test")
+    cached.fill([0], False, lambda: False)
     for name in ("first", "norm"):
         whole.get_layer("base").get_layer(name).trainable = False
     for trainer, inputs in (
-        (ElasticModel(sections.suffix(cut), 1), cache.view(0).read(np.arange(14))),
+        (ElasticModel(cached.suffix, 1), cache.view(0).read(np.arange(14))),
         (whole, x),
     ):
         trainer.compile(keras.optimizers.SGD(0.1, 0.9), LOSS)
@@ -78,15 +82,6 @@ def test_a_large_cache_goes_to_disk_leaves_no_file_and_survives_large_values(tmp
     assert not list((tmp_path / "cache").iterdir())
 
 
-def test_the_head_equals_scikit_learns_logistic_regression():
-    rng = np.random.default_rng(0)
-    y = rng.integers(4, size=400)
-    x = (rng.normal(size=(4, 12))[y] * 0.6 + rng.normal(size=(400, 12)) + 3).astype("float32")
-    ours = Regression(MULTICLASS, 4, True, lambda: False).fit(x, y, 0.01)
-    theirs = LogisticRegression(C=1 / (0.01 * x.var(axis=0).sum()), max_iter=1000).fit(x, y)
-    np.testing.assert_allclose(tf.nn.softmax(ours(x)), theirs.predict_proba(x), atol=0.04)
-
-
 def test_training_deeper_beats_the_head_and_the_result_describes_the_model():
     model, validation = convnet(), stripes(150, seed=1)
     before = model.get_weights()
@@ -103,14 +98,15 @@ def test_a_round_that_harms_validation_is_undone():
     result = finetune(model, stripes(300), validation, rho=1, learning_rate=3.0, verbose=False)
     assert [r["kept"] for r in result.rounds] == [False]
     assert changed(before, model) == {"head/kernel", "head/bias"}
-    assert accuracy(model, *validation) == pytest.approx(result.head_validation_accuracy, abs=0.01)
+    assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.01)
+    assert result.estimated_accuracy == [r for r in result.rungs if r["kept"]][-1]["estimated_accuracy"]
 
 
 def test_without_a_budget_it_stops_at_a_head_that_suffices(tmp_path):
     model = convnet(classes=2, size=16)
     result = finetune(model, write_images(tmp_path / "photos", 20), verbose=False)
     assert (result.rounds, result.rho_requested, result.validation_accuracy) == ([], 0.25, 1)
-    assert (result.train_examples, result.validation_examples) == (36, 4)
+    assert (result.train_examples, result.validation_examples) == (40, 0)
 
 
 @pytest.mark.parametrize("form", ["batched", "unbatched", "one_hot"])
@@ -140,7 +136,7 @@ def test_a_subclassed_softmax_model_on_a_table():
     assert result.validation_accuracy > max(0.9, result.head_validation_accuracy)
 
 
-def test_a_budget_too_short_is_refused_and_the_one_it_names_is_not():
+def test_a_budget_too_short_is_refused_and_the_one_it_names_is_not(a_second_per_batch):
     model = convnet()
     before = model.get_weights()
     with pytest.raises(ElasticError, match="too short for one pass") as refusal:
@@ -152,7 +148,7 @@ def test_a_budget_too_short_is_refused_and_the_one_it_names_is_not():
 
 def test_a_first_pass_that_runs_out_of_time_fits_the_head_on_what_it_has(monkeypatch):
     checks = iter(range(10**6))
-    monkeypatch.setattr(Job, "short_of", lambda *_: next(checks) >= 2)
+    monkeypatch.setattr(budget.Budget, "_is_late", lambda *_: next(checks) >= 3)
     with pytest.warns(ElasticWarning, match="fitted on 96 of 300"):
         result = finetune(convnet(), stripes(300), budget="1h", verbose=False)
     assert result.train_examples + result.validation_examples == 96 and not result.rounds
@@ -189,11 +185,11 @@ def test_bad_data(data, message):
 
 def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
     def probe(self, depth):
-        return [1.0 if self.next_number == 1 or position < 4 else 0.0 for position in range(10)]
+        return [1.0 if self._number == 1 or position < 4 else 0.0 for position in range(10)]
 
-    monkeypatch.setattr(rounds.Rounds, "probe", probe)
+    monkeypatch.setattr(rounds.Rounds, "_probe", probe)
     monkeypatch.setitem(SCHEMES, "elastic_training_auto", SCHEMES["elastic_training_grad_magnitude"])
-    monkeypatch.setattr(decisions, "_FIRST_ROUND_EPOCHS", 2)
+    monkeypatch.setattr(rounds, "_FIRST_ROUND_EPOCHS", 2)
     model, validation = convnet(), stripes(150, seed=1)
     result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.01, verbose=False)
     first, second = result.rounds[:2]
@@ -207,18 +203,20 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
     monkeypatch, reach, stated, factor
 ):
     scores = [1.0] * reach + [0.0] * (10 - reach)
-    monkeypatch.setattr("elastic_keras.recipes.in_place.decisions.Decisions._by_rule", lambda *_: scores)
+    monkeypatch.setattr(rounds.Rounds, "_by_rule", lambda *_: scores)
     result = finetune(convnet(), stripes(60), budget="1h", epochs=1, learning_rate=stated, verbose=False)
     assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
 
 
 @pytest.mark.parametrize(
-    ("timed", "conversions"), [(LiteRT(0.1, 0.3), 2), (LiteRT(1e3, 0.3), 0), (LiteRT(0.1, 0.9), 0)]
+    ("timed", "conversions"), [(LiteRT(1e-5, 0.3), 3), (LiteRT(1e3, 0.3), 0), (LiteRT(1e-5, 0.9), 0)]
 )
 def test_litert_runs_the_frozen_layers_only_where_it_pays(monkeypatch, timed, conversions):
     converted, accelerated, obtain = [], litert.accelerated, Profiler.obtain
     monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
-    monkeypatch.setattr(Profiler, "obtain", lambda *a: replace(obtain(*a), litert=timed))
+    for method in ("obtain", "find"):
+        monkeypatch.setattr(Profiler, method, lambda *a: replace(obtain(*a), litert=timed))
+    monkeypatch.setattr(budget.Budget, "has_room_for_view", lambda *_: False)
     model, validation = convnet(), stripes(150, seed=1)
     model.get_layer("base").get_layer("first").trainable = model.get_layer("base").get_layer(
         "norm"
@@ -253,4 +251,38 @@ def test_a_round_ends_at_a_deadline_that_binds(monkeypatch):
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
     monkeypatch.setattr(Loop, "step", slow)
     result = finetune(convnet(), stripes(320), budget=100, epochs=12, verbose=False)
-    assert 80 < result.train_seconds <= 100 and result.rounds[0]["steps"] < 9 * result.rounds[0]["epochs"]
+    assert 80 < result.train_seconds <= 100 and result.rounds[0]["steps"] < 8 * result.rounds[0]["epochs"]
+
+
+def test_rare_classes_count_as_much_in_the_head_and_in_a_round(monkeypatch):
+    (x, y), weights, step = stripes(900), [], Loop.step
+    keep = (y < 2) | (np.arange(900) < 90)
+    monkeypatch.setattr(
+        Loop, "step", lambda self, data, *more: weights.append(data[1:]) or step(self, data, *more)
+    )
+    model, (new, truth) = convnet(), stripes(600, seed=1)
+    result = finetune(model, (x[keep], y[keep]), budget="1h", epochs=2, learning_rate=0.01, verbose=False)
+    targets, each = (np.concatenate(part) for part in zip(*weights, strict=True))
+    totals = np.bincount(targets.argmax(axis=1), each)
+    assert result.chosen["balanced"] and totals.max() < 1.25 * totals.min()
+    assert accuracy(model, new[truth == 2], 2) > 0.4
+
+
+def test_a_last_layer_without_a_bias_is_solved_too():
+    x = np.random.default_rng(0).normal(size=(400, 5)).astype("float32")
+    body = [keras.Input((5,)), layers.Dense(60, activation="relu"), layers.Dense(2, use_bias=False)]
+    model, y = keras.Sequential(body), (x[:, 0] > 0.6).astype(int)
+    with pytest.warns(ElasticWarning, match="head alone"):
+        finetune(model, (x, y), rho=1e-6, verbose=False)
+    assert accuracy(model, x, y) > 0.92
+
+
+@pytest.mark.parametrize(("earlier", "suits"), [(0.6, True), (0.9, False)])
+def test_a_trial_tells_whether_the_last_layers_suit_the_data(monkeypatch, earlier, suits):
+    monkeypatch.setattr(short_path, "_ROOM_TO_IMPROVE", 1)
+    monkeypatch.setattr(short_path.Search, "scores_alone", lambda _: [earlier, 0.9])
+    model = convnet()
+    names = [layer.name for layer in model.get_layer("base").layers]
+    result = finetune(model, stripes(300), verbose=False)
+    assert ("already suit" in result.stop_reason) == suits
+    assert names == [layer.name for layer in model.get_layer("base").layers]
