@@ -14,6 +14,8 @@ from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
 from elastic_keras import ElasticError, adapt, cli, finetune
+from elastic_keras.heads import streaming
+from elastic_keras.recipes import one_pass
 from elastic_keras.tasks.calibration import RIDGE_SCALES
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.multilabel import MULTILABEL
@@ -67,8 +69,8 @@ def tinted(count, seed=0):
 
 @pytest.mark.parametrize("most_rows", [4096, 300])
 def test_adapt_reads_the_task_from_the_labels(most_rows, monkeypatch):
-    monkeypatch.setattr(one_pass, "MOST_ROWS", most_rows)
-    monkeypatch.setattr(one_pass, "TUNED", 256)
+    monkeypatch.setattr(streaming, "MOST_ROWS", most_rows)
+    monkeypatch.setattr(one_pass, "_TUNED", 256)
     (x, a), (new, b) = tinted(600), tinted(300, 1)
     several = adapt(convnet(), (x, a > 0.3), (new, b > 0.3), verbose=False)
     expected = metrics.average_precision_score(b > 0.3, several.model(new))
