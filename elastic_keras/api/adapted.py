@@ -63,7 +63,8 @@ class Adapted(Finetuned):
         with claimed(outputs, settings):
             outputs.check_room(4 * trained.model.count_params())
             outcome = trained.outcome(settings, Scorecard(), self._parent)
-            outcome = replace(outcome, plan=None, keeps_sample=_are_arrays(trained.data.train))
+            train = trained.data.train
+            outcome = replace(outcome, plan=None, sample=train if _are_arrays(train) else None)
             return save_run(outcome, self._record, outputs).folder
 
 

@@ -11,7 +11,7 @@ import msgspec
 import elastic_keras
 from elastic_keras.common.files import partial_prefix, replacing, write_document, write_table, write_text
 from elastic_keras.data.decode import RESIZE_METHOD
-from elastic_keras.data.examples import Dataset
+from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.known import KnownImages
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
@@ -39,6 +39,7 @@ class Outcome:
 
     `head` is what an update starts from, and `parent` is the run that this one has carried on from.
     `images` are all that the run knows, where those are not just the data's and the parent's.
+    Some of the `sample` are stored for an export to be checked on, where the run has no files for that.
     """
 
     settings: Settings
@@ -55,7 +56,7 @@ class Outcome:
     plan: Plan | None = None
     update: Update | None = None
     federation: Federation | None = None
-    keeps_sample: bool = False
+    sample: Examples | None = None
 
 
 def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
@@ -69,8 +70,8 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
                 outcome.head.write(folder)
             if outcome.doubts.table:
                 write_table(folder / DOUBTS, outcome.doubts.table)
-            if outcome.keeps_sample:
-                write_sample(outcome.data.train, outcome.settings.side, folder)
+            if outcome.sample:
+                write_sample(outcome.sample, outcome.settings.side, folder)
             result = _result(outcome, recording, folder)
             if outputs.text:
                 write_text(outputs.text, _hours_and_percent(result))

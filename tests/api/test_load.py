@@ -106,6 +106,7 @@ def test_a_run_saved_from_arrays_is_a_whole_run(instant_profile):
     answers = [row["top"][0]["class"] for row in updated.predict(fresh)]
     assert np.mean(answers == truth) > 0.9
 
+    assert set(np.load("next/sample.npz")["labels"]) == {0, 1, 2}
     updated.export("m.tflite")
     np.save("fresh.npy", fresh)
     program = """

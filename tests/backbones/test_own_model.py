@@ -72,7 +72,11 @@ def test_a_teachable_machine_model_gives_keras_2s_answers_for_plain_pixels():
 
 
 def test_a_run_carries_on_from_an_earlier_one_with_a_new_class(small, tmp_path, capsys):
-    train(*small, "--train_type", "full_training", "--optimizer", "adam", "--out", "first")
+    # The paper's recipe turns images so far that rows and columns look alike.
+    train(
+        *small, "--train_type", "full_training", "--optimizer", "adam", "--augment", "none", "--out", "first"
+    )
+    assert read_result(Path("first"))["test_accuracy"] > 0.8
     more = write_stripes(tmp_path / "more", 150)
     shutil.move(more / "c", more / "new")
     head_only = ["--dataset", more, "--rho", 0.001]

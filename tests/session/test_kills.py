@@ -27,10 +27,12 @@ def progress(out):
     """Seconds of work that are safe on the disk, and the phase that the work had come to."""
     if (out / "result.json").exists():
         return float("inf"), "finished"
-    phases = (Checkpoints(out / "checkpoints").read() or {"session": {"phases": {}}})["session"]["phases"]
+    found = Checkpoints(out / "checkpoints").read()
+    phases = found.parts["session"]["phases"] if found else {}
     return sum(phases.values()), next(reversed(phases), "no checkpoint")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_runs_that_are_killed_at_random_lose_no_finished_work(small, restless, tmp_path, recipe):
     flags = [*small, *RECIPES[recipe]]

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from elastic_keras.common.clock import Clock
 from elastic_keras.data.classes import ClassChanges, mixture
-from elastic_keras.data.examples import Dataset
+from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.families import relations
 from elastic_keras.data.known import TAUGHT, TEST, TRAIN, VALIDATION, KnownImages, have_files
 from elastic_keras.data.splits import balanced_order
@@ -29,6 +29,7 @@ from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.head_file import HeadFile
 from elastic_keras.runs.model import load_classifier
 from elastic_keras.runs.results import HEAD, Run
+from elastic_keras.runs.sample import read_sample
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
 from elastic_keras.runs.updating import units
@@ -97,7 +98,17 @@ def updated(
         parent=parent,
         images=known.where(is_readable | ~data.revision.is_new),
         update=_summary(parent, old_head, head, data, known, comparison),
+        sample=_sample(parent, data),
     )
+
+
+def _sample(parent: Run, data: UpdateData) -> Examples | None:
+    """A run that was made from arrays hands its sample on, and the new images join it."""
+    earlier = read_sample(parent)
+    if earlier is None:
+        return None
+    kept = numbered_for(Dataset(data.fates, earlier, None, None, task=data.given.task), data.names)
+    return kept.train + data.given.train.without_unreadable()
 
 
 def _check_units(parent: Run, model: keras.Model, given: Dataset) -> None:
