@@ -69,7 +69,8 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
     assert len(stops) >= 3 and weights_of("second") == weights_of("first")
     for field, key in (("selections", "positions"), ("history", "train_loss"), ("rounds", "steps")):
         assert [row.get(key) for row in second[field]] == [row.get(key) for row in first[field]]
-    assert sorted(os.listdir("second")) == ["model.keras", "report.html", "result.json", "splits.csv"]
+    written = ["images.npz", "model.keras", "report.html", "result.json", "splits.csv"]
+    assert sorted(os.listdir("second")) == written
 
 
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
