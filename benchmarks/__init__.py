@@ -1,1 +1,1 @@
-"""Measurements behind docs/performance.md. Run each as `python -m benchmarks.NAME` on an idle machine."""
+"""The measurements behind the docs' figures. docs/performance.md says how to run them."""

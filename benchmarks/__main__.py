@@ -1,54 +1,111 @@
-"""The contest, the ablation and the targets. It takes hours, and carries on from where it was stopped."""
+"""Measure the figures of the docs. It carries on where it was stopped, since a case with a row is skipped."""
 
 import argparse
-import json
-import warnings
+import subprocess
+import sys
+import time
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
-from benchmarks import contest, federation, plot, selection, service
-from benchmarks.arena import Arena, Row
-from benchmarks.targets import TARGETS
-from benchmarks.tasks import PET, RACED, Folders
+from benchmarks import contest, paper, release, targets
+from benchmarks.rows import RESULTS, Ledger, machine
+from benchmarks.sets import EUROSAT, SETS, Folders
+from benchmarks.workshop import Workshop
+from elastic_keras.backbones.records import RECORDS
 from elastic_keras.cli.guard import guarded
-from elastic_keras.device import boards
-from elastic_keras.errors import ElasticError, ElasticWarning
+from elastic_keras.errors import ElasticError
 
-RACES = {task.name: partial(contest.race, task=task) for task in RACED}
-PARTS: dict[str, Callable[[Arena], Row]] = {
-    **RACES,
-    **TARGETS,
-    **service.PARTS,
-    **federation.PARTS,
-    "selection": selection.contest,
-    "other_baselines": contest.other_baselines,
-    "ablation": contest.ablation,
+_SMOKE_PER_CLASS = 5
+
+
+def prepare(shop: Workshop) -> None:
+    """Download the weights, so that no timed command does, and make what later parts would wait for."""
+    from huggingface_hub import hf_hub_download
+
+    for record in RECORDS:
+        if record.source == "hub" and record.model != "vit":
+            hf_hub_download(record.location, "model.safetensors", revision=record.revision)
+    for data in shop.sets:
+        for model in ("resnet50", "resnet18"):
+            shop.pretrained(model, data.side, shop.folders.whole(data.name))
+    for count in targets.PER_CLASS:
+        shop.folders.turned(EUROSAT.name, count)
+    if shop.release:
+        targets.releases_export(shop)
+
+
+def tune_mobilenet(shop: Workshop) -> None:
+    from benchmarks import tuning  # it imports TensorFlow, which the timed parts keep out of this process
+
+    tuning.mobilenet_peers(shop)
+
+
+PARTS: dict[str, Callable[[Workshop], None]] = {
+    "prepare": prepare,
+    "ours": contest.ours,
+    "resnet50": contest.resnet50,
+    "frozen": contest.frozen,
+    "mobilenet": contest.mobilenet,
+    "paper": paper.compare,
+    "export": targets.export,
+    "scaling": targets.scaling,
+    "pass": targets.pass_rate,
+    "budgets": targets.budgets,
+    "release": release.train,
+    "pet": targets.pet,
+    "finetune": release.finetune,
 }
+TUNING: dict[str, Callable[[Workshop], None]] = {"tune_mobilenet": tune_mobilenet, "tune_paper": paper.tune}
 
 
-def run(data_dir: Path, out: Path, parts: list[str], tune: bool) -> None:
-    if missing := [task.folder for task in (*RACED, PET) if not (data_dir / task.folder).is_dir()]:
-        raise ElasticError(f"{data_dir} has no {' or '.join(missing)} folder. See docs/performance.md.")
-    warnings.simplefilter("ignore", ElasticWarning)
-    arena, file = Arena(Folders(data_dir.resolve(), out.resolve()), tune), out / "results.json"
-    results: Row = json.loads(file.read_text()) if file.exists() else {"format_version": 1}
-    for part in parts:
-        results.update({"machine": boards.identity(), part: PARTS[part](arena)})
-        file.write_text(json.dumps(results, indent=1) + "\n")
-        if races := {name: results[name] for name in RACES if name in results}:
-            plot.draw(races, out / "contest")
-    print(f"Wrote {file}")
+def run(given: argparse.Namespace) -> None:
+    """A part that fails does not cost the later ones their turn."""
+    parts = {**PARTS, **TUNING}
+    if unknown := set(given.parts) - set(parts):
+        raise ElasticError(f"There is no part {', '.join(unknown)}. Choose from {', '.join(parts)}.")
+    if given.smoke and set(given.parts) & set(TUNING):
+        raise ElasticError("Tuning stores its rates, so it has no smoke test. Leave out --smoke.")
+    shop = _workshop(given)
+    failed = []
+    for name in given.parts or PARTS:
+        start = time.perf_counter()
+        try:
+            parts[name](shop)
+        except (ElasticError, subprocess.CalledProcessError) as error:
+            print(f"The part {name} failed: {error}", file=sys.stderr, flush=True)
+            failed.append(name)
+        print(f"== The part {name} took {time.perf_counter() - start:.0f} s.", flush=True)
+    if failed:
+        raise ElasticError(f"These parts failed: {', '.join(failed)}. The output above says why.")
+
+
+def _workshop(given: argparse.Namespace) -> Workshop:
+    work = given.work.resolve()
+    sets = [data for data in SETS if data.name in given.sets]
+    if missing := [data.name for data in sets if not (given.data_dir / data.name).is_dir()]:
+        raise ElasticError(f"{given.data_dir} has no {' or '.join(missing)} folder. See docs/performance.md.")
+    if given.smoke:
+        folders = Folders(given.data_dir.resolve(), work / "smoke-data", _SMOKE_PER_CLASS)
+        ledger = Ledger(work / "smoke.jsonl")
+    else:
+        folders = Folders(given.data_dir.resolve(), work / "data")
+        ledger = Ledger(RESULTS / f"{machine()}.jsonl")
+    return Workshop(folders, sets, ledger, work, given.release, given.again, given.smoke)
 
 
 def main() -> None:
+    names = [data.name for data in SETS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--data_dir", type=Path, required=True, help="holds a folder for each data set")
-    parser.add_argument("--out", type=Path, default=Path("runs/benchmarks"), help="default: %(default)s")
-    parser.add_argument("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
-    parser.add_argument("--tune", action="store_true", help="search for the baselines' rates again")
+    add = parser.add_argument
+    add("parts", nargs="*", help=f"default: {' '.join(PARTS)}. There are also {' and '.join(TUNING)}")
+    add("--data_dir", type=Path, required=True, help="holds a folder for each data set")
+    add("--release", type=Path, help="a checkout of the release to compare with")
+    add("--sets", nargs="+", choices=names, default=names, help="for the parts that run on several")
+    add("--work", type=Path, default=Path("runs/benchmarks"), help="default: %(default)s")
+    add("--again", action="store_true", help="measure cases that have a row too")
+    add("--smoke", action="store_true", help="tiny runs, whose rows stay in the work folder")
     given = parser.parse_args()
-    guarded(lambda: run(given.data_dir, given.out, given.parts, given.tune))
+    guarded(lambda: run(given))
 
 
 if __name__ == "__main__":

@@ -1,56 +1,107 @@
-"""Run the commands as a user would, each in a process of its own."""
+"""Run a program as a user would, and time it from outside. Nothing here imports TensorFlow."""
 
 import json
 import os
+import resource
+import shutil
 import subprocess
 import sys
+import tempfile
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+import time
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from elastic_keras.runs.results import read_result
+import msgspec
+import psutil
+from huggingface_hub.constants import HF_HOME
+from msgspec.structs import replace
 
+from benchmarks.rows import CHECKOUT, Measures
 
-def command(*words: Any, cores: int | None = None) -> None:
-    pin = partial(os.sched_setaffinity, 0, sorted(os.sched_getaffinity(0))[:cores])
-    subprocess.run([sys.executable, "-m", "elastic_keras", *map(str, words)], check=True, preexec_fn=pin)
-
-
-def printed(*words: Any) -> dict[str, Any]:
-    """What a command prints with `--format json`."""
-    return printed_by("elastic_keras", *words, "--format", "json")
+_SECONDS_BETWEEN_SAMPLES = 0.1
+_MB = 2**20
 
 
-def printed_by(module: str, *words: object) -> dict[str, Any]:
-    command = [sys.executable, "-m", module, *map(str, words)]
-    return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+@dataclass(frozen=True)
+class Runner:
+    """`cache` stands for the user's cache folder, less the weights. `code` is the folder of the package."""
+
+    cache: Path
+    code: Path = CHECKOUT
+
+    def on_new_machine(self) -> "Runner":
+        shutil.rmtree(self.cache, ignore_errors=True)
+        return self
+
+    def train(self, data: Path, *flags: object, out: Path | None = None) -> Measures:
+        """`elastic-keras train`. The run's folder is kept only if `out` is given."""
+        with tempfile.TemporaryDirectory() as scratch:
+            run = out or Path(scratch, "run")
+            outside = self.module("elastic_keras", "train", "--dataset", data, *flags, "--out", run)
+            return _with(_measures_of(run), outside)
+
+    def script(self, name: str, *words: object) -> Measures:
+        """One of our own modules, which writes its measures to the file that is its first argument."""
+        with tempfile.TemporaryDirectory() as scratch:
+            file = Path(scratch, "measures.json")
+            outside = self.module(f"benchmarks.{name}", file, *words)
+            return _with(msgspec.json.decode(file.read_bytes(), type=Measures), outside)
+
+    def module(self, *words: object) -> Measures:
+        """In an empty folder, where it finds no profiles."""
+        self.cache.mkdir(parents=True, exist_ok=True)
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join([str(self.code), str(CHECKOUT)]),
+            "XDG_CACHE_HOME": str(self.cache),
+            "HF_HOME": HF_HOME,
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            return _timed([sys.executable, "-m", *map(str, words)], folder, environment)
 
 
-def train(out: Path, *flags: Any) -> dict[str, Any]:
-    command("train", "--out", out, *flags)
-    return read_result(out)
+def _measures_of(run: Path) -> Measures:
+    """From the documented fields of result.json, which are the same in every release."""
+    fields = json.loads((run / "result.json").read_text("utf-8"))
+    fields["history"] = [row for row in fields["history"] if "test_accuracy" in row and "test_loss" in row]
+    fields["learning_rate"] = fields["chosen"].get("learning_rate")
+    fields.update({name: fields["settings"][name] for name in ("model", "input_size", "budget")})
+    return msgspec.convert({name: value for name, value in fields.items() if value is not None}, Measures)
 
 
-@contextmanager
-def busy_neighbour(after: float = 0) -> Iterator[None]:
-    """One spinning process for each core, from `after` seconds on."""
-    spinners: list[subprocess.Popen[bytes]] = []
+def _with(own: Measures, outside: Measures) -> Measures:
+    return replace(
+        own, command_seconds=outside.command_seconds, peak_mb=outside.peak_mb, other_cores=outside.other_cores
+    )
 
-    def start() -> None:
-        spinners.extend(
-            subprocess.Popen([sys.executable, "-c", "while 1: pass"]) for _ in os.sched_getaffinity(0)
-        )
 
-    timer = threading.Timer(after, start)
-    timer.start()
-    try:
-        yield
-    finally:
-        timer.cancel()
-        timer.join()
-        for spinner in spinners:
-            spinner.kill()
-            spinner.wait()
+def _timed(command: list[str], folder: str, environment: dict[str, str]) -> Measures:
+    others_before = _seconds_of_other_programs()
+    start = time.perf_counter()
+    process = psutil.Popen(command, cwd=folder, env=environment)
+    samples = [0]
+    ended = threading.Event()
+
+    def sample() -> None:
+        while not ended.wait(_SECONDS_BETWEEN_SAMPLES):
+            with suppress(psutil.Error):
+                samples.append(sum(p.memory_info().rss for p in [process, *process.children(recursive=True)]))
+
+    threading.Thread(target=sample, daemon=True).start()
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    ended.set()
+    if status:
+        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
+    # The kernel knows the true peak of one process. The samples add up processes that run at the same time.
+    peak = max(usage.ru_maxrss * 1024, *samples)
+    others = (_seconds_of_other_programs() - others_before) / seconds
+    return Measures(command_seconds=seconds, peak_mb=round(peak / _MB, 1), other_cores=round(others, 2))
+
+
+def _seconds_of_other_programs() -> float:
+    everyone = psutil.cpu_times()
+    ours = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    return everyone.user + everyone.nice + everyone.system - sum(u.ru_utime + u.ru_stime for u in ours)

@@ -1,84 +1,64 @@
-"""Accuracy against time: the contestants on each task, and training with techniques taken out."""
+"""`train` with no flag but the data, against what a user would do in stock Keras."""
 
-import math
-import statistics
-from typing import Any
-
-from benchmarks.arena import SHORT_EPOCHS, Arena, Row, shape
-from benchmarks.tasks import EUROSAT, Task
+from benchmarks import rates
+from benchmarks.rows import Case
+from benchmarks.sets import DataSet
+from benchmarks.workshop import Workshop
+from elastic_keras.errors import ElasticError
 
 SEEDS = (0, 1, 2)
-Table = dict[str, Any]
+EPOCHS = 6
 
 
-def summary(rows: list[Row]) -> Row:
-    """Means over seeds. `error` comes from the test split's size, and `spread` is between seeds."""
-    accuracies = [row["test_accuracy"] for row in rows]
-    accuracy = statistics.mean(accuracies)
-    return {
-        "accuracy": accuracy,
-        "error": math.sqrt(accuracy * (1 - accuracy) / rows[0]["test_examples"]),
-        "spread": statistics.stdev(accuracies) if rows[1:] else None,
-        "seconds": statistics.mean(row["train_seconds"] for row in rows),
-        "peak_rss_mb": max(row["peak_rss_mb"] for row in rows),
-        "runs": rows,
-    }
+def ours(shop: Workshop) -> None:
+    """A first run, with nothing stored but the weights, and then one for each seed."""
+    for data in shop.sets:
+        folder = shop.folders.whole(data.name)
+        first = Case("contest", data.name, "ours, first run")
+        later = {seed: Case("contest", data.name, "ours", str(seed)) for seed in SEEDS}
+        if any(map(shop.wants, [first, *later.values()])):
+            runner = shop.runner(data.name).on_new_machine()
+            shop.ledger.add(first, runner.train(folder))
+            for seed, case in later.items():
+                shop.ledger.add(case, runner.train(folder, "--seed", seed))
 
 
-def fast(arena: Arena, task: Task, model: str, seed: int, budget: float | None = None, **change: Any) -> Row:
-    """`change` is other flags, or a `variant`. Without a budget, there is no profile on disk."""
-    name = "-".join(map(str, [task.name, model, "fast", budget or "default", *change.values(), seed]))
-    flags = {"dataset": arena.folders.final(task), "model": model, "input_size": task.side, "seed": seed}
-    more = {"budget": budget} if budget else {"profile_dir": arena.folders.work / "no-profiles"}
-    return {**arena.ours(name, **flags, **change, **more), "budget": budget}
+def resnet50(shop: Workshop) -> None:
+    for data in shop.sets:
+        _peer(shop, data, "resnet50", "resnet50", data.side, data.rate, EPOCHS)
 
 
-def share_of_stock(arena: Arena, task: Task, model: str, seed: int, share: float) -> float:
-    return round(share * baseline(arena, task, model, "full", seed)["train_seconds"], 1)
+def frozen(shop: Workshop) -> None:
+    for data in shop.sets:
+        rate = rates.best(data.name, "frozen")
+        _peer(shop, data, "frozen", rates.MOBILE, _our_side(shop, data), rate, rates.HEAD_EPOCHS, "--frozen")
 
 
-def baseline(arena: Arena, task: Task, model: str, scheme: str, seed: int) -> Row:
-    epochs = SHORT_EPOCHS if scheme == "last_stage" else task.epochs
-    flags = {**shape(task, model, arena.folders.final(task), epochs), "seed": seed}
-    name = f"{task.name}-{model}-{scheme}-{seed}"
-    if scheme != "probe":
-        flags["learning_rate"] = arena.rate(task, model, scheme.removesuffix("_bfloat16"))
-    if scheme == "paper":
-        arena.profile(model, task.side, batch_size=task.batch_size)
-        row = arena.ours(name, recipe="paper", **flags)
-    else:
-        row = arena.stock(name, scheme, onednn := arena.onednn(task, model), **flags)
-        row["onednn"] = onednn
-    return {**row, "epochs": epochs, "learning_rate": flags.get("learning_rate")}
+def mobilenet(shop: Workshop) -> None:
+    for data in shop.sets:
+        rate = rates.best(data.name, "mobilenet")
+        _peer(shop, data, "mobilenet", rates.MOBILE, _our_side(shop, data), rate, EPOCHS)
 
 
-def race(arena: Arena, task: Task, model: str = "resnet50") -> Table:
-    """Seed by seed, so that the machine's drift hits all alike. The cheaper baselines run once."""
-    rows: dict[str, list[Row]] = {}
-    for seed in SEEDS:
-        rows.setdefault("fast", []).append(fast(arena, task, model, seed))
-        for scheme in ["full", "probe", "last_stage"] if seed == 0 else ["full"]:
-            rows.setdefault(scheme, []).append(baseline(arena, task, model, scheme, seed))
-    return {name: summary(found) for name, found in rows.items()}
+def _peer(
+    shop: Workshop, data: DataSet, name: str, model: str, side: int, rate: float, epochs: int, *flags: str
+) -> None:
+    case = Case("contest", data.name, name)
+    if shop.wants(case):
+        folder = shop.folders.whole(data.name)
+        words = [
+            shop.pretrained(model, side, folder),
+            folder,
+            "--rate",
+            rate,
+            "--epochs",
+            shop.epochs(epochs),
+        ]
+        shop.measure(case, shop.runner().script, "stock", *words, *flags)
 
 
-def other_baselines(arena: Arena, task: Task = EUROSAT, model: str = "resnet50") -> Table:
-    """What we may use, stock Keras may too."""
-    schemes = ["full_bfloat16"] * bool(arena.profile(model, task.side).get("bfloat16")) + ["paper"]
-    return {scheme: summary([baseline(arena, task, model, scheme, 0)]) for scheme in schemes}
-
-
-def ablation(arena: Arena, task: Task = EUROSAT, model: str = "resnet18") -> Table:
-    """Of training in place. All have an eighth of stock's time, which is too little to train everything."""
-    names = ["everything", "no_cache", "no_head_fit", "plain_adam"]
-    if arena.profile(model, task.side).get("bfloat16"):
-        names.append("float32")
-    changes = {name: {"variant": name} for name in names}
-    changes["stock_kernels"] = {"variant": "everything", "kernels": "stock"}
-    rows = []
-    for seed in SEEDS:
-        budget = share_of_stock(arena, task, model, seed, 1 / 8)
-        rows.append(
-            {name: fast(arena, task, model, seed, budget, **change) for name, change in changes.items()}
-        )
-    return {name: summary([row[name] for row in rows]) for name in changes}
+def _our_side(shop: Workshop, data: DataSet) -> int:
+    ran = shop.ledger.measured.get(Case("contest", data.name, "ours", "0"))
+    if ran is None:
+        raise ElasticError("The MobileNet peers take the size that ours chose. Run the part 'ours' first.")
+    return ran.input_size

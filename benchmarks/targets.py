@@ -1,157 +1,84 @@
-"""The project's targets for time and memory, each as a ratio of runs made side by side."""
+"""The default model's other targets: its export, its pass, more images, and budgets."""
 
+import shutil
 import tempfile
-from functools import partial
+from pathlib import Path
 
-from benchmarks.arena import Arena, Row
-from benchmarks.commands import printed_by
-from benchmarks.contest import SEEDS, baseline, fast, summary
-from benchmarks.tasks import COFFEE, EUROSAT, PET, SIGNS, SOLAR
+from benchmarks.commands import Runner
+from benchmarks.rows import Case
+from benchmarks.sets import COFFEE, EUROSAT, PET, SOLAR
+from benchmarks.workshop import Workshop
 
-
-def one_pass(arena: Arena) -> Row:
-    """All of Pet with the defaults, against one forward pass over its training images in stock Keras."""
-    ours = arena.ours("one-pass-ours", dataset=arena.folders.data_dir / PET.folder)
-    folder, onednn = arena.folders.thinned(PET, None, 1), arena.onednn(PET, "resnet50")
-    stock = arena.stock("one-pass-stock", "forward", onednn, dataset=folder, model="resnet50", batch_size=4)
-    ratio = ours["train_seconds"] / stock["train_seconds"]
-    return {"ratio": ratio, "ours": ours, "stock": stock}
+EXPORTED_PER_CLASS = 40
+PER_CLASS = (100, 1000)
+BUDGETS = ((EUROSAT, 15), (SOLAR, 60))
+FINETUNE_BUDGET = 15
+PET_BUDGET = 600
 
 
-def deadlines(arena: Arena) -> Row:
-    """Multiples of the first rung's time, with a busy process on every core from halfway."""
-    flags = {"dataset": arena.folders.thinned(EUROSAT, None, 1), "input_size": 64}
-    found = {}
-    first = fast(arena, EUROSAT, "resnet50", 0)["train_seconds"]
-    for budget in (round(n * first) for n in (1.5, 4, 10)):
-        row = arena.ours(f"deadline-{budget}s", busy_after=budget / 2, budget=budget, **flags)
-        found[f"{budget}s"] = {"ratio": row["train_seconds"] / budget, **row}
-    return found
+def export(shop: Workshop) -> None:
+    """The default model against the release's. Only the files are timed, so they learn from few images."""
+    cases = Case("export", COFFEE.name, "ours"), Case("export", COFFEE.name, "release")
+    if not any(map(shop.wants, cases)):
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        files = _exported(shop, shop.runner(COFFEE.name), Path(scratch)), releases_export(shop)
+        for case, file in zip(cases, files, strict=True):
+            shop.ledger.add(case, shop.runner().script("bare", file))
 
 
-def budgets(arena: Arena) -> Row:
-    """Budgets of 1, 3 and 10 times the first rung's time."""
-    found: Row = {}
-    for task in (EUROSAT, SIGNS, COFFEE):
-        first = fast(arena, task, "resnet50", 0)["train_seconds"]
-        found[task.name] = {
-            f"{n}x": fast(arena, task, "resnet50", 0, round(n * first, 1)) for n in (1, 3, 10)
-        }
-    return found
+def releases_export(shop: Workshop) -> Path:
+    return _exported(shop, shop.release_runner(), shop.folders.work / "releases-export")
 
 
-def solar_cells_in_time(arena: Arena) -> Row:
-    """Where the backbone has to change: an eighth of the time that stock Keras takes."""
-    arena.profile("resnet50", SOLAR.side)
-    stock = baseline(arena, SOLAR, "resnet50", "full", 0)
-    budget = round(stock["train_seconds"] / 8, 1)
-    return {"stock": stock, "ours": summary([fast(arena, SOLAR, "resnet50", seed, budget) for seed in SEEDS])}
+def _exported(shop: Workshop, runner: Runner, folder: Path) -> Path:
+    file = folder / "model.tflite"
+    if not file.exists():
+        shutil.rmtree(folder / "run", ignore_errors=True)
+        runner.train(shop.folders.thinned(COFFEE.name, EXPORTED_PER_CLASS, 4), out=folder / "run")
+        runner.module("elastic_keras", "export", folder / "run", "--out", file)
+    return file
 
 
-def copies(arena: Arena) -> Row:
-    """The estimated accuracy, when each training image has three altered copies."""
-    return {
-        task.name: arena.ours(
-            f"copies-{task.name}", dataset=arena.folders.with_copies(task), input_size=task.side
-        )
-        for task in (EUROSAT, SIGNS, COFFEE)
-    }
+def pass_rate(shop: Workshop) -> None:
+    """A run's pass, and straight after it LiteRT alone on the extractor that the run used."""
+    for data in shop.sets:
+        cases = Case("pass", data.name, "ours"), Case("pass", data.name, "bare")
+        if any(map(shop.wants, cases)):
+            runner = shop.runner(data.name)
+            ours = runner.train(shop.folders.whole(data.name))
+            shop.ledger.add(cases[0], ours)
+            [file] = runner.cache.rglob("*.tflite")
+            shop.ledger.add(cases[1], runner.script("bare", file))
 
 
-def pass_rate(arena: Arena) -> Row:
-    return arena.once("pass-rate", lambda: printed_by("benchmarks.pass_rate"))
+def scaling(shop: Workshop) -> None:
+    cases = {count: Case("scaling", EUROSAT.name, "ours", str(count)) for count in PER_CLASS}
+    if any(map(shop.wants, cases.values())):
+        runner = shop.runner(EUROSAT.name)
+        folders = {count: shop.folders.turned(EUROSAT.name, count) for count in PER_CLASS}
+        runner.train(folders[min(PER_CLASS)])  # so that whatever a first run stores is there
+        for count, case in cases.items():
+            shop.ledger.add(case, runner.train(folders[count]))
 
 
-def full_steps(arena: Arena) -> Row:
-    def measure(side: int, batch_size: int) -> Row:
-        words = ["--input_size", side, "--batch_size", batch_size]
-        words += ["--profile_dir", arena.folders.work / "profiles"]
-        return printed_by("benchmarks.full_step", *words)
-
-    arena.profile("resnet50", 224)
-    arena.profile("resnet50", 64)
-    return {
-        "224px": arena.once("full-step-224", lambda: measure(224, 4)),
-        "64px": arena.once("full-step-64", lambda: measure(64, 32)),
-    }
+def budgets(shop: Workshop) -> None:
+    """Each on a new machine, with nothing stored but the weights."""
+    for data, budget in BUDGETS:
+        _train_within(shop, data.name, budget)
+    case = Case("budget", EUROSAT.name, "finetune", str(FINETUNE_BUDGET))
+    if shop.wants(case):
+        folder = shop.folders.whole(EUROSAT.name)
+        words = [shop.pretrained("resnet18", EUROSAT.side, folder), folder, "--budget", FINETUNE_BUDGET]
+        shop.measure(case, shop.runner("new").on_new_machine().script, "in_place", *words)
 
 
-def peak_memory(arena: Arena) -> Row:
-    """The paper recipe at rho 0.5, over two selections, against full training with the same optimizer."""
-    arena.profile("resnet50", 224)
-    flags = {
-        "dataset": arena.folders.thinned(PET, 1, 1),
-        "model": "resnet50",
-        "batch_size": 4,
-        "num_epochs": 4,
-    }
-    ours = arena.ours("memory-ours", recipe="paper", rho=0.5, interval_steps=32, **flags)
-    stock = arena.stock("memory-stock", "full", False, optimizer="sgd", **{**flags, "num_epochs": 2})
-    ratios = {f"{kind}_ratio": ours[f"peak_{kind}_mb"] / stock[f"peak_{kind}_mb"] for kind in ("rss", "own")}
-    idle = arena.stock("memory-idle", "idle", False, **flags)["peak_rss_mb"]
-    ratios["added_ratio"] = (ours["peak_rss_mb"] - idle) / (stock["peak_rss_mb"] - idle)
-    return {**ratios, "idle_mb": idle, "ours": ours, "stock": stock}
+def pet(shop: Workshop) -> None:
+    _train_within(shop, PET, PET_BUDGET)
 
 
-def memory_limit(arena: Arena) -> Row:
-    """With no stored profile, at 224 px: on some of the solar cells, and on all with a longer budget."""
-
-    def run(name: str, per_class: int, budget: int) -> Row:
-        with tempfile.TemporaryDirectory() as empty:
-            dataset = arena.folders.thinned(SOLAR, per_class, 100)
-            row = arena.ours(name, dataset=dataset, budget=budget, memory_limit="1.2GB", profile_dir=empty)
-        return {"ratio": row["peak_own_mb"] * 2**20 / 1.2e9, **row}
-
-    return {"some": run("memory-limit", 200, 150), "all": run("memory-limit-all", 1000, 450)}
-
-
-def scaling(arena: Arena) -> Row:
-    """The defaults on EuroSAT's training images, and on ten copies of them."""
-    one, ten = (
-        arena.ours(f"scaling-{n}", dataset=arena.folders.repeated(EUROSAT, n), input_size=64) for n in (1, 10)
-    )
-    return {
-        "time_ratio": ten["train_seconds"] / one["train_seconds"],
-        "memory_ratio": ten["peak_own_mb"] / one["peak_own_mb"],
-        "one": one,
-        "ten": ten,
-    }
-
-
-def rare_classes(arena: Arena) -> Row:
-    """The coffee leaves with two classes cut to eight training images, with and without balancing."""
-    flags = {"dataset": arena.folders.with_rare(COFFEE, ["miner", "phoma"], 8), "input_size": COFFEE.side}
-    return {mode: arena.ours(f"rare-{mode}", balance=mode, **flags) for mode in ("auto", "off")}
-
-
-def listing(arena: Arena) -> Row:
-    """Listing, hashing, grouping and splitting 10,000 small images, and ten times as many."""
-
-    def measure(count: int) -> Row:
-        return printed_by("benchmarks.listing", arena.folders.patches(PET, count))
-
-    few, many = (arena.once(f"listing-{count}", partial(measure, count)) for count in (10_000, 100_000))
-    return {
-        **{f"{key}_ratio": many[key] / few[key] for key in ("seconds", "memory_mb")},
-        "few": few,
-        "many": many,
-    }
-
-
-TARGETS = {
-    f.__name__: f
-    for f in (
-        one_pass,
-        budgets,
-        solar_cells_in_time,
-        copies,
-        scaling,
-        pass_rate,
-        rare_classes,
-        listing,
-        deadlines,
-        memory_limit,
-        peak_memory,
-        full_steps,
-    )
-}
+def _train_within(shop: Workshop, data: str, budget: int) -> None:
+    runner = shop.runner("new").on_new_machine()
+    seconds = min(budget, 15) if shop.smoke else budget
+    case = Case("budget", data, "train", str(budget))
+    shop.measure(case, runner.train, shop.folders.whole(data), "--budget", seconds)

@@ -6,10 +6,14 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from importlib import metadata
 from typing import Any
 
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief
+
+# NVIDIA's, a Jetson's, Windows's under WSL, and AMD's.
+_GPU_DEVICES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu", "/dev/dxg", "/dev/kfd")
 
 
 @contextmanager
@@ -61,6 +65,21 @@ def grow_gpu_memory() -> None:
         # Refused when the program has already used or configured the GPU; its choice stands.
         with suppress(RuntimeError, ValueError):
             tf.config.experimental.set_memory_growth(gpu, True)
+
+
+def has_gpu() -> bool:
+    """Whether TensorFlow would use one. It is loaded to ask only where a driver suggests that."""
+    may_have = any(map(os.path.exists, _GPU_DEVICES)) or (sys.platform == "darwin" and _has_metal())
+    if not (may_have or "tensorflow" in sys.modules):
+        return False
+    start_quietly()
+    import tensorflow as tf
+
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def _has_metal() -> bool:
+    return any(metadata.distributions(name="tensorflow-metal"))
 
 
 def wait(result: Any) -> Any:

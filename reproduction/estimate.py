@@ -10,7 +10,7 @@ from elastic_keras.planning.profiles import Profile
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import PAPER_EPOCHS, PAPER_RHO
 from elastic_keras.recipes.paper import make_optimizer, planned_step_seconds
-from elastic_keras.runs.model import examine_alone
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
 
 # Starting a run and tracing its steps, in units of the time to trace the model's forward pass.
@@ -29,10 +29,13 @@ def estimate(runs: list[Settings]) -> list[tuple[float, Profile]]:
         return len(data.train) + len(data.validation or ()), len(data.test or ())
 
     counts = [sizes(s.dataset, s.data_dir, s.side, s.max_per_class) for s in runs]
-    examined = {s.model: examine_alone(s, 2, s.weights) for s in {s.model: s for s in runs}.values()}
+    by_model = {settings.model: settings for settings in runs}
+    networks = {model: Pretrained.open(its).in_keras(options=its) for model, its in by_model.items()}
     found = []
     for settings, (train, test) in zip(runs, counts, strict=True):
-        (anatomy, profiler), epochs = examined[settings.model], settings.num_epochs or PAPER_EPOCHS
+        anatomy = networks[settings.model].anatomy
+        profiler = networks[settings.model].profiler
+        epochs = settings.num_epochs or PAPER_EPOCHS
         profile = replace(profiler, kernels=settings.kernels).obtain(anatomy, settings.yardstick_batch_size)
         optimizer = make_optimizer(settings, 1.0, 1)
         policy = make_policy(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import keras
 import msgspec
+import tensorflow as tf
 
 from elastic_keras.api import steps
 from elastic_keras.api.finetuning import Finetuned
@@ -13,6 +14,7 @@ from elastic_keras.data import pixels
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.known import path_of
 from elastic_keras.errors import ElasticError, warn
+from elastic_keras.features.traced import KerasClassifier
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.folder import claimed, plan_outputs
 from elastic_keras.runs.photo_model import side_of, taking_photos
@@ -35,7 +37,7 @@ class Adapted(Finetuned):
     model: keras.Model
 
     def __init__(self, trained: Trained, record: Recording, settings: Settings, parent: Run | None) -> None:
-        super().__init__(**steps.fields_of(trained, record), model=trained.model)
+        super().__init__(**steps.fields_of(trained, record), model=trained.classifier.model)
         self._trained = trained
         self._record = record
         self._settings = settings
@@ -61,7 +63,7 @@ class Adapted(Finetuned):
         settings = replace(self._settings, out=os.fspath(folder))
         outputs = plan_outputs(settings, Path())
         with claimed(outputs, settings):
-            outputs.check_room(4 * trained.model.count_params())
+            outputs.check_room(4 * self.model.count_params())
             outcome = trained.outcome(settings, Scorecard(), self._parent)
             train = trained.data.train
             outcome = replace(outcome, plan=None, sample=train if _are_arrays(train) else None)
@@ -74,7 +76,7 @@ def _are_arrays(examples: Examples) -> bool:
 
 def _with_photos(trained: Trained) -> Trained:
     """With the model's input and any arrays in a run's form."""
-    side = side_of(trained.model)
+    side = side_of(trained.classifier.model)
     train = trained.data.train
     own_range = pixels.own_range(train) if _are_arrays(train) else None
     training = trained.progress.training
@@ -93,9 +95,10 @@ def _with_photos(trained: Trained) -> Trained:
     data = trained.data.map(as_photos)
     if data.validation:  # it may have been read apart, and the run's record of images has one ledger
         data.train.ledger.adopt(data.validation.ledger)
+    model = taking_photos(trained.classifier.model, own_range)
     return replace(
         trained,
         data=data,
-        model=taking_photos(trained.model, own_range),
+        classifier=KerasClassifier(model, tf.TensorSpec([1, side, side, 3])),
         progress=replace(trained.progress, training=training),
     )

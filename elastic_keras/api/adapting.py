@@ -18,10 +18,12 @@ from elastic_keras.data.arrays import check_pixel_range, labelled
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.graph.surgery import copied, with_new_head
+from elastic_keras.networks.network import Network
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.options import MAX_INPUT_SIZE
+from elastic_keras.recipes.examining import examine
+from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.model import Pretrained, Start
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import RecordedSettings, Settings
 from elastic_keras.tasks import TASKS
@@ -104,14 +106,15 @@ def adapt(
         parent = source.parent if isinstance(source, Pretrained) else None
         if parent:
             data = _without_met_validation(data, parent)
-        start = _start(source, data, example)
-        problem = start.problem(data, assembly.task_for(data.task, data.train, options), options, session)
+        network = _network(source, data, example, options)
+        its_task = assembly.task_for(data.task, data.train, options)
+        problem = assembly.prepare(network, (data.train, data.validation), its_task, options, session)
         trained = steps.solve(problem, data)
     settings = RecordedSettings(
         **asdict(options),
         dataset=os.fspath(Path(train).expanduser().absolute()) if from_files else _IN_MEMORY,
         model=source.name,
-        weights=start.record.source,
+        weights=network.record.source,
         input_size=side,
     )
     return Adapted(trained, record, settings, parent)
@@ -176,12 +179,14 @@ def _without_met_validation(data: Dataset, parent: Run) -> Dataset:
     return replace(data, validation=data.validation.where(~is_met) or None)
 
 
-def _start(source: keras.Model | Pretrained, data: Dataset, example: tf.TensorSpec) -> Start:
+def _network(
+    source: keras.Model | Pretrained, data: Dataset, example: tf.TensorSpec, options: Options
+) -> Network:
     if isinstance(source, keras.Model):
         inputs = keras.Input(example.shape, dtype=example.dtype.name, name="pixels")
         outputs = len(data.class_names)
         model, _ = with_new_head(copied(source, inputs), inputs, inputs, outputs, "The backbone")
-        return Start(model, example)
+        return examine(model, example, options)
     side = example.shape[0]
     is_named = source.record is not UNKNOWN_WEIGHTS
     if example.shape != (side, side, 3) or (is_named and side < MIN_INPUT_SIZE):
@@ -189,4 +194,4 @@ def _start(source: keras.Model | Pretrained, data: Dataset, example: tf.TensorSp
             f"{source.name} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
         )
     check_pixel_range(data, source.name)
-    return replace(source, side=side).with_head(data.class_names, TASKS[data.task].can_keep_columns)
+    return replace(source, side=side).network(data.class_names, options, TASKS[data.task].can_keep_columns)

@@ -12,12 +12,13 @@ from elastic_keras.api import steps
 from elastic_keras.data.arrays import labelled
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError
-from elastic_keras.graph.head import final_activation, head_layer
+from elastic_keras.graph.head import final_activation
+from elastic_keras.networks.in_keras import KerasNetwork
 from elastic_keras.recipes import assembly
-from elastic_keras.recipes.problem import Problem
-from elastic_keras.runs.model import Start
-from elastic_keras.tasks import DEFAULT_TASK, TASKS
+from elastic_keras.recipes.examining import examine
+from elastic_keras.recipes.options import Options
 from elastic_keras.tasks.choice import suited_to
+from elastic_keras.tasks.task import Task
 
 
 class Finetuned(SimpleNamespace):
@@ -100,21 +101,22 @@ def finetune(
     declared = steps.declared_input(model)
     with steps.session_for(options, verbose) as (session, record):
         data, example = steps.read(train, validation, declared, options, session)
-        # The task depends on how the model ends, which is known only once it has been examined.
-        problem = Start(model, example).problem(data, TASKS[DEFAULT_TASK], options, session, in_place=True)
-        trained = steps.solve(*_with_its_task(problem, data))
+        network = replace(examine(model, example, options), in_place=True)
+        task_of_both, data = _with_its_task(network, data, options)
+        problem = assembly.prepare(network, (data.train, data.validation), task_of_both, options, session)
+        trained = steps.solve(problem, data)
     fields = steps.fields_of(trained, record)
     fields["validation_scores"] = fields["validation_scores"] or fields["estimated_scores"]
     return Finetuned(**fields)
 
 
-def _with_its_task(problem: Problem, data: Dataset) -> tuple[Problem, Dataset]:
+def _with_its_task(network: KerasNetwork, data: Dataset, options: Options) -> tuple[Task, Dataset]:
     """The one that the model's last layer and the labels make up together, and the labels in its form."""
-    options = problem.options
+    outputs = network.outline.outputs
     stated = options.task or (data.task if data.class_names else None)
-    has_bias = head_layer(problem.anatomy).use_bias
-    task = suited_to(problem.outputs, final_activation(problem.anatomy), has_bias, data.train.labels, stated)
-    names = data.class_names or task.numbered_names(problem.outputs)
+    activation = final_activation(network.anatomy)
+    task = suited_to(outputs, activation, network.head_has_bias, data.train.labels, stated)
+    names = data.class_names or task.numbered_names(outputs)
     data = replace(labelled(data, task), class_names=names, task=task.name)
     if task.is_one_class:
         task = assembly.task_for(task.name, data.train, options)
@@ -123,4 +125,4 @@ def _with_its_task(problem: Problem, data: Dataset) -> tuple[Problem, Dataset]:
             "Balancing needs one class per example, and a last layer with one output for each class and no "
             "sigmoid. Leave out balance."
         )
-    return replace(problem, train=data.train, validation=data.validation, task=task), data
+    return task, data

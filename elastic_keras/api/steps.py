@@ -77,7 +77,8 @@ def read(
 
 def solve(problem: Problem, data: Dataset) -> Trained:
     check_labels(data)
-    trained = Trained(problem, data, *assembly.train(problem))
+    solved = assembly.train(problem)
+    trained = Trained(solved.problem, data, solved.classifier, solved.progress)
     trained.warn_of_data()
     return trained
 

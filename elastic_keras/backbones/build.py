@@ -54,7 +54,7 @@ def download(record: Record) -> Path:
         raise ElasticError(
             f"Could not download {record.location}: {brief(error)}\nCheck the connection, or fetch "
             f"https://huggingface.co/{record.location}/resolve/{record.revision}/{_HUB_FILE} elsewhere "
-            "and pass it as --weights FILE."
+            f"and pass it as --model {record.model} --weights FILE."
         ) from error
 
 

@@ -146,7 +146,9 @@ RECORDS = [
 ]
 # For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.
 UNKNOWN_WEIGHTS = Record("file", "file", "", (0, 0, 0), (1, 1, 1), sgd_rate=1e-4, adam_rate=2e-4)
-RACED = ("resnet50", "dinov2_small", "resnet18")  # by --model auto, from the likeliest to do well
+# Where the user names no model, a run starts with the mobile one. A budget may pay for a larger one.
+MOBILE_MODEL = "mobilenetv3_large"
+LARGER_MODELS = ("resnet50", "dinov2_small")
 SOURCES = ("hub", "keras")
 MIN_INPUT_SIZE = 32
 DEFAULT_INPUT_SIZE = 224

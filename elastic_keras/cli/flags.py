@@ -23,6 +23,15 @@ _ELASTIC_TRAINERS: Changes = {
     "recipe": {"default": "paper"},
     "test_every": {"default": 1},
 }
+_OUR_TRAINING: Changes = {
+    **_OURS,
+    "model": {
+        "default": None,
+        "help": flags_of(Settings)["model"].help.replace(
+            "%(default)s", f"a mobile model, or a larger one if a budget pays; for paper, {Settings.model}"
+        ),
+    },
+}
 _FIRST_GROUPS = ("data", "learning from the data", "ceilings", "model")
 
 
@@ -100,11 +109,13 @@ def add_device(parser: argparse.ArgumentParser) -> AddArgument:
 
 def add_training(parser: argparse.ArgumentParser, original: bool = False) -> None:
     every_group = [flag.group for flag in flags_of(Settings).values()]
-    add_groups(parser, dict.fromkeys([*_FIRST_GROUPS, *every_group]), original)
+    add_groups(parser, dict.fromkeys([*_FIRST_GROUPS, *every_group]), original, _OUR_TRAINING)
 
 
-def add_groups(parser: argparse.ArgumentParser, groups: Iterable[str], original: bool) -> None:
+def add_groups(
+    parser: argparse.ArgumentParser, groups: Iterable[str], original: bool, ours: Changes = _OURS
+) -> None:
     """With `original`, the defaults are those of ElasticTrainer's scripts."""
     for group in groups:
-        add_group(parser, group, _ELASTIC_TRAINERS if original else _OURS)
+        add_group(parser, group, _ELASTIC_TRAINERS if original else ours)
     parser.set_defaults(original=original)

@@ -67,7 +67,7 @@ def _pool(flags: dict[str, Any]) -> None:
 
     if not 0.5 <= flags["quantile"] <= 1:
         raise ElasticError(f"--quantile must lie between 0.5 and 1; got {flags['quantile']}.")
-    out = Path(flags["out"]).expanduser() if flags["out"] else profiles.default_directory()
+    out = profiles.directory(flags["out"])
     if out.suffix == ".json":
         raise ElasticError(f"--out is the folder that train gets as --profile_dir, not a file; got {out}.")
     fleet = read_fleet(flags["profiles"])

@@ -1,6 +1,7 @@
 """`profile`: measure a model's training step on this device."""
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from elastic_keras import runtime
@@ -29,9 +30,12 @@ def command(given: dict[str, Any]) -> None:
     runtime.start_quietly()
     from elastic_keras.planning.planner import Costs
     from elastic_keras.profiling.profiler import forms_of
-    from elastic_keras.runs.model import examine_alone
+    from elastic_keras.runs.pretrained import Pretrained
 
-    anatomy, profiler = examine_alone(settings, settings.num_classes or _CLASSES, "none")
+    untrained = replace(Pretrained.open(settings), weights="none")
+    network = untrained.in_keras(list(map(str, range(settings.num_classes or _CLASSES))), settings)
+    anatomy = network.anatomy
+    profiler = network.profiler
     conditions = profiler.conditions(anatomy, settings.yardstick_batch_size)
     found = profiler.measure(anatomy, conditions, given["samples"], settings.watts)
     path = profiler.save(found)

@@ -65,7 +65,7 @@ def _test(result: Result) -> Iterator[Line]:
 
 
 def _costs(result: Result) -> Iterator[Line]:
-    if result.candidates:
+    if not result.update and (result.settings.get("auto_model") or result.settings.get("auto_size")):
         yield "Chose", "{model} at {input_size} px".format(**result.settings)
     yield "Training time", facts.training_time(result)
     yield "Trained", facts.trained(result)

@@ -4,7 +4,6 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from elastic_keras import runtime
 from elastic_keras.cli import flags
 from elastic_keras.runs.results import RESULT
 from elastic_keras.runs.settings import Settings
@@ -31,6 +30,7 @@ def command(given: dict[str, Any]) -> None:
 def train_and_summarise(settings: Settings, root: Path) -> None:
     """`root` gets the folders runs/, logs/ and saved_models/."""
     from elastic_keras.cli.summary import summarise
+    from elastic_keras.device import memory
     from elastic_keras.runs.finished import reopen
     from elastic_keras.runs.folder import claimed, plan_outputs
 
@@ -39,7 +39,7 @@ def train_and_summarise(settings: Settings, root: Path) -> None:
         if (outputs.folder / RESULT).exists():
             finished = reopen(settings, outputs)
         else:
-            runtime.start_quietly()
+            memory.keep_freed()  # before any thread has a heap of its own
             from elastic_keras.runs.run import run
 
             finished = run(settings, outputs)

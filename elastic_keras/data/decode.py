@@ -1,5 +1,6 @@
 """From an image file to square RGB pixels. The format is decided by content, not by name."""
 
+import io
 import os
 import warnings
 from collections.abc import Iterator
@@ -160,3 +161,27 @@ class ImageFile:
             with suppress(OSError):  # on a full disk, it is decoded each time
                 self._place = self.spool.add(pixels.tobytes())
         return pixels
+
+    def at_size(self, size: int) -> "ImageFile":
+        return self if size == self.size else ImageFile(self.path, size, self.spool, self.ranges)
+
+    def source(self) -> Path:
+        return self.path
+
+
+@dataclass(frozen=True, slots=True)
+class SpooledImage:
+    """An image that has no file of its own. Its encoded bytes are in a `spool`."""
+
+    spool: Spool
+    place: Place
+    size: int
+
+    def __call__(self) -> np.ndarray:
+        return decode(self.source(), self.size)
+
+    def at_size(self, size: int) -> "SpooledImage":
+        return SpooledImage(self.spool, self.place, size)
+
+    def source(self) -> IO[bytes]:
+        return io.BytesIO(self.spool.read(self.place))

@@ -1,4 +1,4 @@
-"""Batches on their way into a model: augmentation and padding."""
+"""Batches on their way into TensorFlow: the paper's augmentation, and padding."""
 
 import math
 from collections.abc import Callable
@@ -8,25 +8,6 @@ import numpy as np
 import tensorflow as tf
 
 _MAX_TURN = 0.2  # of a full circle, as in Keras's RandomRotation(0.2)
-_MAX_SHIFT = 1 / 8  # of the image's side
-
-
-def view(images: np.ndarray, number: int, draws: np.ndarray) -> np.ndarray:
-    """A fixed augmentation: odd views are mirrored, and from the third on they are shifted.
-
-    `draws` holds two uniform random numbers per image.
-    """
-    if number % 2:
-        images = images[:, :, ::-1]
-    if number < 2:
-        return images
-    height, width = images.shape[1:3]
-    rows, columns = int(height * _MAX_SHIFT), int(width * _MAX_SHIFT)
-    padded = np.pad(images, [(0, 0), (rows, rows), (columns, columns), (0, 0)], mode="reflect")
-    corners = (draws * [2 * rows + 1, 2 * columns + 1]).astype(int)
-    return np.stack(
-        [x[top : top + height, left : left + width] for x, (top, left) in zip(padded, corners, strict=True)]
-    )
 
 
 def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor, turn: float = _MAX_TURN) -> tf.Tensor:

@@ -130,7 +130,9 @@ def _picked(known: KnownImages, given: Examples, corrections: Corrections) -> np
     if not corrections.is_collection:
         return np.ones(len(digests), bool)
     places = set(known.examples.names)
-    elsewhere = {digest for name, digest in zip(given.names, given.digests, strict=True) if name not in places}
+    elsewhere = {
+        digest for name, digest in zip(given.names, given.digests, strict=True) if name not in places
+    }
     again = set(digests) & set(given.digests)
     has_stayed = 2 * len(again & elsewhere) < len(again)
     picked = corrections.corrected | (elsewhere if has_stayed else set())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
-from elastic_keras.data.examples import Dataset, Examples, Ledger, Loader
+from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.data.families import related
 from elastic_keras.data.known import KnownImages
 from elastic_keras.data.readers.columns import Columns
@@ -87,16 +87,6 @@ def load(
     if split != "as given":
         survey.warn_of_duplicates(data)
     return _without_met_test_images(data, known) if known and not by_content else data
-
-
-def at_size(data: Dataset, side: int) -> Dataset:
-    def resized(loader: Any) -> Loader:
-        if isinstance(loader, ImageFile):
-            return ImageFile(loader.path, side, loader.spool, loader.ranges)
-        return partial(loader.func, *loader.args[:-1], side)  # the catalogue's take the size last
-
-    data.train.ledger.reading_seconds = None
-    return data.map(lambda part: replace(part, loaders=list(map(resized, part.loaders))))
 
 
 def check_classes(data: Dataset, name: str) -> None:

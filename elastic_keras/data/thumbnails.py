@@ -24,8 +24,7 @@ def look_at(examples: Examples) -> None:
     for indices, x in examples.batches(examples.without_skipped(np.array(unseen, int)), _BATCH):
         if x.ndim != 4:
             return
-        planes = np.nan_to_num(x).transpose(0, 3, 1, 2).astype(np.float32)
-        small = _shrinking(x.shape[1]) @ planes @ _shrinking(x.shape[2]).T
+        small = shrunk(x, SIDE)
         if small.shape[1] != 3:
             small = small.mean(axis=1, keepdims=True).repeat(3, axis=1)
         thumbnails = _standard_grey(small).astype(np.float16)
@@ -35,12 +34,18 @@ def look_at(examples: Examples) -> None:
             looks[examples.names[index]] = Look(thumbnails[row], traits[row], colours[row])
 
 
+def shrunk(images: np.ndarray, side: int) -> np.ndarray:
+    """Each image averaged to a square of that side, with its channels first."""
+    planes = np.nan_to_num(images).transpose(0, 3, 1, 2).astype(np.float32)
+    return _shrinking(images.shape[1], side) @ planes @ _shrinking(images.shape[2], side).T
+
+
 @cache
-def _shrinking(side: int) -> np.ndarray:
-    """The matrix that averages a side's pixels to a thumbnail's."""
-    edges = np.linspace(0, side, SIDE + 1)[:, None]
+def _shrinking(side: int, small: int) -> np.ndarray:
+    """The matrix that averages a side's pixels to fewer."""
+    edges = np.linspace(0, side, small + 1)[:, None]
     overlap = np.diff(np.clip(edges - np.arange(side), 0, 1), axis=0)
-    return (overlap * SIDE / side).astype(np.float32)
+    return (overlap * small / side).astype(np.float32)
 
 
 def _standard_grey(planes: np.ndarray) -> np.ndarray:

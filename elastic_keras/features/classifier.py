@@ -1,21 +1,33 @@
-"""Run a finished model over labelled or unlabelled examples."""
+"""A finished model, whatever engine runs it."""
 
-import keras
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.passes import Pass
-from elastic_keras.planning.profiles import Forms
-from elastic_keras.profiling.steps import inference
+
+if TYPE_CHECKING:
+    import keras
 
 
-class Classifier:
-    """Runs a model that returns logits, as often as asked, with one trace. `inputs` describes a batch."""
+class Classifier(ABC):
+    """`running` is a pass that gives its outputs."""
 
-    def __init__(self, model: keras.Model, inputs: tf.TensorSpec, forms: Forms | None, xla: bool) -> None:
-        self._pass = Pass(inference(model, forms, xla), inputs)
+    def __init__(self, running: Pass) -> None:
+        self._pass = running
 
     def __call__(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray]:
-        """The indices of the readable examples, and their logits."""
+        """The indices of the readable examples, and their outputs."""
         return self._pass.read(examples, np.arange(len(examples)), label)
+
+    @property
+    @abstractmethod
+    def model(self) -> "keras.Model":
+        """Asking for it may load TensorFlow."""
+
+    @abstractmethod
+    def save(self, path: Path) -> None:
+        """As a .keras file."""

@@ -4,34 +4,26 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import partial
 
-import keras
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.common import console
+from elastic_keras.data.altering import view
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.pipeline import run_padded, view
-from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError
-from elastic_keras.kernels import bfloat16, litert
 
 _TIMED_BATCHES = 3
 
-Forward = Callable[[tf.Tensor], tf.Tensor]
+Forward = Callable[[np.ndarray], np.ndarray]
 
 
 class Pass:
-    """Runs `forward` on batches that `inputs` describes, and times them. `seed` sets the views' shifts."""
+    """Runs `forward` on batches of up to `batch_size`, and times them. `seed` sets the views' shifts."""
 
-    def __init__(
-        self, forward: Forward, inputs: tf.TensorSpec, in_bfloat16: bool = False, seed: int = 0
-    ) -> None:
-        self.in_bfloat16 = in_bfloat16
+    def __init__(self, forward: Forward, batch_size: int, seed: int = 0) -> None:
         self.slowdown = 1.0  # the recent batches' time, over that of this pass at its best
         self._forward = forward
-        self._inputs = inputs
+        self._batch_size = batch_size
         self._seed = seed
         self._recent: deque[float] = deque(maxlen=_TIMED_BATCHES)
 
@@ -42,32 +34,18 @@ class Pass:
     @property
     def pace(self) -> float:
         """The recent seconds per example."""
-        return self.batch_seconds / self._inputs.shape[0]
+        return self.batch_seconds / self._batch_size
 
     def is_timed(self, examples: int) -> bool:
         """Whether the pace rests on enough batches to act on, where there are so many examples in all."""
-        return len(self._recent) >= min(_TIMED_BATCHES, examples / self._inputs.shape[0])
+        return len(self._recent) >= min(_TIMED_BATCHES, max(examples // self._batch_size, 1))
 
     def _run(self, x: np.ndarray) -> np.ndarray:
-        return run_padded(self._forward, x, self._inputs)
+        return self._forward(x)
 
     def warm_up(self, x: np.ndarray) -> None:
-        """Trace it, so that its first batch shows its true pace."""
-        with bfloat16.turned(self.in_bfloat16):
-            self._run(x)
-
-    def agrees_in_bfloat16(self, x: np.ndarray) -> bool:
-        """With a batch of one there is no variation to check it against."""
-        return len(x) > 1 and bfloat16.agrees(partial(self._run, x))
-
-    def move_to_litert(self, model: keras.Model, forward: Forward | None = None) -> None:
-        """`forward`, or else `model`, must compute the same. If LiteRT cannot run it, nothing changes."""
-        console.say("Converting to LiteRT, which is faster here.")
-        plain = forward or partial(model, training=False)
-        converted = litert.accelerated(model, lambda x: {"y": plain(x)}, self._inputs)
-        memory.release()
-        if converted:
-            self._forward = lambda x: converted(x)["y"]
+        """Trace or load it, so that its first batch shows its true pace."""
+        self._run(x)
 
     def batches(
         self,
@@ -80,11 +58,10 @@ class Pass:
         draws = np.random.default_rng([self._seed, view_number]).random((len(examples), 2))
         best = np.inf
         start = time.perf_counter()
-        for found, x in examples.batches(examples.without_skipped(indices), self._inputs.shape[0]):
+        for found, x in examples.batches(examples.without_skipped(indices), self._batch_size):
             if stop(int(found[0])):
                 return
-            with bfloat16.turned(self.in_bfloat16):
-                outputs = self._run(view(x, view_number, draws[found]))
+            outputs = self._run(view(x, view_number, draws[found]))
             # The inputs too, since a fused ReLU can turn NaN into zero.
             finite = _finite_rows(outputs) & _finite_rows(x)
             if not finite.all():
@@ -92,7 +69,8 @@ class Pass:
                 raise ElasticError(
                     f"The input or the features of {name} hold NaN. Check it, and the weights."
                 )
-            self._recent.append(time.perf_counter() - start)
+            if len(found) == self._batch_size or not self._recent:
+                self._recent.append(time.perf_counter() - start)
             best = min(best, self.pace)
             self.slowdown = self.pace / best if best else 1.0
             yield found, outputs
@@ -115,4 +93,6 @@ class Pass:
 
 
 def _finite_rows(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return np.ones(len(values), bool)
     return np.isfinite(values.reshape(len(values), -1)).all(axis=1)

@@ -26,12 +26,13 @@ class TappedPass:
         for depth in range(depths):
             if depth == len(self._stretches):
                 # Traced outright, or TensorFlow takes the depths for one function and warns of retracing.
-                self._stretches.append(self._stretch(depth).get_concrete_function(tf.type_spec_from_value(x)))
+                self._stretches.append(self.stretch(depth).get_concrete_function(tf.type_spec_from_value(x)))
             x, found = self._stretches[depth](x)
             pooled.append(found)
         return tf.concat(pooled, axis=1)
 
-    def _stretch(self, depth: int) -> Any:
+    def stretch(self, depth: int) -> Any:
+        """The function from one depth's input to the next one's, and to its own features."""
         start, layers = self.taps.stretch(depth)
         end = self.taps.end(depth)
         pools = self.taps.pools[depth]

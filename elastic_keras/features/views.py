@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
+from elastic_keras.data.thumbnails import shrunk
 from elastic_keras.features.extractor import Extractor
 from elastic_keras.heads.scaling import columns_of
 from elastic_keras.heads.symmetry import mirroring_matters
@@ -20,12 +20,12 @@ NAMES = {
     4: "shifted again",
     6: "shifted a third time",
 }
-"""By their numbers in `data.pipeline.view`."""
+"""By their numbers in `data.altering.view`."""
 
 _CHECKED_PER_CLASS = 12
 _FEWEST_CHECKED = 64
 _MOST_CHECKED = 256
-_THUMBNAIL = 12, 12
+_THUMBNAIL_SIDE = 12
 
 
 def altered_views(augment: str, may_mirror: Callable[[], bool]) -> list[int]:
@@ -41,9 +41,9 @@ def mirroring_keeps_labels(extractor: Extractor, depths: int, examples: Examples
     order = balanced_order(examples.strata, seed)[:count]
     indices, plain = extractor.through(depths).read(examples, order, "Checking")
     _, mirrored = extractor.through(depths).read(examples, indices, "Mirroring", MIRRORED)
-    small = np.concatenate([tf.image.resize(x, _THUMBNAIL, "area") for _, x in examples.batches(indices, 8)])
+    small = np.concatenate([shrunk(x, _THUMBNAIL_SIDE) for _, x in examples.batches(indices, 8)])
     deepest = columns_of(extractor.widths, range(depths - 1, depths))
-    pairs = (plain[:, deepest], mirrored[:, deepest]), (small, small[:, :, ::-1])
+    pairs = (plain[:, deepest], mirrored[:, deepest]), (small, small[..., ::-1])
     if any(mirroring_matters(*pair, examples.strata[indices]) for pair in pairs):
         console.say("Mirroring changes what tells these images apart, so they are not mirrored.")
         return False

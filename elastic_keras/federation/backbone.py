@@ -5,19 +5,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-import tensorflow as tf
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.known import by_digest
-from elastic_keras.features.extractor import TapExtractor
+from elastic_keras.features.extractor import Extractor
 from elastic_keras.federation.messages import Weights
 from elastic_keras.federation.wire import ANY_FINITE, checked
 from elastic_keras.graph.modes import restore, snapshot
-from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.scaling import width_of
-from elastic_keras.recipes.assembly import examine
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.model import Pretrained
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
 
 
@@ -33,21 +30,19 @@ class Backbone:
 
     def __init__(self, settings: Settings) -> None:
         pretrained = Pretrained.open(settings)
-        start = pretrained.with_head(["", " "])
-        model = start.model
-        example = start.example
         self.settings = replace(settings, input_size=pretrained.side)
         self.met = known_images(pretrained.parent).met if pretrained.parent else by_digest([])
-        self.anatomy, self.profiler = examine(model, example, self.settings)
-        self.taps = Taps(model, example)
+        self.network = pretrained.in_keras(options=self.settings)
+        self.anatomy = self.network.anatomy
+        self.profiler = self.network.profiler
+        self.taps = self.network.taps()
         self.width = width_of(self.taps.widths)
         head = {id(self.anatomy.tensors[position]) for position in np.flatnonzero(self.anatomy.head)}
         digest = hashlib.sha256(repr(self.taps.widths).encode())
-        for weight in (weight for weight in model.weights if id(weight) not in head):
+        for weight in (weight for weight in self.anatomy.model.weights if id(weight) not in head):
             digest.update(weight.numpy().tobytes())
         self.digest = digest.hexdigest()
         self._pretrained = snapshot(self.anatomy.tensors)
-        self.inputs = tf.TensorSpec([max(self.anatomy.batch_size, 8), *example.shape])
         self.pace = 0.0
 
     def pretrained(self, position: int) -> np.ndarray:
@@ -60,10 +55,9 @@ class Backbone:
             if (key := tensor_key(position)) in weights.arrays:
                 tensor.assign(checked(weights.arrays[key], key, tuple(tensor.shape), ANY_FINITE))
 
-    def extractor(self) -> TapExtractor:
+    def extractor(self) -> Extractor:
         """With the present weights, and in float32, or rounding would tell the boards' photos apart."""
-        folds = self.settings.kernels == "measured"
-        return TapExtractor(self.taps, self.inputs, self.profiler.xla, folds, self.settings.seed)
+        return self.network.extractor(max(self.anatomy.batch_size, 8), self.settings.seed, self.taps)
 
     def features(self, examples: Examples) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         every_depth = self.extractor().through()

@@ -18,7 +18,6 @@ from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.families import relations
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.errors import DivergedError, ElasticError, warn
-from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation import disclosure, messages, outcome, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
@@ -230,9 +229,9 @@ class Board:
         """Those that could be read, and their outputs."""
 
         def run() -> tuple[Examples, np.ndarray]:
-            model = outcome.classifier(self.backbone, head, tuning, agreement)
+            classify = outcome.classifier(self.backbone, head, tuning, agreement)
             with test.ledger.lenient():
-                indices, logits = Classifier(model, self.backbone.inputs, None, False)(test, "Testing")
+                indices, logits = classify(test, "Testing")
             return test.subset(indices), logits.reshape(len(indices), agreement.outputs)
 
         return self._test.get((self._photos.value, test.names, weights.name, head.kernel.tobytes()), run)

@@ -17,8 +17,8 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common.clock import Clock
+from elastic_keras.data.altering import view
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.pipeline import view
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.importance import Probe

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import keras
-
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.known import KnownImages, by_digest
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
 from elastic_keras.federation.messages import Finish
@@ -16,7 +15,7 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.saving import Outcome
 
 
-def classifier(backbone: Backbone, head: Linear, tuning: Tuning, agreement: Agreement) -> keras.Model:
+def classifier(backbone: Backbone, head: Linear, tuning: Tuning, agreement: Agreement) -> Classifier:
     check_tuning(tuning, len(backbone.taps.depths))
     check_linear(head, backbone.width, agreement.outputs)
     return backbone.extractor().classifier(head.then(*agreement.task.units), tuning)
@@ -27,7 +26,7 @@ def of(backbone: Backbone, finish: Finish, agreement: Agreement, data: Dataset, 
     return Outcome(
         settings=replace(backbone.settings, budget=finish.budget, balance=finish.balance),
         data=data,
-        model=classifier(backbone, finish.head.linear, finish.head.tuning, agreement),
+        classifier=classifier(backbone, finish.head.linear, finish.head.tuning, agreement),
         head=finish.head.as_file(backbone.taps.widths, agreement),
         training=finish.training,
         conditions=backbone.profiler.conditions(backbone.anatomy),

@@ -3,19 +3,20 @@
 import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.families import related
 from elastic_keras.data.known import KnownImages
+from elastic_keras.data.sizes import at_size
 from elastic_keras.data.splits import balanced_order, hold_out
 from elastic_keras.errors import some, warn
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.disclosure import FEWEST_LEFT_IN_CLASS
-from elastic_keras.recipes.round_settings import HELD_OUT
+from elastic_keras.recipes.problem import HELD_OUT
 from elastic_keras.runs import data as run_data
 from elastic_keras.tasks.names import spelled_like
 
@@ -43,7 +44,8 @@ class Photos:
         unknown = sorted(set(spelled_like(own.class_names, agreement.classes)) - set(agreement.classes))
         if unknown and agreement.task.has_classes:
             warn(f"The boards have agreed on their classes without {some(unknown)}, which is left out.")
-        self.data = run_data.numbered_for(sources.at_size(own, backbone.settings.side), agreement.classes)
+        sized = own.map(partial(at_size, side=backbone.settings.side))
+        self.data = run_data.numbered_for(sized, agreement.classes)
         self.train = self.data.train
         self.digests = np.array(self.train.digests, str)
         self.groups = related(self.train) if len(self.train) else np.empty(0, int)

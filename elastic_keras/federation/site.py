@@ -88,7 +88,7 @@ class ManyBoards:
         ).solve()
         return head
 
-    def heads_with_views(self) -> Iterator[tuple[str, Head]]:
+    def further_heads(self) -> Iterator[tuple[str, Head]]:
         """None: each view would cost all the exchanges again. Rounds use the views."""
         return iter(())
 

@@ -32,7 +32,6 @@ def pool(devices: Devices, quantile: float) -> Profile:
     tensors = pooled(
         lambda p: [[t.reach, t.gradient, *(t.update[k] for k in UPDATE_KINDS)] for t in p.tensors]
     )
-    timed = [member.litert for member in members if member.litert]
     mixed = [member.bfloat16 for member in members if member.bfloat16]
     stock = [step.kind for step in first.steps].index("stock")
     return Profile(
@@ -55,7 +54,6 @@ def pool(devices: Devices, quantile: float) -> Profile:
             for tensor, (reach, gradient, *updates) in zip(first.tensors, tensors, strict=True)
         ],
         pieces=max(member.pieces for member in members),
-        litert=max(timed, key=lambda t: t.share) if len(timed) == len(members) else None,
         bfloat16=max(mixed, key=lambda t: t.step) if len(mixed) == len(members) else None,
         pool=Pool(
             members=[member.conditions for member in members],

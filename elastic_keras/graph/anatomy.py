@@ -14,6 +14,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.graph.footprint import Footprint
 from elastic_keras.graph.modes import all_layers, frozen_statistics
 from elastic_keras.graph.trace import CallLog, ancestors, compiled
+from elastic_keras.planning.profiles import NARROW_HEAD
 
 _NORMALISERS = (
     keras.layers.BatchNormalization,
@@ -21,9 +22,6 @@ _NORMALISERS = (
     keras.layers.GroupNormalization,
     keras.layers.RMSNormalization,
 )
-
-# Up to this many outputs a head is a negligible part of a step, so class counts can share a profile.
-_NARROW_HEAD = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +109,7 @@ def dissect(model: keras.Model, inputs: Any) -> Anatomy:
     head_mask = np.array([bool(head >> i & 1) for i in range(len(tensors))])
 
     narrow = all(
-        max(t.shape[-1:], default=1) <= _NARROW_HEAD for t, h in zip(tensors, head_mask, strict=True) if h
+        max(t.shape[-1:], default=1) <= NARROW_HEAD for t, h in zip(tensors, head_mask, strict=True) if h
     )
     outline = [
         (op.type, op.name in handles, [(t.dtype.name, str(t.shape)) for t in op.outputs])

@@ -1,7 +1,7 @@
 """Convert a forward pass to LiteRT, and run it there."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from elastic_keras.common.files import chosen_scratch, scratch_folder
 from elastic_keras.errors import ElasticError, brief
-from elastic_keras.interpreter import interpreter_class, runner
+from elastic_keras.interpreter import runner
 from elastic_keras.runtime import silenced
 
 Forward = Callable[[tf.Tensor], Any]
@@ -30,14 +30,14 @@ def write_saved_model(model: keras.Model, forward: Forward, inputs: tf.TensorSpe
         archive.write_out(str(folder))
 
 
-def convert(saved: Path, **settings: Any) -> bytes:
+def convert(saved: Path, signatures: Sequence[str] = ("serve",), **settings: Any) -> bytes:
     """From a SavedModel, because TensorFlow 2.16 can abort the process when given a Keras 3 model.
 
     `settings` are attributes of the converter. By default it uses built-in ops only.
     """
     try:
         with silenced():
-            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), ["serve"])
+            converter = tf.lite.TFLiteConverter.from_saved_model(str(saved), list(signatures))
             for name, value in settings.items():
                 setattr(converter, name, value)
             return converter.convert()
@@ -53,8 +53,6 @@ def conversion_bytes(model: keras.Model) -> int:
 
 def accelerated(model: keras.Model, forward: Forward, inputs: tf.TensorSpec) -> Forward | None:
     """`forward`, which returns a dictionary, on the present weights. None if LiteRT cannot run it."""
-    if interpreter_class() is None:
-        return None
     try:
         with tempfile.TemporaryDirectory(dir=scratch_folder(chosen_scratch())) as scratch:
             write_saved_model(model, forward, inputs, Path(scratch))

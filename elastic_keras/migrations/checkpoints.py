@@ -10,7 +10,7 @@ import numpy as np
 
 from elastic_keras.common.packing import as_tree
 from elastic_keras.data.splits import hold_out
-from elastic_keras.graph.head import head_layer, install
+from elastic_keras.errors import ElasticError
 from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.tuning import Tuning
@@ -18,12 +18,12 @@ from elastic_keras.migrations import head_files, plans
 from elastic_keras.migrations.splits import related
 from elastic_keras.recipes import ladder
 from elastic_keras.recipes.problem import Problem
-from elastic_keras.recipes.progress import PART, Progress, RoundsProgress, Weights
+from elastic_keras.recipes.progress import PART, Progress, RoundsProgress, Timing, Weights
 from elastic_keras.records.training import Rung, Training
-from elastic_keras.session.checkpoints import FORMAT_VERSION, Checkpoint, Saved
+from elastic_keras.session.checkpoints import FORMAT_VERSION, Checkpoint, Saved, checksum
 
 _EARLIER = "earlier progress"
-_UNCHANGED = ("identity", "telemetry", "seeds")
+_UNCHANGED = ("telemetry", "seeds")
 _VALIDATION_SHARE = 0.1  # of the examples, in training in place
 _HELD_SHARE = 0.2  # in the ladder's rounds
 _MOST_HELD = 512
@@ -35,10 +35,13 @@ def parts_of(checkpoint: Checkpoint) -> dict[str, Saved]:
         return checkpoint.parts
     old = _from_version_1(checkpoint.parts) if checkpoint.version == 1 else checkpoint.parts
     recipe = old.get("recipe", {"result": {}})
-    plan = plans.settings_of(old["session"]["plan"], recipe["result"].get("rungs", []))
+    identity = old["identity"]
+    model = identity["settings"]["model"]
+    plan = plans.settings_of(old["session"]["plan"], model, recipe["result"].get("rungs", []))
     parts = {name: old[name] for name in _UNCHANGED if name in old}
     parts["session"] = {"phases": old["session"]["phases"], "plan": as_tree(plan)}
-    parts[_EARLIER] = {"recipe": recipe, "rounds": old.get("rounds")}
+    parts["identity"] = {**identity, "weights": None}
+    parts[_EARLIER] = {"recipe": recipe, "rounds": old.get("rounds"), "checksum": identity["weights"]}
     assert plan.made_for
     if plan.made_for.recipe == "paper" and "epochs" in old:
         parts["epochs"] = old["epochs"]
@@ -69,10 +72,15 @@ def adopt(problem: Problem) -> None:
     earlier = problem.session.take(_EARLIER)
     if earlier is None:
         return
+    _check_weights(earlier["checksum"], problem)
     recipe = earlier["recipe"]
+    training = msgspec.convert(recipe["result"], Training)
+    timing = Timing(
+        pace=recipe.get("pace", 0.0), seconds=training.rungs[0].seconds if training.rungs else 0.0
+    )
     progress = Progress(
-        training=msgspec.convert(recipe["result"], Training),
-        pace=recipe.get("pace", 0.0),
+        training=training,
+        timings={ladder.ONE_PASS: timing},
         finished=recipe.get("finished", False),
     )
     if recipe.get("tapped"):
@@ -87,6 +95,15 @@ def adopt(problem: Problem) -> None:
     elif problem.options.recipe == "fast":
         _adopt_in_place(progress, earlier, problem)
     problem.session.put(PART, progress.state())
+
+
+def _check_weights(then: int, problem: Problem) -> None:
+    """Its checksum covered the head too."""
+    if then != checksum(np.array([checksum(weight.numpy()) for weight in problem.anatomy.model.weights])):
+        raise ElasticError(
+            "Cannot resume with different weights: those of the model have changed. Undo the change, or "
+            "start afresh with another --out."
+        )
 
 
 def _held_out(examples: np.ndarray, logits: np.ndarray, problem: Problem) -> HeldOut:
@@ -135,6 +152,8 @@ def _adopt_in_place(progress: Progress, earlier: Saved, problem: Problem) -> Non
     if not recipe.get("head"):
         return
     anatomy = problem.anatomy
+    from elastic_keras.graph.head import head_layer, install  # it needs TensorFlow
+
     install(Linear(recipe["head"]["kernel"], recipe["head"]["bias"]), head_layer(anatomy))
     weights = Weights({**recipe["weights"], **earlier.get("unfinished", {})})
     weights.put_back(anatomy.tensors)

@@ -8,7 +8,9 @@ from typing import Any
 
 import msgspec
 
-from elastic_keras.records.plan import Latency, MadeFor, PassPlan, Plan, Race, RoundPlan
+from elastic_keras.backbones.records import model_names
+from elastic_keras.records.plan import Backbone, Latency, MadeFor, PassPlan, Plan, RoundPlan
+from elastic_keras.records.training import Candidate
 
 Choices = dict[str, Any]
 
@@ -26,14 +28,21 @@ _MADE_FOR = {
 }
 
 
-def settings_of(choices: Choices, rungs: list[dict[str, Any]]) -> Plan:
-    """What had been settled up to the rounds. `rungs` are the result's so far."""
+def settings_of(choices: Choices, model: str, rungs: list[dict[str, Any]]) -> Plan:
+    """What had been settled up to the rounds. `rungs` are the result's so far.
+
+    `model` is the one in the run's settings, unless a race of models chose another.
+    """
+    race = choices.get("race") or {"model": model, "trials": []}
+    side = choices["made for"]["--input_size"]
     plan = Plan(
         version=_VERSION,
         made_for=MadeFor(**{name: choices["made for"][key] for name, key in _MADE_FOR.items()}),
         split_by_position=not choices.get("related together"),
         split_without_bursts=True,
-        race=msgspec.convert(choices.get("race"), Race | None),
+        start=Backbone(race["model"], side) if race["model"] in model_names() else None,
+        trials=msgspec.convert(race["trials"], list[Candidate]),
+        upgrades_are_over=True,
         forms=choices.get("forms"),
         rho=choices.get("rho"),
         trainable_depth=choices.get("depth"),
@@ -48,7 +57,7 @@ def settings_of(choices: Choices, rungs: list[dict[str, Any]]) -> Plan:
     plan.views = [_VIEWS[name.removesuffix(" images")] for name in plan.kept if name.endswith(" images")]
     if "latency" in choices:
         depths, seconds = choices["latency"]
-        plan.latency = Latency(depths=depths, seconds=seconds)
+        plan.first_pass.latency = Latency(depths=depths, seconds=seconds)
     if "floor" in choices:  # training in place had begun
         plan.stop_at_head = ""
         plan.views_are_over = True
@@ -74,7 +83,7 @@ def of_result(result: dict[str, Any]) -> Plan | None:
     choices = result.get("plan")
     if not choices:
         return None
-    plan = settings_of(choices, result.get("rungs", []))
+    plan = settings_of(choices, result["settings"]["model"], result.get("rungs", []))
     plan.views_are_over = True
     plan.stop_after_rounds = result["stop_reason"]
     for number in count(1):

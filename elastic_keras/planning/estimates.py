@@ -6,13 +6,19 @@ from functools import cache
 import numpy as np
 
 # A stock step is this many forward passes, and moves each weight through memory this many times.
-_STEP_PASSES, _STEP_MOVES = 3.5, 12
+_STEP_PASSES = 3.5
+_STEP_MOVES = 12
 _MOVES_PER_SCORE = 1500
 
 
 def stock_step_seconds(forward_seconds: float, weights: int) -> float:
     """A full training step in stock Keras, from the time of its batch's forward pass."""
-    return _STEP_PASSES * forward_seconds + _STEP_MOVES * weights * _seconds_per_value()
+    return _STEP_PASSES * forward_seconds + update_seconds(weights)
+
+
+def update_seconds(weights: int) -> float:
+    """An optimizer's update of so many weights."""
+    return _STEP_MOVES * weights * _seconds_per_value()
 
 
 def forward_seconds(billions: float) -> float:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import os
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ import numpy as np
 
 from elastic_keras.common import console
 from elastic_keras.common.files import read_document, user_cache, write_document
+from elastic_keras.device import boards
 from elastic_keras.device.boards import slug
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.records.conditions import Conditions
 
 FORMAT_VERSION = 3
 POOLED = "pooled"
+# Up to this many outputs a head is a negligible part of a step, so class counts can share a profile.
+NARROW_HEAD = 1024
 TIMING_PHASE = "whole steps"
 UPDATE_KINDS = ("sgd", "adam", "fused_sgd", "fused_adam", "decay")
 PASSES = ("forward", "input_gradient", "kernel_gradient")
@@ -66,14 +70,13 @@ class StepSamples:
 
 @dataclass(frozen=True)
 class LiteRT:
-    """What converting the model takes, and a forward pass's time there as a share of TensorFlow's."""
+    """What converting the model took, and a pass's time there as a share of TensorFlow's.
+
+    Some stored profiles have this. Nothing depends on it.
+    """
 
     conversion_seconds: float
     share: float
-
-    def pays_for(self, seconds: float) -> bool:
-        """For a pass that takes TensorFlow this long. A small gain is not worth the converter's memory."""
-        return self.conversion_seconds + self.share * seconds < 0.75 * seconds
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,11 @@ class Profile:
     litert: LiteRT | None = None
     bfloat16: BFloat16 | None = None
 
+    @property
+    def is_estimate(self) -> bool:
+        """Whether a full step's time is one."""
+        return self.pieces > 1
+
     def in_bfloat16(self) -> "Profile":
         """With the times that our passes take in that precision. The yardstick stays as it is."""
         assert self.bfloat16 is not None
@@ -133,7 +141,6 @@ class Profile:
             ],
             layers=[LayerCost(x.name, forward * x.forward, step * x.input_gradient) for x in self.layers],
             tensors=[replace(t, reach=step * t.reach, gradient=step * t.gradient) for t in self.tensors],
-            litert=None,
         )
 
     def measured(self, kind: str) -> float:
@@ -197,8 +204,27 @@ def save(profile: Profile, path: Path) -> None:
     write_document(path, FORMAT_VERSION, asdict(profile))
 
 
-def default_directory() -> Path:
+def directory(chosen: str | Path | None) -> Path:
+    if chosen:
+        return Path(chosen).expanduser()
     return Path("profiles") if Path("profiles").is_dir() else user_cache() / "profiles"
+
+
+def on_this_device(
+    conditions: Conditions, name: str | None, intra_op: int = 0, inter_op: int = 0
+) -> Conditions:
+    """With the device's part filled in. The numbers of threads are those that a program has set."""
+    intra = intra_op or os.environ.get("TF_NUM_INTRAOP_THREADS") or "auto"
+    inter = inter_op or os.environ.get("TF_NUM_INTEROP_THREADS") or "auto"
+    return replace(
+        conditions,
+        device=name or boards.default_device_name(),
+        hardware=boards.hardware(),
+        threads=f"{boards.usable_cores()} cores, intra-op {intra}, inter-op {inter}",
+        onednn=os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
+        power_mode=boards.power_mode(),
+        clocks=boards.clocks(),
+    )
 
 
 def _digest(conditions: Conditions) -> str:

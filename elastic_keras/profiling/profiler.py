@@ -1,6 +1,6 @@
 """Make a profile, or find the stored one that fits."""
 
-import os
+import math
 import time
 import warnings
 from dataclasses import dataclass, replace
@@ -15,69 +15,64 @@ import tensorflow as tf
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.common.units import format_duration
-from elastic_keras.device import boards, memory
+from elastic_keras.device import memory
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import brief, warn
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.cuts import Sections
-from elastic_keras.kernels import bfloat16, litert
+from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import profiles
 from elastic_keras.planning.profiles import Conditions, LayerCost, Profile, StepSamples, TensorCost
-from elastic_keras.profiling.engines import time_bfloat16, time_litert
+from elastic_keras.profiling.estimated import estimated_profile
 from elastic_keras.profiling.forms import choose_forms
 from elastic_keras.profiling.pieces import boundaries, measure_in_pieces
+from elastic_keras.profiling.precision import time_bfloat16
 from elastic_keras.profiling.steps import WholeSteps
 from elastic_keras.profiling.stopwatch import Parts, time_parts
 from elastic_keras.profiling.timing import interleaved, made_up_weights, seconds_of
 from elastic_keras.profiling.updates import time_updates
 
 _NO_LIMIT = memory.Limit()
-_LITERT_LEAST_SECONDS = 0.03  # for a forward pass; a quicker one is not worth trying in LiteRT
+_STEP_TRACES = 7  # tracing a full step, in traces of the forward pass
 _ROUNDS = 6
 _WARM_UP = 5  # for a stated number of rounds, which is meant for comparing boards
 
 
 @dataclass(frozen=True)
 class Profiler:
-    """Where profiles live, and the mode that training will run in. `litert` is for the fast recipe."""
+    """Where profiles live, and the mode that training will run in."""
 
     directory: str | Path | None = None
     device_name: str | None = None
     xla: bool = False
     kernels: str = "measured"
     memory_limit: float | None = None
-    litert: bool = False
 
     def conditions(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Conditions:
         gpus = tf.config.get_visible_devices("GPU")
-        threading = tf.config.threading
-        intra = threading.get_intra_op_parallelism_threads() or os.environ.get("TF_NUM_INTRAOP_THREADS")
-        inter = threading.get_inter_op_parallelism_threads() or os.environ.get("TF_NUM_INTEROP_THREADS")
         gpu = tf.config.experimental.get_device_details(gpus[0]).get("device_name", "GPU") if gpus else None
-        return Conditions(
-            device=self.device_name or boards.default_device_name(),
-            hardware=boards.hardware(),
+        of_the_work = Conditions(
+            device="",
+            hardware="",
             gpu=gpu,
-            threads=f"{boards.usable_cores()} cores, intra-op {intra or 'auto'}, inter-op {inter or 'auto'}",
+            threads="",
             tensorflow=tf.__version__,
             keras=keras.__version__,
-            onednn=os.environ.get("TF_ENABLE_ONEDNN_OPTS", "default"),
+            onednn="",
             xla=self.xla,
             kernels=self.kernels,
             fingerprint=anatomy.fingerprint,
             input_shapes=[list(spec.shape[1:]) for spec in keras.tree.flatten(anatomy.inputs)],
             batch_size=anatomy.batch_size,
             yardstick_batch_size=yardstick_batch_size or anatomy.batch_size,
-            power_mode=boards.power_mode(),
-            clocks=boards.clocks(),
         )
-
-    def _folder(self) -> Path:
-        return Path(self.directory).expanduser() if self.directory else profiles.default_directory()
+        intra_op = tf.config.threading.get_intra_op_parallelism_threads()
+        inter_op = tf.config.threading.get_inter_op_parallelism_threads()
+        return profiles.on_this_device(of_the_work, self.device_name, intra_op, inter_op)
 
     def find(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile | None:
         conditions = self.conditions(anatomy, yardstick_batch_size)
-        if found := profiles.find(self._folder(), anatomy.model.name, conditions):
+        if found := profiles.find(profiles.directory(self.directory), anatomy.model.name, conditions):
             path, profile = found
             if (len(profile.tensors), len(profile.layers)) != (len(anatomy.tensors), len(anatomy.layers)):
                 raise profiles.damaged(path, "it does not list this model's layers and tensors")
@@ -86,15 +81,26 @@ class Profiler:
             return replace(profile, conditions=conditions)
         return None
 
-    def obtain(self, anatomy: Anatomy, yardstick_batch_size: int | None = None) -> Profile:
-        stored = self.find(anatomy, yardstick_batch_size)
-        if stored:  # the paper recipe may have made it, without trying LiteRT
-            profile = stored if stored.litert or stored.pool else self._with_litert(anatomy, stored)
-        else:
-            profile = self.measure(anatomy, self.conditions(anatomy, yardstick_batch_size))
+    def obtain(
+        self, anatomy: Anatomy, yardstick_batch_size: int | None = None, within: float = math.inf
+    ) -> Profile:
+        """The stored one, or a new one. Where measuring does not fit `within` those seconds, an estimate."""
+        if stored := self.find(anatomy, yardstick_batch_size):
+            return stored
+        conditions = self.conditions(anatomy, yardstick_batch_size)
+        if within < math.inf:
+            estimate = estimated_profile(anatomy, conditions)
+            step = estimate.measured("stock")
+            needed = _measuring_seconds(anatomy, conditions, _STEP_TRACES * anatomy.trace_seconds, step)
+            if needed > within:
+                console.say(
+                    f"Profiling would take about {format_duration(needed)}, which is too much of this "
+                    "budget. Planning on estimates."
+                )
+                return estimate
+        profile = self.measure(anatomy, conditions)
         try:
-            if profile is not stored:
-                console.say(f"Saved the profile as {self.save(profile)}.")
+            console.say(f"Saved the profile as {self.save(profile)}.")
         except OSError as error:
             warn(f"The profile was not saved ({brief(error)}). Name a writable profile_dir to reuse it.")
         return profile
@@ -102,27 +108,10 @@ class Profiler:
     def measure(
         self, anatomy: Anatomy, conditions: Conditions, rounds: int | None = None, watts: float | None = None
     ) -> Profile:
-        limit = memory.Limit(self.memory_limit)
-        return self._with_litert(anatomy, measure(anatomy, conditions, rounds, watts, limit))
-
-    def may_use_litert(self, anatomy: Anatomy) -> bool:
-        on_cpu = not (self.xla or tf.config.get_visible_devices("GPU"))
-        fits = litert.conversion_bytes(anatomy.model) <= memory.Limit(self.memory_limit).room()
-        return self.litert and self.kernels == "measured" and on_cpu and fits
-
-    def _with_litert(self, anatomy: Anatomy, profile: Profile) -> Profile:
-        quick = profile.measured("inference") < _LITERT_LEAST_SECONDS
-        has_bfloat16 = profile.bfloat16 and profile.bfloat16.pays
-        if quick or has_bfloat16 or not self.may_use_litert(anatomy):
-            return profile
-        start = time.perf_counter()
-        timed = time_litert(anatomy, profile.forms)
-        memory.release()
-        seconds = profile.profile_seconds + time.perf_counter() - start
-        return replace(profile, litert=timed, profile_seconds=round(seconds, 2)) if timed else profile
+        return measure(anatomy, conditions, rounds, watts, memory.Limit(self.memory_limit))
 
     def save(self, profile: Profile) -> Path:
-        path = profiles.path_for(self._folder(), profile.model, profile.conditions)
+        path = profiles.path_for(profiles.directory(self.directory), profile.model, profile.conditions)
         profiles.save(profile, path)
         return path
 
@@ -194,9 +183,8 @@ def _measure(
         stock = WholeSteps(anatomy, None, conditions.xla).stock(conditions.yardstick_batch_size)
         first = seconds_of(stock)
         second = seconds_of(stock)
-        batches = max(1.0, (anatomy.batch_size / conditions.yardstick_batch_size) ** 0.5)
-        stepping = (12 + 3 * (rounds + _WARM_UP if rounds else _ROUNDS)) * second * batches
-        console.say(f"This takes about {format_duration(3 + 5 * (first - second) + stepping)}.")
+        seconds = _measuring_seconds(anatomy, conditions, first - second, second, rounds)
+        console.say(f"This takes about {format_duration(seconds)}.")
         bar.update()
 
         # Under XLA the compiler picks the convolution algorithms, and timing single ops would mislead.
@@ -248,6 +236,15 @@ def _measure(
             for i, tensor in enumerate(anatomy.tensors)
         ],
     )
+
+
+def _measuring_seconds(
+    anatomy: Anatomy, conditions: Conditions, tracing: float, stepping: float, rounds: int | None = None
+) -> float:
+    """From the times of tracing a stock step, and of taking one."""
+    batches = max(1.0, (anatomy.batch_size / conditions.yardstick_batch_size) ** 0.5)
+    steps = 12 + 3 * (rounds + _WARM_UP if rounds else _ROUNDS)
+    return 3 + 5 * tracing + steps * stepping * batches
 
 
 def _short(seconds: float) -> float:

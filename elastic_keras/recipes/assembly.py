@@ -1,35 +1,22 @@
 """The one way to train, for the API, the commands and the benchmarks: `prepare` a problem, and `train` it."""
 
 import math
-from dataclasses import replace
-from functools import cache, partial
+from dataclasses import dataclass
 
-import keras
-import numpy as np
-import tensorflow as tf
-
-from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING
 from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Examples
-from elastic_keras.device import memory
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
-from elastic_keras.graph.anatomy import Anatomy, dissect
-from elastic_keras.graph.head import head_layer, install, installed
-from elastic_keras.graph.modes import learning_statistics, random_state, statistics_of, unset_norms
-from elastic_keras.planning.profiles import Profile
-from elastic_keras.planning.schemes import find_scheme
-from elastic_keras.profiling.profiler import Profiler, default_xla
-from elastic_keras.profiling.steps import inference
-from elastic_keras.profiling.timing import made_up_batch, seconds_of
-from elastic_keras.recipes import local, paper, short_path
+from elastic_keras.networks.network import Network
+from elastic_keras.recipes import local
+from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
-from elastic_keras.recipes.problem import SMALLER, EpochListener, Problem
+from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.progress import PART, Progress
 from elastic_keras.records.training import Training
-from elastic_keras.session.session import Session, Variables
+from elastic_keras.session.session import USABLE, Session
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.intervals import wilson
 from elastic_keras.tasks.task import Task
@@ -37,21 +24,13 @@ from elastic_keras.tasks.task import Task
 _LATE = 1.02
 
 
-def examine(model: keras.Model, example: tf.TensorSpec, options: Options) -> tuple[Anatomy, Profiler]:
-    """The part of `prepare` that needs no data. `example` describes one input, without a batch axis."""
-    size = options.training_batch_size(math.prod(example.shape))
-    batch = tf.TensorSpec([size, *example.shape], example.dtype)
-    anatomy = dissect(model, batch)
-    memory.refuse_hopeless(anatomy.footprint.forward, "One batch", SMALLER)
-    xla = default_xla(model)
-    if xla:  # every trace is then compiled too, which takes far longer
-        first_call = seconds_of(partial(inference(model, None, xla), made_up_batch(batch)))
-        anatomy = replace(anatomy, trace_seconds=max(anatomy.trace_seconds, first_call))
-    tries_litert = options.recipe == "fast"
-    profiler = Profiler(
-        options.profile_dir, options.device_name, xla, options.kernels, options.memory_limit, tries_litert
-    )
-    return anatomy, profiler
+@dataclass(frozen=True)
+class Solved:
+    """`problem` has the network and the size that training ended with. The classifier is made from it."""
+
+    problem: Problem
+    classifier: Classifier
+    progress: Progress
 
 
 def task_for(name: str, train: Examples, options: Options) -> Task:
@@ -63,72 +42,50 @@ def task_for(name: str, train: Examples, options: Options) -> Task:
 
 
 def prepare(
-    model: keras.Model,
-    example: tf.TensorSpec,
+    network: Network,
     data: tuple[Examples, Examples | None],
     task: Task,
     options: Options,
     session: Session,
-    *,
-    record: Record = UNKNOWN_WEIGHTS,
-    head_examples: float = 0,
-    in_place: bool = False,
+    leeway: Leeway | None = None,
 ) -> Problem:
-    """`data` is the training examples and any validation examples. `Problem` describes the rest."""
-    anatomy, profiler = examine(model, example, options)
-
-    @cache
-    def profile() -> Profile:
-        with session.clock.during(PROFILING):
-            found = profiler.obtain(anatomy, options.yardstick_batch_size)
-        if session.plan.forms is None:
-            session.plan.forms = found.forms
-        return replace(found, forms=session.plan.forms)
-
+    """`data` is the training examples and any validation examples."""
+    session.budget = USABLE * (options.budget or math.inf)
     problem = Problem(
-        anatomy=anatomy,
+        network=network,
         train=data[0],
         validation=data[1],
         task=task,
-        outputs=head_layer(anatomy).kernel.shape[-1],
+        outputs=network.outline.outputs,
         options=options,
         session=session,
-        profiler=profiler,
-        profile=profile,
-        record=record,
-        head_examples=head_examples,
-        in_place=in_place,
+        leeway=leeway,
     )
-    may_shorten = (
-        options.recipe == "paper" and find_scheme(options.train_type).short_path and not unset_norms(model)
-    )
-    return short_path.where_it_pays(problem) if may_shorten else problem
+    if options.recipe == "fast":
+        return problem
+    from elastic_keras.recipes import paper  # it loads TensorFlow
+
+    return paper.prepared(problem)
 
 
-def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[keras.Model, Progress]:
-    """Train from wherever the session's checkpoint left off.
-
-    The problem's model is changed. The model returned is that one, or else shares its layers.
-    """
+def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
+    """Train from wherever the session's checkpoint left off. A network in Keras is changed."""
     session = problem.session
     progress = Progress()
-    session.attach("seeds", Variables(random_state(problem.anatomy.model)))
     session.attach(PART, progress)
-    # A round's cache and head are made with the statistics as they are, so only the paper's recipe learns
-    # them.
-    unset = unset_norms(problem.anatomy.model) if problem.options.recipe == "paper" else []
-    session.attach("statistics", Variables(statistics_of(unset)))
     training = progress.training
+    if problem.options.recipe == "paper":
+        from elastic_keras.recipes import paper
+
+        paper.attach(problem)
     if progress.finished:
-        progress.weights.put_back(problem.anatomy.tensors)
+        problem = _as_it_ended(problem, progress)
     else:
         lasting = session.attached()
         if problem.options.recipe == "paper":
-            with learning_statistics(unset):
-                yardstick = paper.train(problem, training, on_epoch)
-            _keep_paper_weights(problem, progress)
+            yardstick = paper.train(problem, progress, on_epoch)
         else:
-            yardstick = local.train(problem, progress)
+            problem, yardstick = local.train(problem, progress)
         _conclude(problem, progress, yardstick)
         # One last checkpoint, so that a power cut while saving or testing costs no training.
         session.keep_only(lasting)
@@ -138,20 +95,27 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> tuple[k
     training.task = problem.task.name
     training.chosen.balanced = problem.task.is_balanced
     training.pixel_ranges = problem.train.ledger.ranges
-    training.candidates = session.plan.race.trials if session.plan.race else []
-    model = local.model_of(problem, progress)
+    training.candidates = session.plan.trials
+    classifier = _classifier(problem, progress)
     if training.rungs and problem.validation:  # the ladder has no use for it, so this is a test
-        _validate(model, problem, problem.validation, training)
-    return model, progress
+        _validate(classifier, problem, problem.validation, training)
+    return Solved(problem, classifier, progress)
 
 
-def _keep_paper_weights(problem: Problem, progress: Progress) -> None:
-    """The last layer then gives its outputs in the user's units."""
-    anatomy = problem.anatomy
-    layer = head_layer(anatomy)
-    install(installed(layer).then(*problem.task.units), layer)
-    head = set(np.flatnonzero(anatomy.head).tolist())
-    progress.weights.keep(anatomy.tensors, progress.training.trained_positions() | head)
+def _as_it_ended(problem: Problem, progress: Progress) -> Problem:
+    if backbone := progress.kept_upgrade(problem.session.plan):
+        problem = problem.with_backbone(backbone)
+    if progress.weights.positions:
+        progress.weights.put_back(problem.anatomy.tensors)
+    return problem
+
+
+def _classifier(problem: Problem, progress: Progress) -> Classifier:
+    head = progress.head
+    if head is None:
+        return problem.network.in_keras.classifier
+    with_its_weights = problem.in_keras() if progress.weights.positions else problem
+    return with_its_weights.extractor().classifier(head.linear.then(*problem.task.units), head.tuning)
 
 
 def _conclude(problem: Problem, progress: Progress, yardstick: float) -> None:
@@ -159,8 +123,10 @@ def _conclude(problem: Problem, progress: Progress, yardstick: float) -> None:
     note_time(training, problem.session.clock.training_phases(), yardstick)
     if not problem.session.is_repeating:
         warn_if_late(training, problem.options.budget)
-    head = set(np.flatnonzero(problem.anatomy.head).tolist())
-    training.backbone_tensors_trained = len(progress.weights.positions - head)
+    tensors = problem.network.outline.tensors
+    training.backbone_tensors_trained = sum(
+        not tensors[place].is_head for place in progress.weights.positions
+    )
     progress.finished = True
 
 
@@ -176,14 +142,13 @@ def warn_if_late(training: Training, budget: float | None) -> None:
         warn(f"Training took {format_duration(training.train_seconds)}, which is over its budget.")
 
 
-def _validate(model: keras.Model, problem: Problem, examples: Examples, training: Training) -> None:
-    classify = Classifier(model, problem.anatomy.inputs, None, problem.profiler.xla)
+def _validate(classify: Classifier, problem: Problem, examples: Examples, training: Training) -> None:
     with examples.ledger.lenient():
         indices, outputs = classify(examples, "Validating")
     if not len(indices):
         return
     task = problem.task
-    logits = outputs if not problem.in_place or task.are_logits(outputs) else task.logits(outputs)
+    logits = outputs if not problem.network.in_place or task.are_logits(outputs) else task.logits(outputs)
     factor, offset = task.units
     scores = task.summary((logits - offset) / factor, examples.labels[indices], training.thresholds)
     training.validation_examples = len(indices)

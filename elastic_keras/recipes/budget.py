@@ -9,24 +9,21 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError, warn
+from elastic_keras.features.extractor import Extractor
 from elastic_keras.features.passes import Pass
-from elastic_keras.graph.taps import Taps
 from elastic_keras.heads import ridge, streaming
 from elastic_keras.heads.equations import HASHED_WIDTH
 from elastic_keras.heads.sample import Sample
 from elastic_keras.heads.scaling import Widths, width_of
-from elastic_keras.kernels import bfloat16
 from elastic_keras.planning import estimates
 from elastic_keras.planning.schemes import in_fast_recipe
-from elastic_keras.profiling.latency import deepest_within
-from elastic_keras.recipes.options import FAST_RHO, PAPER_EPOCHS
+from elastic_keras.recipes.options import PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
-from elastic_keras.recipes.progress import Progress
+from elastic_keras.recipes.progress import Progress, Timing
 from elastic_keras.recipes.tables import Stop
 from elastic_keras.records.plan import Latency, PassPlan
 from elastic_keras.session.session import USABLE
 
-_LEAST_BFLOAT16_WEIGHTS = 10**6  # a smaller model's time does not go into its products
 _BFLOAT16_SPEED_UP = 1.5
 _USUAL_VARIATION = 15  # of a pixel in 0..255, between images; rounding can drown smaller differences
 _LEAST_SHARE_READ = 0.4  # of the examples, at the whole model's pace; a shorter budget is refused
@@ -36,52 +33,63 @@ _HEAD_AGAIN_ON_SHORT_PATH = 1.1
 # The least that a round takes: in passes over the examples, and in traces of the forward pass.
 _ROUND_PASSES = 3
 _ROUND_TRACES = 12
+# A model that is not stored moves to LiteRT for a pass that takes so many seconds, and so many traces.
+_LONG_PASS_SECONDS = 60
+_LONG_PASS_TRACES = 100
+_LAST_PASS_TRACES = 3
 _AMPLE = 3  # times that least; views get only the time beyond it
 
 
 class Budget:
-    """Making one sets the deadline. The first rung answers to a budget of time or energy, but not to rho."""
+    """For one network, whose first pass has that `plan` and that `timing`.
 
-    def __init__(self, problem: Problem, progress: Progress) -> None:
+    The first rung answers to a budget of time or energy, but not to rho.
+    """
+
+    def __init__(self, problem: Problem, progress: Progress, plan: PassPlan, timing: Timing) -> None:
         self._problem = problem
+        self._network = problem.network
         self._options = problem.options
         self._session = problem.session
         self._progress = progress
+        self._plan = plan
+        self._timing = timing
         self._profile = problem.stored_profile()
         self._count = len(problem.train)
-        plan = self._session.plan
-        if not self._session.is_repeating:
-            plan.rho = self._options.rho if self._options.has_ceiling else FAST_RHO
-        progress.training.rho_requested = plan.rho
-        self._session.ceiling = USABLE * (self._options.budget or math.inf)
 
     @property
     def goes_on(self) -> bool:
         """Whether more than one pass is wanted. One tap alone is seldom enough."""
-        return bool(self._options.has_ceiling or self._options.num_epochs or self._problem.in_place)
+        return bool(self._options.has_ceiling or self._options.num_epochs or self._network.in_place)
+
+    @property
+    def _pace_in_keras(self) -> float:
+        return self._timing.pace * self._network.slowdown_in_keras
 
     def yardstick(self) -> float:
         """The time of full training. Without a profile it is estimated from the pass."""
         epochs = self._options.num_epochs or PAPER_EPOCHS
-        self._progress.training.yardstick_estimated = not self._profile or self._profile.pieces > 1
+        self._progress.training.yardstick_estimated = not self._profile or self._profile.is_estimate
         if self._profile:
             return self._profile.full_training_seconds(self._count, epochs)
         size = self._options.yardstick_batch_size
-        forward = size * self._progress.pace
-        if self._session.plan.first_pass.in_bfloat16:
+        forward = size * self._pace_in_keras
+        if self._plan.in_bfloat16:
             forward *= _BFLOAT16_SPEED_UP
-        weights = sum(math.prod(tensor.shape) for tensor in self._problem.anatomy.tensors)
+        weights = sum(math.prod(tensor.shape) for tensor in self._network.outline.tensors)
         return epochs * math.ceil(self._count / size) * estimates.stock_step_seconds(forward, weights)
 
     # A pass and its head
 
-    def keep_to_latency(self, taps: Taps) -> None:
-        """Drop the depths that a limit on the exported model's latency does not allow."""
-        plan = self._session.plan
+    def latency(self) -> Latency | None:
+        """The depths that a limit on the exported model's latency allows. None if there is no limit."""
         limit = self._options.max_latency
-        if limit and plan.latency is None:
+        if limit and self._plan.latency is None:
             console.say("Measuring the model's latency in LiteRT.")
             with self._session.clock.during(PROFILING):
+                taps = self._network.in_keras.taps()
+                from elastic_keras.profiling.latency import deepest_within  # it needs TensorFlow
+
                 depths, seconds = deepest_within(limit, taps, self._problem.outputs)
             console.say(f"With {depths} of its {len(taps.depths)} depths, it takes {1000 * seconds:.3g}ms.")
             if seconds > limit:
@@ -89,44 +97,44 @@ class Budget:
                     f"Even the first stretch of this model takes {1000 * seconds:.3g}ms in LiteRT here. "
                     "Raise --max_latency, or use a smaller --input_size or --model."
                 )
-            plan.latency = Latency(depths=depths, seconds=seconds)
-        if plan.latency:
-            taps.keep_first(plan.latency.depths)
-            self._progress.training.latency_seconds = plan.latency.seconds
+            self._plan.latency = Latency(depths=depths, seconds=seconds)
+        return self._plan.latency
 
-    def in_bfloat16(self, plan: PassPlan, whole: Pass, batch: np.ndarray) -> bool:
+    def in_bfloat16(self, plan: PassPlan, extractor: Extractor, batch: np.ndarray) -> bool:
         if plan.in_bfloat16 is None:
-            anatomy = self._problem.anatomy
+            network = self._network if plan is self._plan else self._network.in_keras
             timed = self._profile and self._profile.bfloat16
-            on_cpu = self._options.kernels == "measured" and not self._problem.profiler.xla
-            heavy = anatomy.takes_images and anatomy.model.count_params() >= _LEAST_BFLOAT16_WEIGHTS
-            pays = on_cpu and bfloat16.is_native() and heavy and not (timed and timed.forward >= 1)
-            is_usual = self._problem.record.suits_bfloat16 and batch.std(axis=0).mean() > _USUAL_VARIATION
-            plan.in_bfloat16 = bool(pays and (is_usual or whole.agrees_in_bfloat16(batch)))
+            pays = network.may_use_bfloat16() and not (timed and timed.forward >= 1)
+            plan.in_bfloat16 = pays and self.suits_bfloat16(extractor, batch)
         return plan.in_bfloat16
 
-    def litert_pays(self, examples: float) -> bool:
-        """For as much work as so many examples' whole pass."""
-        timed = self._profile and self._profile.litert
-        pays = timed and timed.pays_for(examples * self._progress.pace)
-        return bool(pays and self._problem.profiler.may_use_litert(self._problem.anatomy))
+    def suits_bfloat16(self, extractor: Extractor, batch: np.ndarray) -> bool:
+        """Whether the features stay nearly the same in that precision."""
+        is_usual = self._network.record.suits_bfloat16 and batch.std(axis=0).mean() > _USUAL_VARIATION
+        return bool(is_usual or extractor.agrees_in_bfloat16(batch))
+
+    def litert_pays(self, problem: Problem, examples: float) -> bool:
+        """For that problem's network, and as much work as so many examples' whole pass."""
+        network = problem.network
+        long_pass = max(_LONG_PASS_SECONDS, _LONG_PASS_TRACES * network.outline.trace_seconds)
+        return examples * self._pace_in_keras > long_pass and network.may_move_to_litert()
 
     def note_pace(self, whole: Pass, widths: Widths) -> None:
         """After a batch through the whole model. The first few show whether the budget can work."""
         training = self._progress.training
-        self._progress.pace = min(self._progress.pace or math.inf, whole.pace)
-        if whole.is_timed(self._count) and not training.planned_phases:
-            reading = self._count * self._progress.pace
+        self._timing.pace = min(self._timing.pace or math.inf, whole.pace)
+        if whole.is_timed(self._count) and not (training.planned_phases or training.rungs):
+            reading = self._count * self._timing.pace
             solving = self._solve_seconds(self._count, widths)
             training.expect("one pass", self._session.clock() + reading)
             training.expect("head solve", solving)
             if self._session.seconds_left() < _LEAST_SHARE_READ * reading:
-                raise self._too_little((self._session.clock() + reading + 2 * solving) / USABLE)
+                raise self._too_little((self._session.waited() + reading + 2 * solving) / USABLE)
 
     def _too_little(self, needed: float) -> ElasticError:
         budget = self._options.budget
         deadline = self._session.deadline()
-        if budget and deadline >= self._session.ceiling:
+        if budget and deadline >= self._session.end_of_budget():
             return ElasticError(
                 f"A budget of {format_duration(budget)} is too short for one pass over {self._count} images "
                 f"on this device. The shortest that works is {math.ceil(1.2 * needed + 1)}s; "
@@ -171,7 +179,7 @@ class Budget:
 
     def has_time_for_depths(self, pilot: Sample, may_drop: bool) -> bool:
         """To score each depth alone, and to find those that can go. With many classes that is dear."""
-        rest = (self._count - len(pilot.rows)) * self._progress.pace
+        rest = (self._count - len(pilot.rows)) * self._timing.pace
         trials = len(pilot.widths) * (2 if may_drop else 1)
         searching = trials * self._rows_seconds(len(pilot.rows), pilot.widths) / 2  # a trial is half a solve
         spare = self._session.seconds_left() - self._solve_seconds(self._count, pilot.widths)
@@ -182,7 +190,7 @@ class Budget:
         """Its time may be needed for the solve, and for the rest of the pass."""
         needed = 1.5 * self._rows_seconds(len(sample.rows), sample.widths)
         if self._count > streaming.MOST_ROWS:
-            needed += 1.2 * (self._count - len(sample.rows)) * self._progress.pace
+            needed += 1.2 * (self._count - len(sample.rows)) * self._timing.pace
             needed += self._solve_seconds(self._count, sample.widths)
         return lambda: self._session.seconds_left() < needed
 
@@ -191,7 +199,7 @@ class Budget:
     def apply_rho(self) -> None:
         rho = self._session.plan.rho
         if rho and self.goes_on:
-            self._session.ceiling = USABLE * min(self._options.budget or math.inf, rho * self.yardstick())
+            self._session.ceiling = USABLE * rho * self.yardstick()
 
     def is_below_floor(self) -> bool:
         """Whether the user's rho is spent already, which is said."""
@@ -208,7 +216,7 @@ class Budget:
         """Where there is not time for both views and rounds, the rounds come first."""
         left = self._session.seconds_left()
         least = self.least_for_rounds()
-        after = left - 0.8 * self._count * self._progress.pace - self._rows_seconds(rows, widths)
+        after = left - 0.8 * self._count * self._timing.pace - self._rows_seconds(rows, widths)
         crowds_out_rounds = least < left and after < _AMPLE * least and self._options.augment != "mirror"
         fits = ridge.bytes_needed(rows, 0, widths, self._problem.outputs) <= self._session.limit.room()
         return after > 0 and fits and not crowds_out_rounds
@@ -216,13 +224,17 @@ class Budget:
     def seconds_for_last_pass(self) -> float:
         if self._progress.head is None:
             return 0.0
-        first = self._progress.training.rungs[0].seconds - self._session.clock.phases().get("reading", 0)
-        is_short = self._problem.in_place or in_fast_recipe(self._options.train_type).short_path
+        first = self._timing.seconds
+        if self._network.slowdown_in_keras > 1:  # the first pass was not in TensorFlow, and the last will be
+            first += self._count * (self._pace_in_keras - self._timing.pace)
+            first += _LAST_PASS_TRACES * self._network.outline.trace_seconds
+        is_short = self._network.in_place or in_fast_recipe(self._options.train_type).short_path
         return first * (_HEAD_AGAIN_ON_SHORT_PATH if is_short else _HEAD_AGAIN)
 
     def least_for_rounds(self) -> float:
-        passes = _ROUND_PASSES * self._count * self._progress.pace
-        return passes + _ROUND_TRACES * self._problem.anatomy.trace_seconds + self.seconds_for_last_pass()
+        passes = _ROUND_PASSES * self._count * self._pace_in_keras
+        traces = _ROUND_TRACES * self._network.outline.trace_seconds
+        return self._network.seconds_to_keras + passes + traces + self.seconds_for_last_pass()
 
     def profile_the_device(self) -> None:
         """The yardstick is then a measured one, and so is the ceiling that rho sets."""

@@ -14,7 +14,7 @@ from elastic_keras.data.pipeline import run_padded
 from elastic_keras.engine.epochs import Batches
 from elastic_keras.errors import DivergedError
 from elastic_keras.features.cache import Cache, Storage
-from elastic_keras.features.passes import Pass
+from elastic_keras.features.traced import TracedPass
 from elastic_keras.graph.cuts import Cut, Sections
 from elastic_keras.graph.head import final_activation
 from elastic_keras.heads.head import HeldOut
@@ -39,7 +39,10 @@ class CachedModel:
         self._weights[trained] = problem.task.weights(problem.train.labels[trained])
         self.cuts = self._sections.cuts
         self.forms = forms_of(problem.profile())
-        self.gives_logits = not problem.in_place or final_activation(anatomy) not in ("softmax", "sigmoid")
+        self.gives_logits = not problem.network.in_place or final_activation(anatomy) not in (
+            "softmax",
+            "sigmoid",
+        )
         self.storage = Storage(problem.options.cache_dir, problem.session.limit, problem.session)
         # The cache is in half precision, except for inputs other than images, which may need every digit.
         kinds = [np.dtype(np.float16) for _ in self.cuts]
@@ -64,9 +67,7 @@ class CachedModel:
         assert self.cache.cut is not None
         if self.cache.cut not in self._suffixes:
             model = self._sections.suffix(self.cut)
-            self._suffixes = {
-                self.cache.cut: (model, inference(model, self.forms, self._problem.profiler.xla))
-            }
+            self._suffixes = {self.cache.cut: (model, inference(model, self.forms, self._problem.xla))}
         return self._suffixes[self.cache.cut]
 
     @property
@@ -98,11 +99,11 @@ class CachedModel:
                     self._problem.session.safe_point()
         return len(views)
 
-    def _prefix(self, in_litert: bool) -> Pass:
+    def _prefix(self, in_litert: bool) -> TracedPass:
         problem = self._problem
         model = self._sections.prefix(self.cut)
-        forward = inference(model, self.forms, problem.profiler.xla) if model else tf.identity
-        running = Pass(forward, problem.anatomy.inputs, bfloat16.is_on(), problem.options.seed)
+        forward = inference(model, self.forms, problem.xla) if model else tf.identity
+        running = TracedPass(forward, problem.anatomy.inputs, bfloat16.is_on(), problem.options.seed)
         if model and in_litert:
             running.move_to_litert(model)
         return running

@@ -40,8 +40,8 @@ class Site(Protocol):
     def first_head(self) -> Head:
         """From one pass over the examples."""
 
-    def heads_with_views(self) -> Iterator[tuple[str, Head]]:
-        """Each with one more view of the images, and its rung's name. It skips those that are climbed."""
+    def further_heads(self) -> Iterator[tuple[str, Head]]:
+        """With more pixels, a larger model or more views, by their rungs' names. It skips those climbed."""
 
     def plan_round(self) -> str:
         """The reason to stop, or '' if there is to be another round."""
@@ -66,7 +66,7 @@ def climb(site: Site, progress: Climb, verdicts: dict[str, bool]) -> None:
     if not training.rungs:
         judge.offer(ONE_PASS, site.first_head())
 
-    for name, head in site.heads_with_views():
+    for name, head in site.further_heads():
         judge.offer(name, head)
 
     while not training.stop_reason:

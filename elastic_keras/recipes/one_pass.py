@@ -15,7 +15,6 @@ from elastic_keras.common.clock import TESTING
 from elastic_keras.features.cache import Table
 from elastic_keras.features.extractor import Extractor
 from elastic_keras.features.passes import Pass
-from elastic_keras.graph.head import head_layer
 from elastic_keras.heads import logistic, ridge, streaming, unknown
 from elastic_keras.heads.equations import Projection
 from elastic_keras.heads.head import Head, HeldOut
@@ -29,15 +28,11 @@ from elastic_keras.heads.tuning import Tuning
 from elastic_keras.heads.unknown import Novelty
 from elastic_keras.heads.unknown_labels import on_known_labels
 from elastic_keras.recipes.budget import Budget
-from elastic_keras.recipes.problem import SMALLER, Problem
+from elastic_keras.recipes.problem import MOST_TUNED, PER_CLASS, PILOT, SMALLER, Problem
 from elastic_keras.recipes.tables import FeatureTables, Stop
 from elastic_keras.records.plan import PassPlan
 
-# How many examples choose the depths (the pilot), and how many tune the head. Many classes raise both.
-PILOT = 256
-_TUNED = 1024
-_MOST_TUNED = 2048
-PER_CLASS = 4  # the fewest examples of a class, on average, that say anything about a depth
+_TUNED = 1024  # examples, which tune the head. Many classes raise it
 _LEAST_WEIGHT = 1e-6  # so that an update loses no depth for later ones
 
 
@@ -45,7 +40,7 @@ class OnePass:
     """The examples are read in `order`. Only the first `judged` are scored: the others have trained the
     backbone.
 
-    The first pass of a run sets its pace, and may drop depths.
+    A network's first pass, which is all but the `last_pass` of the plan, sets its pace and may drop depths.
     """
 
     def __init__(
@@ -55,45 +50,65 @@ class OnePass:
         extractor: Extractor,
         order: np.ndarray,
         judged: int,
-        is_first: bool,
+        plan: PassPlan,
+        name: str,
     ) -> None:
         session = problem.session
         session.clock.enter("one pass")
         self._problem = problem
         self._budget = budget
-        self._plan: PassPlan = session.plan.first_pass if is_first else session.plan.last_pass
+        self._plan = plan
         self._order = order
         self._judged = judged
-        self._is_first = is_first
+        self._is_first = plan is not session.plan.last_pass
         self._widths = extractor.widths
-        self._pilot_rows = min(max(PILOT, PER_CLASS * problem.outputs), _MOST_TUNED)
-        self._tuned_rows = min(max(_TUNED, 2 * self._pilot_rows), _MOST_TUNED)
+        self._pilot_rows = problem.pilot_rows
+        self._tuned_rows = min(max(_TUNED, 2 * self._pilot_rows), MOST_TUNED)
         self._new_features: list[np.ndarray] = []
 
-        session.limit.require(problem.anatomy.footprint.forward, "One pass over the data", SMALLER)
+        session.limit.require(problem.network.outline.forward_bytes, "One pass over the data", SMALLER)
         rows = min(len(order), streaming.MOST_ROWS)
         needed = ridge.bytes_needed(rows, min(rows, self._tuned_rows), self._widths, problem.outputs)
         session.limit.require(
             needed, f"The head for {problem.outputs} classes", "use fewer classes or images"
         )
-        self._tables = FeatureTables(problem, extractor, order, "first pass" if is_first else "last pass")
+        self._tables = FeatureTables(problem, extractor, order, name)
         self._tables.on_batch = self._note_batch
 
     @cached_property
     def extractor(self) -> Extractor:
         """In the pass's precision, and traced."""
         extractor = self._tables.extractor
-        batch = self._tables.first_batch
+        batch = self.first_batch
         if batch is not None:
-            extractor.in_bfloat16 = self._budget.in_bfloat16(self._plan, extractor.through(), batch)
-            extractor.through().warm_up(batch)
+            if self._budget.in_bfloat16(self._plan, extractor, batch):
+                extractor.use_bfloat16()
+            extractor.through().warm_up(batch[:1])
         return extractor
 
-    def suits_bfloat16(self) -> bool:
-        """Whether the features stay nearly the same in that precision."""
-        batch = self._tables.first_batch
-        assert batch is not None
-        return self.extractor.in_bfloat16 or self.extractor.through().agrees_in_bfloat16(batch)
+    @property
+    def first_batch(self) -> np.ndarray | None:
+        return self._tables.first_batch
+
+    def trial(self) -> HeldOut | None:
+        """The pilot's examples, scored by a head on them alone. None if the time ran out."""
+        with one_thread():
+            if self._plan.depths is None:
+                table = self._fill("pilot", self._pilot_rows, len(self._widths))
+            else:
+                table = self._fill("features", self._feature_rows(0), self._plan.depths)
+            if self._plan.ends is not None:
+                return None
+            pilot = self._sample(table, self._plan.depths or len(self._widths)).first(self._pilot_rows)
+            with self._solving():
+                search = Search(pilot)
+                left_out = search.solve(search.best()).left_out
+        return HeldOut(self._order[pilot.rows[: pilot.judged]], left_out, pilot.labels[: pilot.judged])
+
+    def _feature_rows(self, views: int) -> int:
+        """How many examples' features are kept as they are. Where there are many, the others are projected."""
+        is_many = len(self._order) * (1 + views) > streaming.MOST_ROWS
+        return self._tuned_rows if is_many else len(self._order)
 
     def head(self) -> Head:
         stored = self._problem.stored
@@ -104,9 +119,7 @@ class OnePass:
             is_many = len(self._order) * (1 + len(views)) > streaming.MOST_ROWS
             pilot = self._fill("pilot", self._pilot_rows, len(self._widths))
             depths = self._depths(self._sample(pilot, len(self._widths)))
-            table = self._fill(
-                "features", self._tuned_rows if is_many else len(self._order), depths, source=pilot
-            )
+            table = self._fill("features", self._feature_rows(len(views)), depths, source=pilot)
             sample = self._sample(table, depths)
             with self._solving():
                 search = Search(sample.first(self._tuned_rows))
@@ -194,9 +207,8 @@ class OnePass:
                     plan.depths = search.depths_needed() if may_drop else plan.depths
                     plan.scores_alone = search.scores_alone()
         if plan.in_litert is None:
-            plan.in_litert = not plan.in_bfloat16 and self._budget.litert_pays(
-                len(self._order) - self._pilot_rows
-            )
+            unread = len(self._order) - self._pilot_rows
+            plan.in_litert = not plan.in_bfloat16 and self._budget.litert_pays(self._problem, unread)
         if plan.in_litert:
             self.extractor.move_to_litert(plan.depths)
         return plan.depths
@@ -278,7 +290,7 @@ class OnePass:
         indices = self._order[sample.rows]
         examples = problem.train.subset(indices)
         linear = solution.head
-        if problem.in_place and not head_layer(problem.anatomy).use_bias and unprojected:
+        if problem.network.in_place and not problem.network.in_keras.head_has_bias and unprojected:
             linear = linear.without_bias(unprojected.x[unprojected.rows[: self._tuned_rows]])
         with problem.session.clock.during(TESTING):
             novelty = self._novelty(unprojected, tuning, solution)

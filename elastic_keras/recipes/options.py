@@ -1,8 +1,10 @@
 """What a user may ask of a recipe."""
 
+import math
 import numbers
 from dataclasses import dataclass
 
+from elastic_keras.backbones.records import Record
 from elastic_keras.common.declared import check_declared, count_up_to, or_zero, setting
 from elastic_keras.common.units import (
     check_positive,
@@ -199,3 +201,8 @@ class Options:
             return self.yardstick_batch_size
         fitting = max(1, 4 * 224 * 224 * 3 // values_per_example)
         return min(max(1 << (fitting.bit_length() - 1), 4), 32)
+
+    def round_rate(self, record: Record, batch_size: int) -> float:
+        """The peak rate of the fast recipe's rounds. A record's are for a batch of 32."""
+        usual = 8 * record.sgd_rate if self.optimizer == "sgd" else record.adam_rate
+        return self.learning_rate or usual * math.sqrt(batch_size / 32)

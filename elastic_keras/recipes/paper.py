@@ -18,20 +18,53 @@ from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
 from elastic_keras.errors import warn
+from elastic_keras.graph.head import head_layer, install, installed
+from elastic_keras.graph.modes import learning_statistics, random_state, statistics_of
 from elastic_keras.graph.trace import compiled
 from elastic_keras.kernels.updates import priced_as
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.schemes import find_scheme
+from elastic_keras.recipes import short_path
 from elastic_keras.recipes.options import PAPER_EPOCHS, PAPER_RHO, PAPER_WEIGHT_DECAY, Options
 from elastic_keras.recipes.problem import EpochListener, Problem
+from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.training import Chosen, Moment, Training
-from elastic_keras.session.session import USABLE
+from elastic_keras.session.session import Variables
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
 
 
-def train(problem: Problem, training: Training, on_epoch: EpochListener) -> float:
-    """Returns the time of full training. `on_epoch` runs off the clock, and may add to the history."""
+def prepared(problem: Problem) -> Problem:
+    """A scheme with a short path may end the model early, if its features mean anything yet."""
+    may_shorten = (
+        find_scheme(problem.options.train_type).short_path and not problem.network.in_keras.unset_norms
+    )
+    return short_path.where_it_pays(problem) if may_shorten else problem
+
+
+def attach(problem: Problem) -> None:
+    """Put the state that training changes beside the weights into the session."""
+    model = problem.anatomy.model
+    problem.session.attach("seeds", Variables(random_state(model)))
+    problem.session.attach("statistics", Variables(statistics_of(problem.network.in_keras.unset_norms)))
+
+
+def train(problem: Problem, progress: Progress, on_epoch: EpochListener) -> float:
+    """Returns the time of full training. `on_epoch` runs off the clock, and may add to the history.
+
+    Afterwards the last layer gives its outputs in the user's units.
+    """
+    anatomy = problem.anatomy
+    with learning_statistics(problem.network.in_keras.unset_norms):
+        yardstick = _run_epochs(problem, progress.training, on_epoch)
+    layer = head_layer(anatomy)
+    install(installed(layer).then(*problem.task.units), layer)
+    head = set(np.flatnonzero(anatomy.head).tolist())
+    progress.weights.keep(anatomy.tensors, progress.training.trained_positions() | head)
+    return yardstick
+
+
+def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -> float:
     session = problem.session
     options = problem.options
     examples = problem.train + problem.validation if problem.validation else problem.train
@@ -61,7 +94,7 @@ def train(problem: Problem, training: Training, on_epoch: EpochListener) -> floa
         optimizer,
         objective,
         specs,
-        xla=problem.profiler.xla,
+        xla=problem.xla,
         interval=interval,
         seed=options.seed,
     )
@@ -119,7 +152,11 @@ def _batches(problem: Problem, examples: Examples) -> tuple[Batches, tuple[tf.Te
 
 
 def _peak_rate(problem: Problem) -> float:
-    usual = problem.record.plain_adam_rate if problem.options.optimizer == "adam" else problem.record.sgd_rate
+    usual = (
+        problem.network.record.plain_adam_rate
+        if problem.options.optimizer == "adam"
+        else problem.network.record.sgd_rate
+    )
     return problem.options.learning_rate or usual
 
 
@@ -131,7 +168,6 @@ def _rates(problem: Problem, rate: float, steps: int) -> DeadlineSchedule | None
         session.plan.ends = []
     if session.plan.ends is None:
         return None
-    session.ceiling = USABLE * (budget or math.inf)
     return DeadlineSchedule(
         rate, steps, session.plan.ends, None if session.is_repeating else session.seconds_left
     )
@@ -186,7 +222,7 @@ def _announce(
         f"{share:.2f} of a stock full step, so about {format_duration(seconds)} in all{sequel}."
     )
     training.rho_requested = problem.session.plan.rho
-    training.yardstick_estimated = profile.pieces > 1
+    training.yardstick_estimated = profile.is_estimate
     training.planned_phases["training"] = seconds
     training.chosen = Chosen(
         num_epochs=batches.epochs,

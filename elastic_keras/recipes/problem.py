@@ -1,53 +1,54 @@
-"""What a recipe is given: a dissected model with its data, task, options and profile."""
+"""What a recipe is given: a network with its data, task, options and session."""
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
-from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.common.clock import PROFILING
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import group_numbers
-from elastic_keras.engine.policies import depth_within
-from elastic_keras.features.extractor import Extractor, InPlaceExtractor, TapExtractor
-from elastic_keras.graph.anatomy import Anatomy
-from elastic_keras.graph.taps import Taps
+from elastic_keras.data.sizes import at_size
+from elastic_keras.features.extractor import Extractor
 from elastic_keras.heads.sample import Sample
 from elastic_keras.heads.scaling import Widths
 from elastic_keras.heads.statistics import Statistics
+from elastic_keras.networks.network import Network
 from elastic_keras.planning.profiles import Profile
-from elastic_keras.profiling.profiler import Profiler
+from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
+from elastic_keras.records.plan import Backbone
 from elastic_keras.records.training import Moment
 from elastic_keras.session.session import Session
 from elastic_keras.tasks.task import Task
 
+if TYPE_CHECKING:
+    from elastic_keras.graph.anatomy import Anatomy
+
 EpochListener = Callable[[list[Moment]], None]
 SMALLER = "use a smaller batch size, input size or model"
+HELD_OUT = 0.2  # of the examples, to judge a trained backbone
+PILOT = 256  # examples, which choose the depths and try out other networks. Many classes raise it
+PER_CLASS = 4  # the fewest examples of a class, on average, that say anything about a depth
+MOST_TUNED = 2048  # examples
 _LEAST_PASS_BATCH = 8
+_PROFILING_SHARE = 0.15  # of the budget that is left
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Problem:
-    anatomy: Anatomy
+    network: Network
     train: Examples
     validation: Examples | None
     task: Task
     outputs: int
     options: Options
     session: Session
-    profiler: Profiler
-    profile: Callable[[], Profile]
-    """It finds or makes the profile, once."""
-    record: Record = UNKNOWN_WEIGHTS
-    """It has the default rates for the model's weights."""
-    head_examples: float = 0
-    """How many examples the model's own head has learnt these classes from; infinity if that is not known."""
-    in_place: bool = False
-    """Whether the model must keep its shape. The ladder then has one tap, the input of its last layer."""
+    leeway: Leeway | None = None
+    """Without it, the network and the images' size must stay."""
     stored: Statistics | None = None
     """Of an update. Its rows are the features of the first training examples, which are then never read."""
     must_score: Sequence[int] = ()
@@ -58,35 +59,31 @@ class Problem:
         """A number for each training example, shared with those that are known to belong with it."""
         return group_numbers(self.train)
 
-    def stored_profile(self) -> Profile | None:
-        with self.session.clock.during(PROFILING):
-            return self.profiler.find(self.anatomy, self.options.yardstick_batch_size)
+    @property
+    def pilot_rows(self) -> int:
+        return min(max(PILOT, PER_CLASS * self.outputs), MOST_TUNED)
 
-    def trainable_depth(self, reserved: int = 0) -> int:
-        """How many tensors there is memory to train, with `reserved` bytes set aside."""
-        plan = self.session.plan
-        if plan.trainable_depth is None:
-            plan.trainable_depth = depth_within(self.anatomy, self.session.limit.room() - reserved)
-        return plan.trainable_depth
+    def with_backbone(self, backbone: Backbone) -> "Problem":
+        assert self.leeway
+        side = backbone.input_size
+        validation = at_size(self.validation, side) if self.validation else None
+        network = self.leeway.open(backbone)
+        return replace(self, network=network, train=at_size(self.train, side), validation=validation)
 
-    def taps(self) -> Taps:
-        """An update has only those that the run's head has."""
-        if self.stored:
-            return Taps.recorded(self.anatomy.model, self.anatomy.example)
-        return Taps(self.anatomy.model, self.anatomy.example)
+    def extractor(self) -> Extractor:
+        """With all the network's taps."""
+        return self.network.extractor(self.pass_batch_size(), self.options.seed)
 
-    def extractor(self, taps: Taps | None) -> Extractor:
-        """On the model's present weights. Without `taps`, it gives what the model's last layer takes."""
+    def pass_batch_size(self) -> int:
         plan = self.session.plan
         if plan.pass_batch_size is None:
             has_room = not self.options.batch_size and self.session.limit.ceiling is None
-            plan.pass_batch_size = max(self.anatomy.batch_size, _LEAST_PASS_BATCH if has_room else 1)
-        example = self.anatomy.example
-        inputs = tf.TensorSpec([plan.pass_batch_size, *example.shape], example.dtype)
-        if taps is None:
-            return InPlaceExtractor(self.anatomy, inputs, self.profiler.xla, self.options.seed)
-        fold = self.options.kernels == "measured"
-        return TapExtractor(taps, inputs, self.profiler.xla, fold, self.options.seed)
+            plan.pass_batch_size = max(self.network.outline.batch_size, _LEAST_PASS_BATCH if has_room else 1)
+        return plan.pass_batch_size
+
+    def stored_profile(self) -> Profile | None:
+        with self.session.clock.during(PROFILING):
+            return self.network.stored_profile(self.options.yardstick_batch_size)
 
     def sample(
         self, x: np.ndarray, indices: np.ndarray, widths: Widths, rows: np.ndarray | None = None
@@ -103,3 +100,40 @@ class Problem:
             groups=None if self.groups is None else self.groups[indices],
             strata=self.train.strata[indices],
         )
+
+    # What needs TensorFlow
+
+    def in_keras(self) -> "Problem":
+        """With the network in the form that can be trained. Making that counts as profiling."""
+        with self.session.clock.during(PROFILING):
+            return replace(self, network=self.network.in_keras)
+
+    @property
+    def anatomy(self) -> "Anatomy":
+        return self.network.in_keras.anatomy
+
+    @property
+    def xla(self) -> bool:
+        return self.network.in_keras.profiler.xla
+
+    def profile(self) -> Profile:
+        """Found or made once. A budget that cannot pay for a measured one gets an estimate."""
+        session = self.session
+        network = self.network.in_keras
+        if network.profile is None:
+            within = _PROFILING_SHARE * (session.end_of_budget() - session.clock())
+            if session.is_repeating:
+                within = math.inf
+            with session.clock.during(PROFILING):
+                found = network.profiler.obtain(network.anatomy, self.options.yardstick_batch_size, within)
+            if session.plan.forms is None:
+                session.plan.forms = found.forms
+            network.profile = replace(found, forms=session.plan.forms)
+        return network.profile
+
+    def trainable_depth(self, reserved: int = 0) -> int:
+        """How many tensors there is memory to train, with `reserved` bytes set aside."""
+        plan = self.session.plan
+        if plan.trainable_depth is None:
+            plan.trainable_depth = self.network.in_keras.depth_within(self.session.limit.room() - reserved)
+        return plan.trainable_depth

@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 
 from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.recipes.ladder import Climb
+from elastic_keras.records.plan import Backbone, Plan
 from elastic_keras.session.checkpoints import Saved
+
+if TYPE_CHECKING:
+    import keras
 
 PART = "progress"
 
@@ -26,11 +29,11 @@ class Weights:
     def positions(self) -> set[int]:
         return set(map(int, self.values))
 
-    def keep(self, tensors: list[keras.Variable], positions: Iterable[int]) -> None:
+    def keep(self, tensors: "list[keras.Variable]", positions: Iterable[int]) -> None:
         """This copies nothing until a tensor is written to again."""
         self.values = {str(position): tensors[position].value.read_value() for position in sorted(positions)}
 
-    def put_back(self, tensors: list[keras.Variable]) -> None:
+    def put_back(self, tensors: "list[keras.Variable]") -> None:
         for position, value in self.values.items():
             tensors[int(position)].assign(value)
         self.keep(tensors, self.positions)  # in place of the checkpoint's copies
@@ -57,16 +60,29 @@ class RoundsProgress:
 
 
 @dataclass
+class Timing:
+    """Of one network's pass. `pace` is the whole model's seconds per example, and `seconds` is all it took."""
+
+    pace: float = 0.0
+    seconds: float = 0.0
+
+
+@dataclass
 class Progress(Climb):
-    """`weights` are those of the finished model. `pace` is the whole model's seconds per example in a pass.
+    """`weights` are those of the finished model. `timings` go by the names of the passes' rungs.
 
     Where the model's own head stays, there is no `head`.
     """
 
     weights: Weights = field(default_factory=Weights)
-    pace: float = 0.0
+    timings: dict[str, Timing] = field(default_factory=dict)
     rounds: RoundsProgress | None = None
     finished: bool = False
+
+    def kept_upgrade(self, plan: Plan) -> Backbone | None:
+        """The latest, if any has taken the first network's place."""
+        kept = {rung.name for rung in self.training.rungs if rung.kept}
+        return next((up.backbone for up in reversed(plan.upgrades) if up.backbone.name in kept), None)
 
     def state(self) -> Saved:
         return as_tree(self)

@@ -30,7 +30,6 @@ from elastic_keras.recipes.round_settings import (
     PROBE_EXAMPLES,
     probes_eagerly,
     round_optimizer,
-    round_rate,
 )
 from elastic_keras.records.plan import RoundPlan
 from elastic_keras.records.training import Moment, Round, Selection
@@ -119,13 +118,13 @@ class Rounds:
         return "" if may_retry and lost_clearly else "more training did not improve validation"
 
     def _add_plan(self) -> str:
-        """Returns the reason why there is none, or ''. A kept round is followed by one up to twice as long."""
+        """Returns the reason why there is none, or ''. After a kept round, one may be twice as long."""
         problem = self.problem
         done = self._training.rounds
         kept = sum(row.kept for row in done)
         most = problem.options.num_epochs or _FIRST_ROUND_EPOCHS * 2**kept
         epochs = sorted({math.ceil(most * share) for share in (1 / 6, 1 / 3, 1 / 2, 2 / 3, 1)})
-        rate = round_rate(problem.options, problem.record, problem.anatomy.batch_size)
+        rate = problem.options.round_rate(problem.network.record, problem.anatomy.batch_size)
         if done and not done[0].kept:
             rate *= _SECOND_TRY
         no_time = f"the time left could not pay for {'another round' if done else 'training deeper'}"
@@ -166,9 +165,7 @@ class Rounds:
             lambda batch: loss(batch[1], anatomy.model(batch[0], training=True), batch[2]),
             round_optimizer(problem.options),
             self._model.forms,
-            (lambda function: function)
-            if probes_eagerly(anatomy)
-            else partial(compiled, xla=problem.profiler.xla),
+            (lambda function: function) if probes_eagerly(anatomy) else partial(compiled, xla=problem.xla),
         )
         assert self._scheme.metric
         return probe.score(
@@ -185,7 +182,9 @@ class Rounds:
         views = ([0, *self._altered_views()] if count > 1 else [0])[:count]
         if plan.in_litert is None:
             work = count * len(self._progress.trained) * self._pricing.share_ahead(self._model.cut)
-            plan.in_litert = not session.plan.rounds_in_bfloat16 and self._budget.litert_pays(work)
+            plan.in_litert = not session.plan.rounds_in_bfloat16 and self._budget.litert_pays(
+                self.problem, work
+            )
         if plan.views_filled is not None:
             return bool(self._model.fill(views, plan.in_litert, lambda: False))
         closing = plan.phases["validation"]
@@ -278,7 +277,7 @@ class Rounds:
             round_optimizer(options),
             self._objective,
             specs,
-            xla=self.problem.profiler.xla,
+            xla=self.problem.xla,
             interval=plan.interval,
             seed=options.seed,
         )

@@ -5,7 +5,6 @@ pretraining's those add nothing, and without them the same time reaches the laye
 """
 
 from dataclasses import replace
-from functools import cache
 from itertools import takewhile
 
 import keras
@@ -24,8 +23,7 @@ from elastic_keras.heads.sample import Sample
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.planning.profiles import LayerCost, Profile
-from elastic_keras.recipes.one_pass import PER_CLASS, PILOT
-from elastic_keras.recipes.problem import Problem
+from elastic_keras.recipes.problem import PER_CLASS, PILOT, Problem
 
 _EXIT_NORM = 11.0  # of an exit's inputs, so that it learns at about the backbone's rate
 _ROOM_TO_IMPROVE = 0.15  # of the score; a head that falls further short always has something to gain
@@ -66,8 +64,9 @@ def ending_at(problem: Problem, taps: Taps, depth: int, scaling: Scaling) -> Pro
             f"Training ends the model after {taps.names[depth]}, which leaves {(~short.head).sum()} of its "
             f"backbone's {(~whole.head).sum()} tensors."
         )
-    profile = cache(lambda: _profile_of(short, whole, problem.profile()))
-    return replace(problem, anatomy=short, profile=profile, head_examples=0)
+    profile = _profile_of(short, whole, problem.profile())
+    network = replace(problem.network.in_keras, anatomy=short, profile=profile, head_examples=0)
+    return replace(problem, network=network)
 
 
 def _pilot(problem: Problem, taps: Taps) -> Sample | None:
@@ -76,7 +75,8 @@ def _pilot(problem: Problem, taps: Taps) -> Sample | None:
     if len(taps.depths) == 1 or len(problem.train) < least or least > 8 * PILOT:
         return None
     order = balanced_order(problem.train.strata, problem.options.seed)[: max(PILOT, least)]
-    indices, x = problem.extractor(taps).through().read(problem.train, order, "Features")
+    extractor = problem.network.in_keras.extractor(problem.pass_batch_size(), problem.options.seed, taps)
+    indices, x = extractor.through().read(problem.train, order, "Features")
     return problem.sample(x, indices, taps.widths)
 
 
@@ -85,14 +85,14 @@ def where_it_pays(problem: Problem) -> Problem:
     plan = problem.session.plan
     problem.task.check_outputs(problem.train.labels, problem.outputs)
     with problem.session.clock.during("one pass"), one_thread():
-        taps = problem.taps()
+        taps = problem.network.in_keras.taps()
         pilot = _pilot(problem, taps)
         if pilot is None:
             console.say("There is no way to tell where this model could end, so it keeps all its layers.")
             return problem
         if plan.exit is None:
             plan.exit = _best_exit(taps, pilot)
-        if problem.head_examples and plan.exit == len(taps.depths) - 1:
+        if problem.network.head_examples and plan.exit == len(taps.depths) - 1:
             return problem
         scaling = pilot.scaling.of_depths(range(plan.exit, plan.exit + 1))
         return ending_at(problem, taps, plan.exit, exit_scaling(scaling))

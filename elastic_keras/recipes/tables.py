@@ -41,7 +41,7 @@ class FeatureTables:
     def first_batch(self) -> np.ndarray | None:
         """Of inputs, to trace a pass with and to check its precision. None if all the features are stored."""
         unread = self._problem.train.without_skipped(self.order[self.order >= self._stored_rows])
-        return next((x for _, x in self._problem.train.batches(unread, self.extractor.inputs.shape[0])), None)
+        return next((x for _, x in self._problem.train.batches(unread, self.extractor.batch_size)), None)
 
     def fill(
         self,

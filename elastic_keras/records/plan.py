@@ -22,10 +22,15 @@ class MadeFor(Struct, kw_only=True):
     outline: int
 
 
-class Race(Struct, kw_only=True):
+class Backbone(Struct, frozen=True):
+    """A named model, for images of one size."""
+
     model: str
     input_size: int
-    trials: list[Candidate]
+
+    @property
+    def name(self) -> str:
+        return f"{self.model} at {self.input_size} px"
 
 
 class Latency(Struct, kw_only=True):
@@ -38,6 +43,7 @@ class Latency(Struct, kw_only=True):
 class PassPlan(Struct, kw_only=True):
     """One pass and its head. `ends` is the position in the order at which the deadline stopped it."""
 
+    latency: Latency | None = None
     in_bfloat16: bool | None = None
     in_litert: bool | None = None
     depths: int | None = None
@@ -47,6 +53,13 @@ class PassPlan(Struct, kw_only=True):
     penalty: float = 0.0
     tries_logistic: bool | None = None
     keeps_logistic: bool | None = None
+
+
+class Upgrade(Struct):
+    """Another pass over all the examples, with more pixels or a larger model."""
+
+    backbone: Backbone
+    one_pass: PassPlan
 
 
 class RoundPlan(Struct, kw_only=True):
@@ -75,7 +88,8 @@ class Plan(Struct, kw_only=True):
     """As the first release split its data, which its checkpoints must keep."""
     split_without_bursts: bool = False
     """As later ones did, up to this one."""
-    race: Race | None = None
+    start: Backbone | None = None
+    """None for a model from a file."""
     forms: dict[str, dict[str, str]] | None = None
     """The forms of the convolutions differ in their rounding."""
     rho: float | None = None
@@ -89,8 +103,10 @@ class Plan(Struct, kw_only=True):
 
     # The ladder
     pass_batch_size: int | None = None
-    latency: Latency | None = None
     first_pass: PassPlan = field(default_factory=PassPlan)
+    trials: list[Candidate] = []
+    upgrades: list[Upgrade] = []
+    upgrades_are_over: bool = False
     stop_at_head: str | None = None
     """The reason, or '' to go on."""
     may_mirror: bool | None = None

@@ -84,12 +84,13 @@ class Chosen(Struct, kw_only=True):
 
 
 class Candidate(Struct, kw_only=True):
-    """A model and a size that the race tried."""
+    """A model and a size that had a trial on some of the training images."""
 
     model: str
     input_size: int
     examples: int
     accuracy: float
+    loss: float | None = None
 
 
 class Training(Struct, kw_only=True):

@@ -26,7 +26,7 @@ from elastic_keras.runs.results import (
     SAMPLE,
     SPLITS,
 )
-from elastic_keras.runs.settings import Settings
+from elastic_keras.runs.settings import AUTO, Settings
 from elastic_keras.session.checkpoints import Checkpoints
 
 _LOCK = ".elastic-keras.lock"
@@ -117,7 +117,8 @@ def plan_outputs(settings: Settings, root: Path) -> Outputs:
 
 
 def _fresh_name(settings: Settings) -> str:
-    stem = f"{Path(settings.model).stem}-{datetime.now():%Y%m%d-%H%M%S}"
+    model = AUTO if settings.auto_model else Path(settings.model).stem
+    stem = f"{model}-{datetime.now():%Y%m%d-%H%M%S}"
     names = itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
     return next(name for name in names if not any(Path(root, name).exists() for root in ("runs", "logs")))
 

@@ -4,9 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE
 from elastic_keras.common.declared import flags_of
 from elastic_keras.errors import ElasticError, some
-from elastic_keras.runs.settings import Settings
+from elastic_keras.runs.settings import AUTO, Settings
 
 PART = "identity"
 INCIDENTAL = {name for name, flag in flags_of(Settings).items() if flag.on_resume == "no effect"}
@@ -18,15 +19,29 @@ def setting_differences(then: dict[str, Any], settings: Settings) -> list[str]:
     """Files may have moved, so only their names count here. Their content is compared later."""
     then = {**asdict(Settings()), **then}  # an earlier release lacked some flags
     open_to_change = set(_FREE)
-    if settings.auto_model:
+    # A choice that is left open now also fits a run that had the default of version 0.1.0.
+    if settings.auto_model and then["model"] == Settings.model:
         open_to_change.add("model")
-    if settings.auto_size or settings.input_size is None:
+    if settings.auto_size and then["input_size"] == DEFAULT_INPUT_SIZE:
         open_to_change.add("input_size")
+    if settings.input_size is None:
+        open_to_change.add("input_size")
+    then = _as_typed(then)
+    now_typed = _as_typed(settings.recorded())
     return [
         f"--{name} was {_shown(then.get(name))}, is now {_shown(now)}"
-        for name, now in settings.recorded().items()
+        for name, now in now_typed.items()
         if name not in open_to_change and _comparable(name, then.get(name)) != _comparable(name, now)
     ]
+
+
+def _as_typed(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the word 'auto' in place of the two fields that stand for it."""
+    typed = dict(settings)
+    for name, is_auto in (("model", typed.pop("auto_model")), ("input_size", typed.pop("auto_size"))):
+        if is_auto:
+            typed[name] = AUTO
+    return typed
 
 
 def _comparable(name: str, value: Any) -> Any:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
-import numpy as np
 
 import elastic_keras
 from elastic_keras.common import console
@@ -19,8 +18,8 @@ from elastic_keras.common.units import format_duration
 from elastic_keras.data import survey
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, some, warn
-from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.migrations import checkpoints as earlier_checkpoints
+from elastic_keras.networks.network import Network
 from elastic_keras.recipes.options import PAPER_EPOCHS
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.records.plan import MadeFor
@@ -28,7 +27,7 @@ from elastic_keras.runs import identity
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
-from elastic_keras.session.checkpoints import Saved, checksum
+from elastic_keras.session.checkpoints import Saved
 from elastic_keras.session.session import Session
 
 _TITLES = {"batch_size": "the batch size", "images": "the number of images", "outline": "the model's outline"}
@@ -42,7 +41,7 @@ class _Identity:
     warnings: list[str] = field(default_factory=list)
     data: dict[str, dict[str, list]] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    weights: int = 0
+    weights: int | None = None
 
 
 class Resumption:
@@ -84,10 +83,11 @@ class Resumption:
             known = {name for part in data.splits.values() for name in part.names}
             self._now.skipped.update({name: why for name, why in self._then.skipped.items() if name in known})
 
-    def check_model(self, anatomy: Anatomy, data: Dataset, settings: Settings) -> None:
-        """By now the `settings` have any model and size that were left to a race."""
-        self._now.weights = checksum(np.array([checksum(weight.numpy()) for weight in anatomy.model.weights]))
-        if self._then and self._then.weights != self._now.weights:
+    def check_model(self, network: Network, data: Dataset, settings: Settings) -> None:
+        """By now the `settings` have the model and the size that the run starts with."""
+        outline = network.outline
+        self._now.weights = network.checksum()
+        if self._then and self._then.weights not in (None, self._now.weights):
             identity.refuse(
                 [f"those of {settings.weights or settings.model} have changed"], self._folder, "weights"
             )
@@ -95,11 +95,11 @@ class Resumption:
             recipe=settings.recipe,
             train_type=settings.train_type,
             optimizer=settings.optimizer,
-            input_size=anatomy.example.shape[0],
+            input_size=outline.example[0],
             num_epochs=(settings.num_epochs or PAPER_EPOCHS) if settings.recipe == "paper" else None,
-            batch_size=anatomy.batch_size,
+            batch_size=outline.batch_size,
             images=len(data.train) + len(data.validation or ()),
-            outline=zlib.crc32(repr([tuple(tensor.shape) for tensor in anatomy.tensors]).encode()),
+            outline=zlib.crc32(repr([tensor.shape for tensor in outline.tensors]).encode()),
         )
         then = self.session.plan.made_for or now
         self.session.plan.made_for = then

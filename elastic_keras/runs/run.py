@@ -3,13 +3,17 @@
 from dataclasses import replace
 from functools import partial
 
-from elastic_keras.data import sources
+from elastic_keras.common import console
+from elastic_keras.data.examples import Dataset
+from elastic_keras.data.sizes import at_size, usual_side
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError
 from elastic_keras.recipes import assembly
+from elastic_keras.recipes.leeway import Leeway, first_side
+from elastic_keras.records.plan import Backbone
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.model import Pretrained, raced
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.recording import Recording, recording
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.resuming import Resumption, stopping_on_signals
@@ -42,25 +46,53 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
     data = run_data.load(sized, pretrained.parent, record.clock, session.plan)
     resumption.check_data(data)
     task = assembly.task_for(data.task, data.train, sized)
-    pretrained = raced(pretrained, sized, data, task, session)
-    if pretrained.side != sized.side:
-        data = sources.at_size(data, pretrained.side)
+    leeway = _leeway(pretrained, sized, data, session)
+    if leeway:
+        pretrained = pretrained.as_backbone(leeway.start)
+        data = data.map(partial(at_size, side=pretrained.side))
+        console.say(f"Starting with {leeway.start.name}.")
+    if pretrained.own is None:
+        session.plan.start = Backbone(pretrained.name, pretrained.side)
     used = replace(asked, model=pretrained.name, input_size=pretrained.side)
 
-    start = pretrained.with_head(data.class_names, task.can_keep_columns)
-    problem = start.problem(data, task, replace(used, cache_dir=str(outputs.cache)), session)
-    resumption.check_model(problem.anatomy, data, used)
-    memory.release()  # the checkpoint that the weights were read from
-    outputs.check_room(4 * problem.anatomy.model.count_params())
+    options = replace(used, cache_dir=str(outputs.cache))
+    network = pretrained.network(data.class_names, options, task.can_keep_columns)
+    problem = assembly.prepare(network, (data.train, data.validation), task, options, session, leeway)
+    resumption.check_model(problem.network, data, used)
+    outputs.check_room(4 * problem.network.outline.weights)
 
     tester = Tester(problem, data, used.test_every, outputs)
     resumption.adopt(problem)
     with stopping_on_signals(session):
-        model, progress = assembly.train(problem, tester.end_epoch)
-    test = tester.finish(model, progress.training)
-    trained = Trained(problem, data, model, progress)
+        solved = assembly.train(problem, tester.end_epoch)
+    if upgrade := solved.progress.kept_upgrade(session.plan):
+        used = replace(used, model=upgrade.model, input_size=upgrade.input_size)
+        data = data.map(partial(at_size, side=upgrade.input_size))
+    test = tester.finish(solved.classifier, data.test, solved.progress.training)
+    trained = Trained(solved.problem, data, solved.classifier, solved.progress)
     trained.warn_of_data()
     return trained.outcome(used, test, pretrained.parent)
+
+
+def _leeway(pretrained: Pretrained, settings: Settings, data: Dataset, session: Session) -> Leeway | None:
+    """None if the user has named both the model and the size. A plan knows where it started."""
+    if not (settings.auto_model or settings.auto_size):
+        return None
+    with session.clock.during("reading"):
+        photo_side = usual_side(data.train)
+        suited = first_side(settings.model, photo_side, len(data.train), settings)
+    start = session.plan.start or Backbone(settings.model, suited)
+    return Leeway(
+        start=Backbone(
+            start.model if settings.auto_model else settings.model,
+            start.input_size if settings.auto_size else settings.side,
+        ),
+        any_model=settings.auto_model,
+        any_size=settings.auto_size,
+        photo_side=photo_side,
+        open=lambda backbone: pretrained.as_backbone(backbone).network(data.class_names, settings),
+        is_stored=lambda backbone: pretrained.as_backbone(backbone).is_stored,
+    )
 
 
 def _bound(session: Session, settings: Settings, record: Recording) -> None:

@@ -1,20 +1,18 @@
 """Write a finished run's folder. Training, an update, a federation and `adapt` all end here."""
 
-import tempfile
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import keras
 import msgspec
 
 import elastic_keras
-from elastic_keras.common.files import partial_prefix, replacing, write_document, write_table, write_text
+from elastic_keras.common.files import write_document, write_table, write_text
 from elastic_keras.data.decode import RESIZE_METHOD
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.known import KnownImages
 from elastic_keras.device import boards
 from elastic_keras.errors import ElasticError
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.records.conditions import Conditions
 from elastic_keras.records.federation import Federation
 from elastic_keras.records.plan import Plan
@@ -44,7 +42,7 @@ class Outcome:
 
     settings: Settings
     data: Dataset
-    model: keras.Model
+    classifier: Classifier
     head: HeadFile | None
     training: Training
     conditions: Conditions
@@ -65,7 +63,7 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
     try:
         with outputs.saving():
             for path in outputs.models:
-                _save_model(outcome.model, path)
+                outcome.classifier.save(path)
             if outcome.head and outputs.models:
                 outcome.head.write(folder)
             if outcome.doubts.table:
@@ -81,18 +79,6 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
     run = Run.open(folder)
     write_report(folder, run.result)
     return run
-
-
-def _save_model(model: keras.Model, path: Path) -> None:
-    """Keras would put the whole archive together in memory, and set the run's peak with it."""
-    with (
-        replacing(path) as partial,
-        tempfile.TemporaryDirectory(prefix=partial_prefix(), dir=path.parent) as unzipped,
-    ):
-        keras.saving.save_model(model, unzipped, zipped=False)
-        with zipfile.ZipFile(partial, "w", strict_timestamps=False) as archive:
-            for file in filter(Path.is_file, sorted(Path(unzipped).rglob("*"))):
-                archive.write(file, file.relative_to(unzipped))
 
 
 def _result(outcome: Outcome, recording: Recording, folder: Path) -> Result:

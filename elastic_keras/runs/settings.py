@@ -7,6 +7,7 @@ from typing import Any
 from elastic_keras.backbones.records import (
     DEFAULT_INPUT_SIZE,
     MIN_INPUT_SIZE,
+    MOBILE_MODEL,
     UNKNOWN_WEIGHTS,
     Record,
     find_record,
@@ -19,6 +20,7 @@ from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 
 AUTO = "auto"
+_CHOSEN_WEIGHTS = (None, "hub", "none")  # what --weights may be where the run chooses the model
 
 
 def _size_or_auto(word: str, name: str) -> int | str:
@@ -41,7 +43,7 @@ def _column(help: str) -> Any:
 class Settings(Options):
     """The last three fields have no flag. `original` selects the habits of main.py over those of `train`.
 
-    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which a race settles.
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which the run settles.
     """
 
     dataset: str = setting(
@@ -81,8 +83,8 @@ class Settings(Options):
         metavar="N",
         parse=_size_or_auto,
         check=count_up_to(MAX_INPUT_SIZE),
-        help=f"the side of the images in pixels; in training also auto (default: {DEFAULT_INPUT_SIZE}, "
-        "or a model file's own)",
+        help=f"the side of the images in pixels; in training also auto (default: {DEFAULT_INPUT_SIZE} for a "
+        "named model, a model file's own, and auto where the model is left to train)",
     )
     num_classes: int | None = setting(
         None,
@@ -195,15 +197,17 @@ class Settings(Options):
             raise ElasticError(
                 "--input_size auto needs one of the named models. Give a number, or leave it out."
             )
-        if self.auto_model and self.weights not in (None, "hub", "none"):
+        if self.auto_model and self.weights not in _CHOSEN_WEIGHTS:
             raise ElasticError("--model auto chooses among the hub's weights. Leave out --weights.")
 
     @classmethod
     def from_flags(cls, flags: dict[str, Any]) -> "Settings":
-        """Flags that are no settings are passed over."""
+        """Flags that are no settings are passed over. A `model` of None is left to the run, with its size."""
         values = {field.name: flags[field.name] for field in fields(cls) if field.name in flags}
+        if values.get("model", "") is None:
+            values.update(_for_unnamed_model(values))
         if values.get("model") == AUTO:
-            values.update(model=cls.model, auto_model=True)
+            values.update(model=MOBILE_MODEL, auto_model=True)
         if values.get("input_size") == AUTO:
             values.update(input_size=None, auto_size=True)
         return cls(**values)
@@ -220,6 +224,16 @@ class Settings(Options):
     @property
     def record(self) -> Record:
         return find_record(self.model, self.weights, prefer="keras" if self.original else "hub")
+
+
+def _for_unnamed_model(values: dict[str, Any]) -> dict[str, Any]:
+    """The paper's recipe, and weights from Keras or from a file, go with the paper's model."""
+    is_fast = values.get("recipe", "fast") == "fast"
+    is_baseline = find_scheme(values.get("train_type", Settings.train_type)).trains
+    if is_baseline or not is_fast or values.get("weights") not in _CHOSEN_WEIGHTS:
+        return {"model": Settings.model}
+    size = values.get("input_size")
+    return {"model": AUTO, "input_size": AUTO if size is None else size}
 
 
 @dataclass(frozen=True)

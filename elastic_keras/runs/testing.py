@@ -1,17 +1,14 @@
-"""Test scores for the rows of the history and for the final model, and TensorBoard's copy of those rows."""
+"""Test scores for the rows of the history and for the final model."""
 
-from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import keras
 import numpy as np
-import tensorflow as tf
 
+from elastic_keras import runtime
 from elastic_keras.data.examples import MAX_SKIPPED_SHARE, Dataset, Examples
 from elastic_keras.device import memory
 from elastic_keras.errors import warn
 from elastic_keras.features.classifier import Classifier
-from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Moment, Training
@@ -21,13 +18,8 @@ from elastic_keras.runs.folder import Outputs
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Units
 
-_TAGS = {
-    "train_accuracy": "train/accuracy",
-    "train_loss": "train/classification_loss",
-    "learning_rate": "train/learning_rate",
-    "test_accuracy": "test/accuracy",
-    "test_loss": "test/classification_loss",
-}
+if TYPE_CHECKING:
+    from elastic_keras.runs.tensorboard import TensorBoard
 
 
 class _Test(NamedTuple):
@@ -47,31 +39,27 @@ class Tester:
         self._every = every
         self._task = TASKS[data.task]
         self._is_paper = problem.options.recipe == "paper"
-        forms = forms_of(problem.profile()) if self._is_paper else None
-        self._classify = Classifier(
-            problem.anatomy.model, problem.anatomy.inputs, forms, problem.profiler.xla
-        )
         self._latest: _Test | None = None
-        self._log = _TensorBoard(outputs.tensorboard, outputs.tag) if outputs.tensorboard else None
+        self._log = _log_of(outputs)
+        if self._is_paper:
+            problem.profile()  # tests take the forms of its convolutions
 
     def end_epoch(self, history: list[Moment]) -> None:
         moment = history[-1]
         if self._every and moment.epoch and moment.epoch % self._every == 0:
-            self._test(moment, self._problem.task.units)
+            as_it_is = self._problem.network.in_keras.classifier
+            self._test(as_it_is, self._data.test, moment, self._problem.task.units)
         if self._log:
             self._log.write(history)
 
-    def finish(self, model: keras.Model, training: Training) -> Scorecard:
-        """Test the finished `model`, whose row becomes the last of the history."""
-        problem = self._problem
-        if model is not problem.anatomy.model:
-            self._classify = Classifier(model, problem.anatomy.inputs, None, problem.profiler.xla)
+    def finish(self, classifier: Classifier, test: Examples | None, training: Training) -> Scorecard:
+        """Test the finished model, whose row becomes the last of the history. `test` is at its size."""
         memory.release()
         if not self._is_paper:  # the last round may have been undone
             training.history.append(Moment(seconds=training.train_seconds))
         last = training.history[-1]
         if self._latest is None or self._latest.moment is not last:
-            self._test(last, self._task.units)
+            self._test(classifier, test, last, self._task.units)
         if self._log:
             self._log.write(training.history)
         if self._latest is None:
@@ -82,13 +70,12 @@ class Tester:
             warn(f"The test accuracy is {verdict}.")
         return card
 
-    def _test(self, moment: Moment, units: Units) -> None:
+    def _test(self, classify: Classifier, test: Examples | None, moment: Moment, units: Units) -> None:
         """`units` make the user's of the model's present outputs."""
-        test = self._data.test
         if not test:
             return
         with test.ledger.lenient():
-            indices, outputs = self._classify(test, "Testing")
+            indices, outputs = classify(test, "Testing")
         lost = len(test) - len(indices)
         if lost > MAX_SKIPPED_SHARE * len(test):
             warn(f"{lost} of the {len(test)} test images are unreadable, and were not scored.")
@@ -102,26 +89,10 @@ class Tester:
         self._latest = _Test(moment, examples, logits)
 
 
-class _TensorBoard:
-    """`tag` marks this run's files, which replace those of an attempt that was interrupted."""
+def _log_of(outputs: Outputs) -> "TensorBoard | None":
+    if outputs.tensorboard is None:
+        return None
+    runtime.start_quietly()
+    from elastic_keras.runs.tensorboard import TensorBoard
 
-    def __init__(self, folder: Path, tag: str) -> None:
-        self._folder = folder
-        self._suffix = f".{tag}.v2"
-        self._writer: tf.summary.SummaryWriter | None = None
-        self._written: set[tuple[int, str]] = set()
-
-    def write(self, history: list[Moment]) -> None:
-        """Whatever is new in it."""
-        if self._writer is None:
-            for path in self._folder.glob(f"events.*{self._suffix}"):
-                path.unlink()
-            self._writer = tf.summary.create_file_writer(str(self._folder), filename_suffix=self._suffix)
-        for step, moment in enumerate(history, 1):
-            for field, tag in _TAGS.items():
-                value = getattr(moment, field)
-                if value is not None and (step, field) not in self._written:
-                    with self._writer.as_default(step):
-                        tf.summary.scalar(tag, value)
-                    self._written.add((step, field))
-        self._writer.flush()
+    return TensorBoard(outputs.tensorboard, outputs.tag)

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import keras
-
 from elastic_keras.data import survey
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device import memory
+from elastic_keras.features.classifier import Classifier
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.scores import Scorecard
@@ -23,12 +22,12 @@ class Trained:
 
     problem: Problem
     data: Dataset
-    model: keras.Model
+    classifier: Classifier
     progress: Progress
 
     def warn_of_data(self) -> None:
         """Some of this shows only once every image has been read."""
-        if self.problem.anatomy.takes_images:
+        if self.problem.network.outline.takes_images:
             survey.warn_of_near_duplicates(self.data)
         self.data.train.ledger.warn_of_skipped()
 
@@ -38,11 +37,11 @@ class Trained:
         return Outcome(
             settings=settings,
             data=self.data,
-            model=self.model,
+            classifier=self.classifier,
             head=HeadFile.of(self.progress.head, problem.task),
             training=self.progress.training,
-            conditions=problem.profiler.conditions(problem.anatomy, settings.yardstick_batch_size),
-            tensor_names=[tensor.path for tensor in problem.anatomy.tensors],
+            conditions=problem.network.conditions(settings.yardstick_batch_size),
+            tensor_names=[tensor.name for tensor in problem.network.outline.tensors],
             test=test,
             doubts=self._doubts(),
             parent=parent,

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 import elastic_keras
-from elastic_keras.common.clock import Clock
+from elastic_keras.common.clock import PROFILING, Clock
 from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.common.units import format_size
 from elastic_keras.device import memory
@@ -56,6 +56,9 @@ class Session:
         self.plan = Plan(version=elastic_keras.__version__)
         self.earlier_selections: list[Selection] | None = None
         self.ceiling = math.inf
+        """On the seconds of training."""
+        self.budget = math.inf
+        """On the user's wait, which is the seconds of training and of profiling."""
         self._reserve = 0.0
         self.limit = memory.Limit()
         self.seconds_of_energy: Callable[[], float] = lambda: math.inf
@@ -87,8 +90,16 @@ class Session:
 
     def deadline(self) -> float:
         """On the clock. Under an energy budget it moves with the power drawn."""
-        end = min(self.ceiling, self.clock() + self.seconds_of_energy()) - self._reserve
-        return math.inf if self.is_repeating else end
+        end = min(self.ceiling, self.end_of_budget(), self.clock() + self.seconds_of_energy())
+        return math.inf if self.is_repeating else end - self._reserve
+
+    def waited(self) -> float:
+        """The seconds that count against the budget so far."""
+        return self.clock() + self.clock.phases().get(PROFILING, 0.0)
+
+    def end_of_budget(self) -> float:
+        """On the clock."""
+        return self.budget - self.clock.phases().get(PROFILING, 0.0)
 
     @contextmanager
     def reserving(self, seconds: float) -> Iterator[None]:

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from elastic_keras.data.decode import decode, resize
+from elastic_keras.data.decode import SpooledImage
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.readers.formats.published import ARCHIVES
-from elastic_keras.data.spool import Place, Spool
+from elastic_keras.data.spool import Spool
 from elastic_keras.errors import ElasticError, brief, suggestion
 
 _CONNECT_SECONDS = 5
@@ -30,9 +30,13 @@ def digits(size: int) -> Dataset:
             "The digits come with scikit-learn. Install the extra 'demo', or run: pip install scikit-learn"
         ) from error
     found = load_digits()
-    images = [Image.fromarray(np.round(image * 255 / 16).astype(np.uint8)) for image in found.images]
-    loaders = [partial(resize, image, size) for image in images]
-    examples = Examples([f"digits/{i}" for i in range(len(images))], loaders, found.target)
+    spool = Spool()
+    loaders = []
+    for image in found.images:
+        file = io.BytesIO()
+        Image.fromarray(np.round(image * 255 / 16).astype(np.uint8)).save(file, "BMP")
+        loaders.append(SpooledImage(spool, spool.add(file.getvalue()), size))
+    examples = Examples([f"digits/{i}" for i in range(len(loaders))], loaders, found.target)
     return Dataset([str(digit) for digit in found.target_names], examples, None, None)
 
 
@@ -106,7 +110,7 @@ def load(name: str, data_dir: Path | None, size: int) -> Dataset:
             if rows:
                 splits[split] = Examples(
                     [f"{name}/{split}/{i}" for i in range(len(rows))],
-                    [partial(_read, spool, place, size) for place, _ in rows],
+                    [SpooledImage(spool, place, size) for place, _ in rows],
                     np.array([y for _, y in rows]),
                 )
     except Exception as error:  # each data set's own download code can raise anything
@@ -146,7 +150,3 @@ def _builder(name: str, data_dir: Path | None) -> Any:
         raise ElasticError(
             f"Could not open the data set '{name}': {brief(error)}\nCheck its name."
         ) from error
-
-
-def _read(spool: Spool, place: Place, size: int) -> np.ndarray:
-    return decode(io.BytesIO(spool.read(place)), size)

@@ -11,7 +11,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import relations
 from elastic_keras.data.known import TAUGHT, TEST, KnownImages
 from elastic_keras.errors import some, warn
-from elastic_keras.features.classifier import Classifier
+from elastic_keras.features.traced import KerasClassifier
 from elastic_keras.runs.updating.data import UpdateData
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
@@ -95,7 +95,7 @@ def compare(old_model: keras.Model, model: keras.Model, data: UpdateData, known:
     is_scored = is_taught & was_taught
     if len(to_read):
         with examples.ledger.lenient():
-            classify = Classifier(_side_by_side(old_model, model), inputs_of(model), None, False)
+            classify = KerasClassifier(_side_by_side(old_model, model), inputs_of(model))
             indices, found = classify(examples.subset(to_read), "Testing")
         if len(indices):
             logits[to_read[indices]] = found

@@ -14,12 +14,13 @@ from elastic_keras.data.known import TAUGHT, TEST, TRAIN, VALIDATION, KnownImage
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.data.targets import warn_of_other_targets
 from elastic_keras.errors import ElasticError, some, warn
-from elastic_keras.features.classifier import Classifier
+from elastic_keras.features.traced import KerasClassifier
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.heads.statistics import Statistics
 from elastic_keras.kernels import bfloat16
 from elastic_keras.recipes import assembly
+from elastic_keras.recipes.examining import examine
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.records.training import Moment, Training
 from elastic_keras.records.update import ClassChange, Update
@@ -65,13 +66,14 @@ def updated(
     problem = _problem(
         parent, old_model, old_head, data, replace(settings, cache_dir=str(outputs.cache)), clock
     )
-    model, progress = assembly.train(problem)
+    solved = assembly.train(problem)
+    progress = solved.progress
     assert progress.head and progress.head.statistics
     training = progress.training
     _carry_on(training, parent, old_head.statistics, data)
     held_out = progress.head.held_out
     known = _with_left_out(data, problem, held_out)
-    comparison = compare(old_model, model, data, known)
+    comparison = compare(old_model, solved.classifier.model, data, known)
     comparison.warn_of_losses()
     task = TASKS[problem.task.name]
     test = scoring.scorecard(task, data.names, training.thresholds, comparison.examples, comparison.after)
@@ -88,7 +90,7 @@ def updated(
     return Outcome(
         settings=settings,
         data=Dataset(data.names, problem.train, None, comparison.examples or None, task=task.name),
-        model=model,
+        classifier=solved.classifier,
         head=head,
         training=training,
         conditions=parent.result.conditions,
@@ -118,7 +120,7 @@ def _check_units(parent: Run, model: keras.Model, given: Dataset) -> None:
     warn_of_other_targets(given, result.class_names)
     examples = numbered_for(given, result.class_names).whole()
     sample = examples.subset(balanced_order(examples.strata, 0)[: units.SAMPLE])
-    indices, answers = Classifier(model, inputs_of(model), None, False)(sample, "Checking the units")
+    indices, answers = KerasClassifier(model, inputs_of(model))(sample, "Checking the units")
     for values, found in zip(sample.labels[indices].T, answers.T, strict=True):
         units.check_scale(values, found, result.estimated_scores.get(task.main_metric) or 0.0)
 
@@ -157,7 +159,8 @@ def _problem(
     )
     example = tf.TensorSpec(model.input_shape[1:])
     validation = data.known.examples.where((data.known.roles == VALIDATION) & data.revision.is_given)
-    problem = assembly.prepare(model, example, (train, validation or None), task, settings, session)
+    network = replace(examine(model, example, settings), only_recorded_taps=True)
+    problem = assembly.prepare(network, (train, validation or None), task, settings, session)
     is_taught = data.known.roles[data.training] == TAUGHT
     added = np.flatnonzero(_is_added(data) & ~is_taught)[-_MOST_ADDED_SCORED:]
     must_score = [*np.flatnonzero(is_taught), *added]

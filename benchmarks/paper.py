@@ -1,0 +1,36 @@
+"""ElasticTrainer's own comparison on Pet, at a scale that two cores manage in minutes."""
+
+from functools import partial
+from pathlib import Path
+
+from benchmarks import rates
+from benchmarks.commands import Runner
+from benchmarks.rows import Case, Measures
+from benchmarks.sets import PET
+from benchmarks.workshop import Workshop
+
+ELASTIC = "elastic_training"
+FULL = "full_training"
+FIRST_RATES = {ELASTIC: 1e-2, FULL: 3e-3, "traditional_tl_training": 3e-2, "bn_plus_bias_training": 3e-2}
+_FLAGS = "--recipe paper --model resnet18 --input_size 128 --batch_size 16"
+_EPOCHS = 4
+
+
+def compare(shop: Workshop) -> None:
+    cases = {scheme: Case("paper", PET, scheme) for scheme in FIRST_RATES}
+    runner = shop.runner("paper").on_new_machine()  # a profile that was made under load would mislead
+    for scheme, case in cases.items():
+        folder = shop.folders.thinned(PET, 25, 25)
+        shop.measure(case, _run, shop, runner, folder, scheme, rates.best(PET, scheme), "--test_every", 1)
+
+
+def tune(shop: Workshop) -> None:
+    folder = shop.folders.held_out(PET, 10, 15)
+    for scheme, rate in FIRST_RATES.items():
+        rates.search(PET, scheme, rate, partial(_run, shop, shop.runner(), folder, scheme))
+
+
+def _run(shop: Workshop, runner: Runner, folder: Path, scheme: str, rate: float, *flags: object) -> Measures:
+    own = {ELASTIC: "--rho 0.5 --interval 2", FULL: "--kernels stock"}.get(scheme, "")
+    words = f"{_FLAGS} --num_epochs {shop.epochs(_EPOCHS)} --train_type {scheme} --learning_rate {rate} {own}"
+    return runner.train(folder, *words.split(), *flags)

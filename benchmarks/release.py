@@ -1,0 +1,27 @@
+"""Today's code and an earlier release, in turns, with the same model and flags."""
+
+from benchmarks.rows import Case
+from benchmarks.sets import SOLAR, DataSet
+from benchmarks.workshop import Workshop
+
+
+def train(shop: Workshop) -> None:
+    for data in _sets(shop):
+        flags = "--model", "resnet50", "--input_size", data.side
+        for name, runner in (("release", shop.release_runner()), ("ours", shop.runner())):
+            case = Case("release", data.name, name)
+            if shop.wants(case) and name == "ours":
+                runner.train(shop.folders.thinned(data.name, 4, 1), *flags)  # it stores the extractor
+            shop.measure(case, runner.train, shop.folders.whole(data.name), *flags)
+
+
+def finetune(shop: Workshop) -> None:
+    for data in _sets(shop):
+        folder = shop.folders.whole(data.name)
+        model = shop.pretrained("resnet18", data.side, folder)
+        for name, runner in (("release", shop.release_runner()), ("ours", shop.runner())):
+            shop.measure(Case("finetune", data.name, name), runner.script, "in_place", model, folder)
+
+
+def _sets(shop: Workshop) -> list[DataSet]:
+    return [data for data in shop.sets if data != SOLAR]
