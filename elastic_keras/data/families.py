@@ -9,6 +9,7 @@ import numpy as np
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.likeness import joined, near_duplicates, pairs_sharing
 from elastic_keras.errors import some, warn
+from elastic_keras.heads.linear import one_thread
 
 SMALLEST_SPLITTABLE = 4
 _AUGMENTED_NAME = re.compile(r"(.+_\w{3,4})\.rf\.[0-9a-f]{16,}\.\w+")  # as Roboflow names a photo's copies
@@ -26,9 +27,9 @@ def find_families(
     is_settled = np.array([name in ledger.families for name in names], bool)
     if is_settled.all():
         return
-    links = np.concatenate(
-        [pairs_sharing(map(_original, names)), near_duplicates(examples, tolerance, with_bursts)]
-    )
+    with one_thread():
+        alike = near_duplicates(examples, tolerance, with_bursts)
+    links = np.concatenate([pairs_sharing(map(_original, names)), alike])
     families = joined(len(names), links, pairs_sharing(map(ledger.families.get, names)))
     if for_split:
         inseparable = _dominant(families, examples.strata) & ~np.isin(families, families[is_settled])

@@ -1,12 +1,14 @@
 """What an image looks like, in a few numbers, and how far two such looks are apart."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import product
 
 import numpy as np
 
 from elastic_keras.data.examples import Examples, Look
+from elastic_keras.device.boards import usable_cores
 
 SIDE = 32
 BLANK = Look(np.zeros((SIDE, SIDE), np.float16), np.zeros(20, np.float32), np.zeros(12, np.float32))
@@ -36,8 +38,11 @@ def look_at(examples: Examples) -> None:
 
 def shrunk(images: np.ndarray, side: int) -> np.ndarray:
     """Each image averaged to a square of that side, with its channels first."""
-    planes = np.nan_to_num(images).transpose(0, 3, 1, 2).astype(np.float32)
-    return _shrinking(images.shape[1], side) @ planes @ _shrinking(images.shape[2], side).T
+    count, height, width, channels = images.shape
+    finite = np.nan_to_num(images) if images.dtype.kind == "f" else images
+    lines = finite.reshape(count, height, -1).astype(np.float32)
+    lower = (_shrinking(height, side) @ lines).reshape(count, side, width, channels)
+    return np.ascontiguousarray(lower.transpose(0, 3, 1, 2)) @ _shrinking(width, side).T
 
 
 @cache
@@ -75,7 +80,9 @@ def distances(thumbnails: np.ndarray, rows: np.ndarray, others: np.ndarray) -> n
     The middle of the other is laid over the image at many places and sizes, mirrored and turned.
     """
     batches = np.array_split(np.arange(len(rows)), math.ceil(len(rows) / _BATCH))
-    return np.concatenate([_batch_distances(thumbnails, rows[batch], others[batch]) for batch in batches])
+    with ThreadPoolExecutor(usable_cores()) as threads:
+        found = threads.map(lambda batch: _batch_distances(thumbnails, rows[batch], others[batch]), batches)
+        return np.concatenate(list(found))
 
 
 def _batch_distances(thumbnails: np.ndarray, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
