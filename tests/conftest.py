@@ -35,7 +35,6 @@ def instant_profile(monkeypatch):
         return replace(made_up_profile(anatomy), conditions=conditions)
 
     monkeypatch.setattr(profiler, "measure", measure)
-    monkeypatch.setattr(profiler, "_LITERT_LEAST_SECONDS", float("inf"))
 
 
 @pytest.fixture

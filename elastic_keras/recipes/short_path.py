@@ -46,13 +46,14 @@ def with_exit(taps: Taps, depth: int, scaling: Scaling, outputs: int) -> keras.M
 def exit_for(taps: Taps, needed: int) -> int | None:
     """The depth to end at, where a one-pass head needs that many. None if that is the model's own end.
 
-    Training makes use of the rest of a stage, which is the depths whose outputs have the same size.
+    Training makes use of the rest of a stage: the depths whose taps have the same size, and are no narrower.
     """
     if needed >= len(taps.depths):
         return None
-    size = taps.end(needed - 1).shape[1:-1]
-    later = range(needed, len(taps.depths) - 1)
-    return needed - 1 + len(list(takewhile(lambda depth: taps.end(depth).shape[1:-1] == size, later)))
+    *size, width = taps.depths[needed - 1][-1].shape
+    later = [depth[-1].shape for depth in taps.depths[needed:-1]]
+    stage = takewhile(lambda shape: list(shape[:-1]) == size and shape[-1] >= width, later)
+    return needed - 1 + len(list(stage))
 
 
 def ending_at(problem: Problem, taps: Taps, depth: int, scaling: Scaling) -> Problem:

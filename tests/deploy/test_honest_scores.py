@@ -14,7 +14,7 @@ from results import read_result
 import elastic_keras as ek
 from elastic_keras import cli
 from elastic_keras.heads import streaming
-from elastic_keras.recipes import one_pass
+from elastic_keras.recipes import one_pass, problem
 from elastic_keras.runs import saving
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
@@ -28,8 +28,9 @@ def any_size(request, monkeypatch):
         monkeypatch.setattr(streaming, "MOST_ROWS", 60)
         monkeypatch.setattr(streaming, "JUDGED", 40)
         monkeypatch.setattr(one_pass, "PILOT", 40)
+        monkeypatch.setattr(problem, "PILOT", 40)
         monkeypatch.setattr(one_pass, "_TUNED", 60)
-        monkeypatch.setattr(one_pass, "_MOST_TUNED", 60)
+        monkeypatch.setattr(one_pass, "MOST_TUNED", 60)
     return request.param
 
 

@@ -16,7 +16,7 @@ from results import read_result
 
 from elastic_keras import cli
 from elastic_keras.heads import streaming
-from elastic_keras.recipes import one_pass
+from elastic_keras.recipes import one_pass, problem
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -32,6 +32,7 @@ def test_updates_are_as_good_as_training_on_everything(small, most_rows, capsys,
     monkeypatch.setattr(streaming, "MOST_ROWS", most_rows)
     monkeypatch.setattr(one_pass, "_TUNED", min(most_rows, 1024))
     monkeypatch.setattr(one_pass, "PILOT", 40)
+    monkeypatch.setattr(problem, "PILOT", 40)
     write_colours("new", COLOURS, 150, seed=9)
     train(*small, "--dataset", write_colours("all", COLOURS, 150), "--out", "at-once")
     train(*small, "--dataset", write_colours("old", ["green", "red"], 150), "--out", "first")

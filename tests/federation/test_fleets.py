@@ -146,6 +146,6 @@ def test_a_label_that_a_board_lacks_is_unknown_there(tmp_path):
 
     boards = [board("all", parts[0]), *(board(f"b{n}", without_first_label(parts[n])) for n in (1, 2))]
     result = federate(boards).result
-    logits = boards[0].outcome.model(pixels(data.test)).numpy()
+    logits = boards[0].outcome.classifier.model(pixels(data.test)).numpy()
     assert np.mean((logits[:, 0] > 0) == data.test.labels[:, 0]) > 0.85
     assert result.test.metrics["mean_average_precision"] > 0.95

@@ -63,7 +63,7 @@ def test_boards_with_one_class_each_get_the_ridge_of_the_pooled_photos(tmp_path)
     assert [row.test_accuracy for row in rows] == pytest.approx(recalls)
     assert [row.examples for row in rows] == data.counts(data.train).tolist()
     for each in boards:
-        assert all(map(np.array_equal, each.outcome.model.get_weights(), model.get_weights()))
+        assert all(map(np.array_equal, each.outcome.classifier.model.get_weights(), model.get_weights()))
     saved(boards[1])
     cli.main(["report", "run", "b1", "--out", "report.html"])
     page = Path("report.html").read_text()
@@ -155,7 +155,7 @@ def test_a_stored_servers_checkpoint_resumes(tmp_path):
     statistics = HeadFile.read(Run.open("run")).statistics
     pooled = statistics.pooled
     solved = statistics.projection.before(pooled.equations.solve(statistics.tuning.penalty))
-    kernel = boards[0].outcome.model.layers[-1].get_weights()[0]
+    kernel = boards[0].outcome.classifier.model.layers[-1].get_weights()[0]
     np.testing.assert_allclose(
         pooled.calibration.after(solved).kernel, kernel, atol=1e-3 * np.abs(kernel).max()
     )
@@ -205,7 +205,7 @@ def test_rounds_beat_the_head_and_outlast_a_lost_board_and_a_lost_server(ample_r
     assert [sorted(row.boards) for row in result.federation.rounds] == [["b0", "b1"], everyone, everyone]
     assert finished.row("b2").notes == ["went offline"]
     assert result.rungs[1].kept and result.estimated_accuracy > result.head_validation_accuracy + 0.05
-    right = restarted.outcome.model(pixels(data.test)).numpy().argmax(axis=1) == data.test.labels
+    right = restarted.outcome.classifier.model(pixels(data.test)).numpy().argmax(axis=1) == data.test.labels
     assert result.test.metrics["accuracy"] == pytest.approx(right.mean())
 
 

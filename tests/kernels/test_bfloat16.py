@@ -17,7 +17,7 @@ native = pytest.mark.skipif(not bfloat16.is_native(), reason="this CPU has no bf
 
 
 def train(monkeypatch, model, shares):
-    def obtain(self, anatomy, size):
+    def obtain(self, anatomy, size, within):
         return replace(made_up_profile(anatomy, 1.0, size), bfloat16=shares)
 
     monkeypatch.setattr(Profiler, "obtain", obtain)

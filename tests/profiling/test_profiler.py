@@ -15,7 +15,7 @@ from elastic_keras.planning import profiles
 from elastic_keras.profiling import profiler as profiling
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.profiling.stopwatch import Parts, time_parts
-from elastic_keras.recipes import assembly
+from elastic_keras.recipes import examining
 from elastic_keras.recipes.options import Options
 
 
@@ -159,23 +159,24 @@ def test_a_board_is_named_after_its_device_tree(tmp_path):
     assert boards.default_device_name(tmp_path) == "raspberry-pi-4-model-b-rev-1.4-b2c3d4"
 
 
-def test_litert_is_timed_for_the_fast_recipe_and_stored(instant_profile, monkeypatch, tmp_path):
-    monkeypatch.setattr(profiling, "_LITERT_LEAST_SECONDS", 0)
+def test_profiling_converts_nothing_and_an_earlier_timing_of_litert_is_kept(stored, monkeypatch, tmp_path):
+    profiler, path, _ = stored
+    timed = profiles.LiteRT(2.0, 0.5)
+    profiles.save(replace(profiles.load(path), litert=timed), path)
+    monkeypatch.setattr(tf.lite, "TFLiteConverter", None)
     model = convnet()
     anatomy, before = anatomy_of(model), model.get_weights()
-    assert Profiler(tmp_path / "paper").obtain(anatomy).litert is None
-    assert Profiler(tmp_path / "paper", litert=True).obtain(anatomy).litert.share > 0
-    timed = Profiler(tmp_path, litert=True).obtain(anatomy).litert
-    assert timed.share > 0 and timed == Profiler(tmp_path).obtain(anatomy).litert
+    assert profiler.obtain(anatomy).litert == timed
+    assert Profiler(tmp_path / "new").obtain(anatomy).litert is None
     assert not changed(before, model)
 
 
 def test_a_gpu_gets_xla_only_where_keras_would_use_it_and_its_compiling_is_priced(monkeypatch):
     monkeypatch.setattr(tf.config, "get_visible_devices", lambda _: ["GPU"])
-    monkeypatch.setattr(assembly, "seconds_of", lambda first_call: first_call().shape[0] * 100.0)
+    monkeypatch.setattr(examining, "seconds_of", lambda first_call: first_call().shape[0] * 100.0)
     model, example = convnet(), tf.TensorSpec([8, 8, 3])
-    anatomy, profiler = assembly.examine(model, example, Options(batch_size=2))
-    assert profiler.xla and anatomy.trace_seconds == 200
+    network = examining.examine(model, example, Options(batch_size=2))
+    assert network.profiler.xla and network.anatomy.trace_seconds == 200
     model.get_layer("base").get_layer("first").supports_jit = False
-    anatomy, profiler = assembly.examine(model, example, Options())
-    assert not profiler.xla and anatomy.trace_seconds < 100
+    network = examining.examine(model, example, Options())
+    assert not network.profiler.xla and network.anatomy.trace_seconds < 100

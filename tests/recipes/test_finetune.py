@@ -17,11 +17,11 @@ from elastic_keras.engine.loop import Loop
 from elastic_keras.features.cache import Cache, Storage
 from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
-from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
 from elastic_keras.recipes import assembly, budget, rounds, short_path
 from elastic_keras.recipes.cached import CachedModel
+from elastic_keras.recipes.examining import examine
 from elastic_keras.recipes.options import Options
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
@@ -30,7 +30,9 @@ from elastic_keras.tasks import TASKS
 @pytest.fixture(autouse=True)
 def _slow_device_profile(monkeypatch):
     """A full step of a second: any real machine beats that, so these plans never run out of time."""
-    monkeypatch.setattr(Profiler, "obtain", lambda self, anatomy, size: made_up_profile(anatomy, 1.0, size))
+    monkeypatch.setattr(
+        Profiler, "obtain", lambda _, anatomy, size, within: made_up_profile(anatomy, 1.0, size)
+    )
 
 
 def accuracy(model, x, y):
@@ -41,15 +43,8 @@ def test_training_behind_a_float32_cache_equals_training_without_one():
     model = convnet()
     whole, (x, y) = twin(model), stripes(14)
     data, options = (Examples.from_arrays(x, y), None), Options(batch_size=4, kernels="stock")
-    problem = assembly.prepare(
-        model,
-        tf.TensorSpec([8, 8, 3]),
-        data,
-        TASKS["multiclass"],
-        options,
-        Session(clock.Clock()),
-        in_place=True,
-    )
+    network = replace(examine(model, tf.TensorSpec([8, 8, 3]), options), in_place=True)
+    problem = assembly.prepare(network, data, TASKS["multiclass"], options, Session(clock.Clock()))
     cached = CachedModel(problem, np.arange(10), np.arange(10, 14))
     cache = cached.cache = Cache(
         cached.storage, [((14, *cut.shape), np.dtype("float32")) for cut in cached.cuts]
@@ -209,13 +204,16 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
 
 
 @pytest.mark.parametrize(
-    ("timed", "conversions"), [(LiteRT(1e-5, 0.3), 3), (LiteRT(1e3, 0.3), 0), (LiteRT(1e-5, 0.9), 0)]
+    ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 3), (60, 0, 0), (0, 10**15, 0)]
 )
-def test_litert_runs_the_frozen_layers_only_where_it_pays(monkeypatch, timed, conversions):
-    converted, accelerated, obtain = [], litert.accelerated, Profiler.obtain
+def test_litert_runs_the_frozen_layers_only_where_it_pays(
+    monkeypatch, long_pass, conversion_bytes, conversions
+):
+    converted, accelerated = [], litert.accelerated
     monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
-    for method in ("obtain", "find"):
-        monkeypatch.setattr(Profiler, method, lambda *a: replace(obtain(*a), litert=timed))
+    monkeypatch.setattr(litert, "conversion_bytes", lambda _: conversion_bytes)
+    monkeypatch.setattr(budget, "_LONG_PASS_SECONDS", long_pass)
+    monkeypatch.setattr(budget, "_LONG_PASS_TRACES", 0)
     monkeypatch.setattr(budget.Budget, "has_room_for_view", lambda *_: False)
     model, validation = convnet(), stripes(150, seed=1)
     model.get_layer("base").get_layer("first").trainable = model.get_layer("base").get_layer(

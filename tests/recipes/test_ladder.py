@@ -1,7 +1,6 @@
 """`adapt`, and the rungs of the fast recipe."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -17,9 +16,8 @@ from elastic_keras.heads import ridge, streaming
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels import litert
 from elastic_keras.planning import estimates
-from elastic_keras.planning.profiles import LiteRT
 from elastic_keras.profiling import profiler
-from elastic_keras.recipes import ladder, one_pass
+from elastic_keras.recipes import budget, ladder, one_pass
 from elastic_keras.recipes.rounds import Rounds
 from elastic_keras.runs.results import read_result
 
@@ -83,7 +81,7 @@ def test_the_first_rungs_model_is_the_floor(monkeypatch):
     monkeypatch.setattr(ladder._Judge, "keeps_round", lambda *_: True)
     monkeypatch.setattr(Rounds, "_reason_to_stop", lambda self: "done" if self._number > 1 else "")
     backbone, data = convnet(), stripes(120)
-    first, climbed = (adapt(backbone, data, budget=budget, verbose=False) for budget in (None, "1h"))
+    first, climbed = (adapt(backbone, data, budget=given, verbose=False) for given in (None, "1h"))
     assert [row["kept"] for row in climbed.rungs] == [True, False, False, False]
     assert [done["kept"] for done in climbed.rounds] == [False] and not climbed.backbone_tensors_trained
     assert np.array_equal(first.model(data[0]), climbed.model(data[0]))
@@ -123,15 +121,14 @@ def test_a_long_pass_reserves_only_the_time_that_its_sums_need(a_second_per_batc
     assert adapt(convnet(), stripes(160 * 32), budget=175, verbose=False).train_examples == 160 * 32
 
 
-def test_a_stored_profile_can_send_the_pass_to_litert(monkeypatch):
+def test_a_long_pass_moves_to_litert_and_a_stored_profile_gives_the_yardstick(monkeypatch):
     backbone, data, converted, accelerated = convnet(), stripes(400), [], litert.accelerated
-    usual = adapt(backbone, data, verbose=False)
     monkeypatch.setattr(litert, "accelerated", lambda *a: converted.append(accelerated(*a)) or converted[-1])
-    monkeypatch.setattr(
-        profiler.Profiler,
-        "find",
-        lambda _, a, size: replace(made_up_profile(a, 1, size), litert=LiteRT(0, 0.1)),
-    )
+    usual = adapt(backbone, data, verbose=False)
+    assert not converted
+    monkeypatch.setattr(budget, "_LONG_PASS_SECONDS", 0)
+    monkeypatch.setattr(budget, "_LONG_PASS_TRACES", 0)
+    monkeypatch.setattr(profiler.Profiler, "find", lambda _, anatomy, size: made_up_profile(anatomy, 1, size))
     result = adapt(backbone, data, verbose=False)
     assert len(converted) == 1 and converted[0] and not result.yardstick_estimated
     np.testing.assert_allclose(result.model(data[0]), usual.model(data[0]), atol=0.02)
@@ -178,13 +175,13 @@ def test_a_named_backbone_on_a_folder(hub, tmp_path):
     assert result.class_names[np.argmax(result.model(red))] == "red" and result.estimated_accuracy == 1
 
 
-def test_images_in_0_to_1_get_a_warning_and_an_estimate_that_holds(hub):
+def test_images_in_0_to_1_are_refused_and_dim_ones_get_an_estimate_that_holds(hub):
     hub("resnet18")
     (x, y), (new, truth) = stripes(90, size=32), stripes(90, seed=1, size=32)
-    with pytest.warns(ElasticWarning, match="takes RGB in 0..255"):
-        result = adapt(
-            "resnet18", ((x / 6 + 0.5).clip(0, 1), y), ((new / 6 + 0.5).clip(0, 1), truth), verbose=False
-        )
+    x, new = (x / 6 + 0.5).clip(0, 1), (new / 6 + 0.5).clip(0, 1)
+    with pytest.raises(ElasticError, match="takes RGB in 0..255.*Multiply them by 255"):
+        adapt("resnet18", (x, y), (new, truth), verbose=False)
+    result = adapt("resnet18", (2 * x, y), (2 * new, truth), verbose=False)
     assert result.validation_accuracy == pytest.approx(result.estimated_accuracy, abs=0.15)
 
 

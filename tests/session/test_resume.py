@@ -20,7 +20,7 @@ from elastic_keras.data.decode import ImageFile
 from elastic_keras.features import cache
 from elastic_keras.heads import streaming
 from elastic_keras.planning import profiles
-from elastic_keras.recipes import one_pass
+from elastic_keras.recipes import one_pass, problem
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.checkpoints import Checkpoints
 from elastic_keras.session.session import Session
@@ -76,6 +76,7 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
     for name, rows in (("PILOT", 16), ("_TUNED", 32)):
         monkeypatch.setattr(one_pass, name, rows)
+    monkeypatch.setattr(problem, "PILOT", 16)
     monkeypatch.setattr(streaming, "MOST_ROWS", 40)
     broken = small[1] / "a" / "3.png"
     broken.write_bytes(broken.read_bytes()[:100])
