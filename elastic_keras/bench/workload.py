@@ -18,11 +18,10 @@ from elastic_keras.data.decode import ImageFile, decode
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.errors import ElasticError
+from elastic_keras.records.bench import Stages
 
 IMAGES_AT_SCALE_1 = {"train": 1280, "serve": 256, "score": 128}
 _RENDERED_SIDE = 256
-
-Stages = dict[str, float]
 
 
 @contextmanager
@@ -48,11 +47,13 @@ class Part:
                 os.fsync(file.fileno())
         return Part(copies, self.labels)
 
-    def pixels(self, side: int, threads: int, stages: Stages) -> np.ndarray:
+    def pixels(self, side: int, threads: int) -> tuple[np.ndarray, Stages]:
+        stages: Stages = {}
         with timed(stages, "loading"):
             contents = [io.BytesIO(file.read_bytes()) for file in self.files]
         with timed(stages, "preprocessing"), ThreadPoolExecutor(threads) as pool:
-            return np.stack(list(pool.map(partial(decode, size=side), contents)))
+            pixels = np.stack(list(pool.map(partial(decode, size=side), contents)))
+        return pixels, stages
 
 
 def prepare(dataset: str, data_dir: str | None, scale: float, folder: Path) -> tuple[int, dict[str, Part]]:

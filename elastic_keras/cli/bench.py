@@ -13,6 +13,7 @@ from elastic_keras.common import console
 from elastic_keras.common.files import check_writable
 from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError
+from elastic_keras.records.bench import Bench, Spread
 from elastic_keras.runs.settings import Settings
 
 _USE_CASES = ("head", "elastic", "full")
@@ -52,7 +53,7 @@ def command(flags: dict[str, Any]) -> None:
     print(f"\nSaved {figures.save(time_breakdown(benches), out / 'time_breakdown').parent}")
 
 
-def _run(flags: dict[str, Any], out: Path) -> score.Bench:
+def _run(flags: dict[str, Any], out: Path) -> Bench:
     check_positive("scale_factor", flags["scale_factor"], most=1000)
     check_positive("price", flags["price"])
     for name in ("repeats", "streams", "threads"):
@@ -64,46 +65,52 @@ def _run(flags: dict[str, Any], out: Path) -> score.Bench:
     )
     settings = Settings.from_flags({**flags, "input_size": size})
     runtime.start_quietly()
-    from elastic_keras.bench.phases import Shape, run_benchmark
+    from elastic_keras.bench.phases import Request, run_benchmark
     from elastic_keras.device.boards import usable_cores
 
     use_cases = [name for name in _USE_CASES if name in flags["use_cases"]]
     threads = flags["threads"] or usable_cores()
-    shape = Shape(use_cases, flags["scale_factor"], flags["repeats"], flags["streams"], threads)
-    return score.save({"price": flags["price"], **run_benchmark(settings, shape)}, out)
+    request = Request(
+        use_cases, flags["scale_factor"], flags["repeats"], flags["streams"], threads, flags["price"]
+    )
+    bench = run_benchmark(settings, request)
+    score.save(bench, out)
+    return bench
 
 
-def _spread(found: dict[str, Any], factor: float = 1, digits: int = 2) -> str:
-    numbers = [factor * found[key] for key in ("mean", "deviation") if found[key] is not None]
+def _spread(found: Spread, factor: float = 1, digits: int = 2) -> str:
+    numbers = [factor * number for number in (found.mean, found.deviation) if number is not None]
     return " ± ".join(f"{number:.{digits}f}" for number in numbers)
 
 
-def _column(bench: score.Bench) -> dict[str, str]:
-    summary, threads = bench["summary"], bench["preprocessing"]
-    column = {"": bench["device"], "Load (s)": _spread(summary["load"])}
-    for name, case in summary["use_cases"].items():
+def _measured(value: float | None, note: str = "") -> str:
+    return "not measured" if value is None else f"{value:.3g}{note}"
+
+
+def _column(bench: Bench) -> dict[str, str]:
+    summary = score.summarise(bench)
+    column = {"": bench.device, "Load (s)": _spread(summary.load)}
+    for name, case in summary.use_cases.items():
         for phase in (*score.PHASES, "throughput"):
-            column[f"{name}: {phase.replace('_', ' ')} (s)"] = _spread(case[phase])
-        column[f"{name}: accuracy (%)"] = _spread(case["accuracy"], 100, 1)
-
-    def measured(value: float | None, note: str = "") -> str:
-        return "not measured" if value is None else f"{value:.3g}{note}"
-
+            column[f"{name}: {phase.replace('_', ' ')} (s)"] = _spread(getattr(case, phase))
+        column[f"{name}: accuracy (%)"] = _spread(case.accuracy, 100, 1)
+    times = bench.preprocessing
     return {
         **column,
-        "Pre-processing on one thread (s)": f"{threads['one_thread']:.2f}",
-        "Pre-processing in parallel (s)": "{parallel:.2f}, {speed_up:.2f}x on {threads}".format(**threads),
-        "Swapped (MB)": measured(summary["swapped_mb"]),
-        "Energy per repeat (Wh)": measured(summary["watt_hours"], f" ({bench['telemetry']['power_source']})"),
-        "Score": _spread(summary["score"], digits=1),
-        "Price over score": measured(summary["price_over_score"]) if bench["price"] else "no --price given",
+        "Pre-processing on one thread (s)": f"{times.one_thread:.2f}",
+        "Pre-processing in parallel (s)": f"{times.parallel:.2f}, {times.speed_up:.2f}x on {times.threads}",
+        "Swapped (MB)": _measured(summary.swapped_mb),
+        "Energy per repeat (Wh)": _measured(summary.watt_hours, f" ({bench.telemetry.power_source})"),
+        "Score": _spread(summary.score, digits=1),
+        "Price over score": _measured(summary.price_over_score) if bench.price else "no --price given",
     }
 
 
-def _print(benches: list[score.Bench]) -> None:
-    workload, columns = benches[0]["workload"], [_column(bench) for bench in benches]
+def _print(benches: list[Bench]) -> None:
+    workload = benches[0].workload
+    columns = [_column(bench) for bench in benches]
     print(
-        f"{workload['model']} on {workload['dataset']} at {workload['input_size']} px, "
-        f"scale factor {workload['scale_factor']:g}; mean ± standard deviation over the repeats\n"
+        f"{workload.model} on {workload.dataset} at {workload.input_size} px, "
+        f"scale factor {workload.scale_factor:g}; mean ± standard deviation over the repeats\n"
     )
     console.print_table([[name, *(column[name] for column in columns)] for name in columns[0]])
