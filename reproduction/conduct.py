@@ -11,16 +11,17 @@ from pathlib import Path
 from typing import Any
 
 from elastic_keras import runtime
-from elastic_keras.cli import commands, flags
+from elastic_keras.cli import flags
 from elastic_keras.cli.guard import guarded
+from elastic_keras.cli.train import train_and_summarise
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import PAPER_EPOCHS, PAPER_RHO
 from elastic_keras.runs.identity import INCIDENTAL
-from elastic_keras.runs.results import RESULT, read_result
+from elastic_keras.runs.results import RESULT, Run
 from elastic_keras.runs.settings import Settings
-from reproduction.experiments import EXPERIMENTS, Run, figures_of
+from reproduction.experiments import EXPERIMENTS, Entry, figures_of
 
 _CHECKOUT = Path(__file__).parents[1]
 
@@ -71,19 +72,19 @@ def _conduct(given: dict[str, Any]) -> None:
 
     for number, settings in enumerate(pending, 1):
         print(f"\nRun {number} of {len(pending)}: {settings.run_name}", flush=True)
-        _isolated(commands.train_and_summarise, replace(settings, resume=True), root)
+        _isolated(train_and_summarise, replace(settings, resume=True), root)
 
     for figure, members in wanted:
-        results = [read_result(folder[settings]) for settings in members]
-        subject = estimates[members[0]][1] if figure.kind == "tensor_timings" else results
+        finished = [Run.open(folder[settings]) for settings in members]
+        subject = estimates[members[0]][1] if figure.kind == "tensor_timings" else finished
         drawing = getattr(figures, figure.kind)(subject)
-        note = figures.departures(
-            results[0], figure.runs[0].defaults["dataset"], "model" in figure.runs[0].fixed
-        )
+        first = figure.runs[0]
+        departures = figures.departures(finished[0], first.defaults["dataset"], "model" in first.fixed)
+        note = f"{departures} {figures.missed_rhos(finished)}".strip()
         print(f"Drew {save(drawing, root / 'figures' / figure.name, note)}")
 
 
-def settings_of(run: Run, given: dict[str, Any]) -> Settings:
+def settings_of(run: Entry, given: dict[str, Any]) -> Settings:
     """Equal settings get equal names, so experiments share their runs and a restart finds them."""
     values = {**run.defaults, **{k: v for k, v in given.items() if v is not None}, **run.fixed}
     values.update(train_type=run.train_type, out=None, save_txt=True)

@@ -10,8 +10,8 @@ METRICS = (ELASTIC, "elastic_training_weight_magnitude", "elastic_training_grad_
 
 
 @dataclass(frozen=True)
-class Run:
-    """The user's flags replace `defaults`, but not `fixed`, which is what the experiment varies."""
+class Entry:
+    """One run of an experiment. The user's flags replace `defaults`, but not `fixed`, which it varies."""
 
     train_type: str
     defaults: dict[str, Any] = field(default_factory=dict)
@@ -25,12 +25,12 @@ class Figure:
 
     name: str
     kind: str
-    runs: tuple[Run, ...]
+    runs: tuple[Entry, ...]
 
 
-def _contest(defaults: dict[str, Any], **fixed: Any) -> tuple[Run, ...]:
+def _contest(defaults: dict[str, Any], **fixed: Any) -> tuple[Entry, ...]:
     return tuple(
-        Run(
+        Entry(
             scheme,
             defaults,
             fixed,
@@ -50,8 +50,8 @@ def _curves(number: int, accuracy: str, loss: str, datasets: list[str]) -> list[
 
 _ON_CUB = {"dataset": CUB}
 _RHO_SWEEP = (
-    *(Run(ELASTIC, _ON_CUB, {"rho": rho}) for rho in (0.367, 0.4, 0.533, 0.6, 0.7)),
-    *(Run(scheme, _ON_CUB) for scheme in (*BASELINES, "prunetrain")),
+    *(Entry(ELASTIC, _ON_CUB, {"rho": rho}) for rho in (0.367, 0.4, 0.533, 0.6, 0.7)),
+    *(Entry(scheme, _ON_CUB) for scheme in (*BASELINES, "prunetrain")),
 )
 _MODEL_SWEEP = tuple(
     run
@@ -69,9 +69,11 @@ EXPERIMENTS = {
         Figure("Figure_19_time", "time_by_model", _MODEL_SWEEP),
     ],
     "views": [
-        Figure("Selected_tensors", "selection_map", (Run(ELASTIC, _ON_CUB),)),
-        Figure("Tensor_timings", "tensor_timings", (Run(ELASTIC, _ON_CUB),)),
-        Figure("Importance_metrics", "importance_metrics", tuple(Run(scheme, _ON_CUB) for scheme in METRICS)),
+        Figure("Selected_tensors", "selection_map", (Entry(ELASTIC, _ON_CUB),)),
+        Figure("Tensor_timings", "tensor_timings", (Entry(ELASTIC, _ON_CUB),)),
+        Figure(
+            "Importance_metrics", "importance_metrics", tuple(Entry(scheme, _ON_CUB) for scheme in METRICS)
+        ),
     ],
 }
 

@@ -2,12 +2,10 @@
 
 import textwrap
 from pathlib import Path
-from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-Results = list[dict[str, Any]]
 COLOURS = ("#0072B2", "#56B4E9", "#CC79A7", "#D55E00", "#009E73", "#E69F00", "#777777")
 
 
@@ -33,10 +31,6 @@ def save(figure: Figure, stem: Path, note: str = "") -> Path:
     figure.savefig(stem.with_suffix(".png"), dpi=130)
     figure.savefig(stem.with_suffix(".pdf"))
     return stem.with_suffix(".pdf")
-
-
-def time_unit(results: Results) -> tuple[float, str]:
-    return time_unit_for(max(result["train_seconds"] for result in results))
 
 
 def time_unit_for(longest: float) -> tuple[float, str]:

@@ -5,8 +5,11 @@ from pathlib import Path
 
 import pytest
 from helpers import anatomy_of, convnet, made_up_profile
+from msgspec.structs import replace
 
-from elastic_keras.runs.results import read_result, write_result
+from elastic_keras.records.training import Chosen
+from elastic_keras.reports import figures as frames
+from elastic_keras.runs.results import Run, read_result, write_result
 from reproduction import conduct, figures
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -69,8 +72,8 @@ def test_flags_replace_the_data_and_the_scale_but_not_what_is_varied(trained):
 
 
 def test_a_scaled_down_figure_says_so_and_a_full_one_does_not():
-    result = read_result(FIXTURES / "run_v1")
-    assert "32 px" in figures.departures(result, "caltech_birds2011", False)
+    run = Run.open(FIXTURES / "run_v1")
+    assert "32 px" in figures.departures(run, "caltech_birds2011", False)
     full = {
         "dataset": "stanford_dogs",
         "max_per_class": None,
@@ -78,9 +81,35 @@ def test_a_scaled_down_figure_says_so_and_a_full_one_does_not():
         "weights": "keras",
         "input_size": 224,
     }
-    assert not figures.departures(
-        {"settings": full, "chosen": {"num_epochs": 12, "batch_size": 4}}, "stanford_dogs", False
-    )
+    result = replace(run.result, settings=full, chosen=Chosen(num_epochs=12, batch_size=4))
+    assert not figures.departures(Run(run.folder, result), "stanford_dogs", False)
+
+
+@pytest.mark.parametrize(
+    ("asked", "achieved", "is_far"),
+    [(0.5, 0.9, True), (0.5, 0.2, True), (0.5, 0.44, False), (None, 1.0, False)],
+)
+def test_only_a_rho_that_is_far_from_the_one_asked_for_is_named(asked, achieved, is_far):
+    run = Run.open(FIXTURES / "run_v1")
+    result = replace(run.result, rho_requested=asked, rho_achieved=achieved)
+    assert (f"{achieved:.2f} for" in figures.missed_rhos([Run(run.folder, result)])) == is_far
+
+
+def test_a_missed_rho_is_written_on_the_figure(trained, monkeypatch):
+    captions = []
+    save = frames.save
+
+    def saving(figure, stem, note):
+        path = save(figure, stem, note)
+        captions.append(" ".join(figure.get_supxlabel().split()))
+        return path
+
+    monkeypatch.setattr(frames, "save", saving)
+    conduct.main(["19", "--ego", "--out", "."])
+    assert len(captions) == 2
+    for caption in captions:
+        assert "The achieved rho is far from the one asked for: 2.45 for " in caption
+        assert "rho 0.4 on vgg16" in caption
 
 
 def test_a_script_works_from_any_folder_and_stops_on_an_error():
