@@ -73,7 +73,7 @@ def _without_marks(values: np.ndarray, stated: str | None) -> np.ndarray:
     """A mark for no data is a usual one, the one that the file states, or one far from all other values."""
     marks = list(_USUAL_MARKS)
     with suppress(TypeError, ValueError):
-        marks.append(np.float32(stated))
+        marks.append(float(np.float32(stated)))
     values = values[~np.isin(values, marks) & (np.abs(values) < _HUGE)].astype(np.float64)
     for end in (np.min, np.max):
         if not len(values):

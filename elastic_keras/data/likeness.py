@@ -49,7 +49,7 @@ def near_duplicates(examples: Examples, tolerance: float = 1.0, with_bursts: boo
     ledger = examples.ledger
     thumbnails.look_at(examples.where([name not in ledger.families for name in examples.names]))
     indices = np.flatnonzero([name in ledger.looks for name in examples.names])
-    names = [examples.names[index] for index in indices]
+    names = [examples.names[index] for index in indices.tolist()]
     is_new = np.array([name not in ledger.families for name in names], bool)
     if len(names) < 2 or not is_new.any():
         return np.empty((0, 2), int)

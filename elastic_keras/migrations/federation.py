@@ -84,7 +84,7 @@ def _by_board(old: Saved) -> Saved:
 def _held_out(old: Saved) -> HeldOut:
     """With the photos named as `federation.scored.joined` names them. Their boards were in order."""
     marks = {name: zlib.crc32(part["labels"].tobytes()) for name, part in _by_board(old).items()}
-    counts = Counter(old["boards"])
+    counts: Counter[str] = Counter(old["boards"])
     names = [f"{board} {marks[board]} {place}" for board, count in counts.items() for place in range(count)]
     return HeldOut(np.array(names, str), old["logits"], _signed(old["labels"]))
 

@@ -29,7 +29,7 @@ _TRACES_TO_MAKE = 10
 
 @dataclass(eq=False)
 class KerasNetwork(Network):
-    """With `only_recorded_taps`, it has just the taps that its head takes. It keeps its `profile`, once had."""
+    """With `only_recorded_taps`, it has just the taps that its head takes. `profile` is kept once found."""
 
     anatomy: Anatomy
     profiler: Profiler

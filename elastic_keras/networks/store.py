@@ -32,7 +32,7 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def signature_name(depth: int) -> str:
-    """The extractor has one for each depth. It takes `x`, and gives `features` and the next depth's `onward`."""
+    """Each depth of the extractor takes `x`, and gives `features` and the next depth's input, `onward`."""
     return f"depth{depth}"
 
 

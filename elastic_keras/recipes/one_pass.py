@@ -106,7 +106,7 @@ class OnePass:
         return HeldOut(self._order[pilot.rows[: pilot.judged]], left_out, pilot.labels[: pilot.judged])
 
     def _feature_rows(self, views: int) -> int:
-        """How many examples' features are kept as they are. Where there are many, the others are projected."""
+        """How many examples' features are kept as they are. Of very many, the others are projected."""
         is_many = len(self._order) * (1 + views) > streaming.MOST_ROWS
         return self._tuned_rows if is_many else len(self._order)
 

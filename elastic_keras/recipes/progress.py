@@ -61,7 +61,7 @@ class RoundsProgress:
 
 @dataclass
 class Timing:
-    """Of one network's pass. `pace` is the whole model's seconds per example, and `seconds` is all it took."""
+    """Of one network's pass. `pace` is the whole model's seconds per example, and `seconds` its total."""
 
     pace: float = 0.0
     seconds: float = 0.0

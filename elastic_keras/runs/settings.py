@@ -43,7 +43,7 @@ def _column(help: str) -> Any:
 class Settings(Options):
     """The last three fields have no flag. `original` selects the habits of main.py over those of `train`.
 
-    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`, which the run settles.
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`.
     """
 
     dataset: str = setting(
