@@ -82,6 +82,8 @@ def add_setting(add: AddArgument, name: str, **changes: Any) -> None:
 def _converter(flag: Flag, annotation: Any) -> Callable[[str], Any]:
     if flag.parse:
         return parsed_by(flag.parse)
+    if flag.choices:
+        return str
     optional = get_args(annotation)  # as in `int | None`
     return optional[0] if optional else annotation
 

@@ -4,7 +4,7 @@ The server sends a `Request`, and the board a `Reply`. A request says all that i
 again at any stage. `wire` writes and reads them.
 """
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -15,6 +15,7 @@ from elastic_keras.federation.sent_head import SentHead
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.heads.unknown import Novelty
+from elastic_keras.recipes.options import Augment, Balance
 from elastic_keras.records.federation import Federation
 from elastic_keras.records.training import Training
 
@@ -136,7 +137,7 @@ class AskToTrain(Tagged, tag="train"):
     number: Count
     seconds: Amount
     learning_rate: Amount
-    augment: Literal["auto", "mirror", "none"]
+    augment: Augment
     importance: list[Annotated[float, Meta(ge=0, le=1e30)]]
 
 
@@ -171,7 +172,7 @@ class Finish(Tagged, tag="finish"):
     training: Training
     federation: Federation
     budget: Amount | None
-    balance: Literal["auto", "on", "off"]
+    balance: Balance
 
 
 class Done(Tagged):

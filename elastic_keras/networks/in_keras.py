@@ -84,7 +84,7 @@ class KerasNetwork(Network):
     def head_has_bias(self) -> bool:
         return head_layer(self.anatomy).use_bias
 
-    def depth_within(self, room: float) -> int:
+    def depth_within(self, room: int) -> int:
         """How many of its tensors can be trained in so many bytes."""
         return depth_within(self.anatomy, room)
 

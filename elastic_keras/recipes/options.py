@@ -3,6 +3,7 @@
 import math
 import numbers
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 from elastic_keras.backbones.records import Record
 from elastic_keras.common.declared import check_declared, count_up_to, or_zero, setting
@@ -25,8 +26,9 @@ PAPER_WEIGHT_DECAY = 5e-4
 FAST_RHO = 0.25
 MAX_INPUT_SIZE = 8192
 OPTIMIZERS = ("sgd", "adam")
-BALANCES = ("auto", "on", "off")
-AUGMENTS = ("auto", "none", "mirror")
+
+Balance = Literal["auto", "on", "off"]
+Augment = Literal["auto", "none", "mirror"]
 
 
 def _check_seed(name: str, seed: object) -> None:
@@ -156,16 +158,16 @@ class Options:
         on_resume="may change",
         help="this device's folder there (default: after the hardware)",
     )
-    balance: str = setting(
+    balance: Balance = setting(
         "auto",
         group="learning from the data",
-        choices=BALANCES,
+        choices=get_args(Balance),
         help="make every class count the same (default: auto, when they are very unequal)",
     )
-    augment: str = setting(
+    augment: Augment = setting(
         "auto",
         group="learning from the data",
-        choices=AUGMENTS,
+        choices=get_args(Augment),
         help="altered views of the images (default: auto, those that keep the labels)",
     )
     task: str | None = setting(

@@ -181,7 +181,7 @@ def _migrated(run: Run) -> KnownImages:
     if not entries:
         return KnownImages.of_earlier(by_digest(run.trained_on))
     texts = sorted({entry.label for entry in entries})
-    listing = Listing(texts, entries, [], result.task, mentioned=result.class_names)
+    listing = Listing(texts, entries, [], result.task, mentioned=tuple(result.class_names))
     data = sources.from_listing(listing, run.settings.side)
     data.train.ledger.is_strict = False
     known = KnownImages.of(survey.surveyed(data, result.pixel_ranges))

@@ -115,7 +115,7 @@ def compare(old_model: keras.Model, model: keras.Model, data: UpdateData, known:
         examples=examples.where(is_scored),
         before=_in_new_outputs(logits[is_scored, :old_outputs], goes_into),
         after=logits[is_scored, old_outputs:],
-        is_shared=goes_into.any(axis=0),
+        is_shared=np.asarray(goes_into.any(axis=0)),
         is_fair=is_fair[is_scored],
     )
 

@@ -172,7 +172,7 @@ def _with_pooled_outputs(stored: Statistics, task: Task, counts: np.ndarray, dat
     assert stored.pooled
     goes_into = mixture(data.fates, data.names)
     pooled = stored.pooled.with_outputs(goes_into)
-    is_old = goes_into.any(axis=0)
+    is_old = np.asarray(goes_into.any(axis=0))
     if task.takes_several and not is_old.all():
         added = some([name for name, old in zip(data.names, is_old, strict=True) if not old])
         warn(
