@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from elastic_keras.common import console
-from elastic_keras.common.files import write_document
+from elastic_keras.common.files import plain, write_document
 from elastic_keras.common.units import check_positive
 from elastic_keras.errors import ElasticError, warn
 
@@ -37,26 +37,24 @@ def _compare(flags: dict[str, Any]) -> None:
     from elastic_keras.reports.fleet_page import write_fleet_page
 
     check_positive("min_percent", flags["min_percent"])
-    comparison, out = (
-        compare(read_fleet(flags["profiles"]), flags["min_percent"]),
-        Path(flags["out"]).expanduser(),
-    )
-    write_document(out / "fleet.json", FORMAT_VERSION, comparison.content)
+    comparison = compare(read_fleet(flags["profiles"]), flags["min_percent"])
+    out = Path(flags["out"]).expanduser()
+    write_document(out / "fleet.json", FORMAT_VERSION, plain(comparison.content))
     write_fleet_page(comparison, out / "fleet.html")
-    for setting in comparison.content["settings"]:
+    for setting in comparison.content.settings:
         rows = [
             [
-                row["device"],
-                f"{1000 * row['trimmed_mean']:.1f} ms",
-                f"{row['percent']:+.1f}%",
-                f"{row['effect_size']:+.1f}",
-                "outlier" * (row["device"] in setting["outliers"]),
+                row.device,
+                f"{1000 * row.trimmed_mean:.1f} ms",
+                f"{row.percent:+.1f}%",
+                f"{row.effect_size:+.1f}",
+                "outlier" * (row.device in setting.outliers),
             ]
-            for row in setting["runtime"]["devices"]
+            for row in setting.runtime.devices
         ]
-        print(f"Setting: {console.printable(setting['setting'])}")
+        print(f"Setting: {console.printable(setting.setting)}")
         console.print_table([["Device", "Full step", "Difference", "Effect size"], *rows, []])
-    print(f"Outliers  {console.printable(', '.join(comparison.content['outliers'])) or 'none'}")
+    print(f"Outliers  {console.printable(', '.join(comparison.content.outliers)) or 'none'}")
     print(f"Saved     {out / 'fleet.html'}, {out / 'fleet.json'}")
 
 
@@ -82,7 +80,8 @@ def _pool(flags: dict[str, Any]) -> None:
         profiles.save(profile, path)
         assert profile.pool is not None
         steps = [1000 * seconds for seconds in profile.pool.step_seconds.values()]
-        pooled, single = (1000 * profile.pool.rmse[key] for key in ("pooled", "single_board"))
+        pooled = 1000 * profile.pool.rmse["pooled"]
+        single = 1000 * profile.pool.rmse["single_board"]
         rows: list[list[object]] = [
             ["Setting", setting],
             ["Boards", f"{len(devices)}, with full steps of {min(steps):.1f} to {max(steps):.1f} ms"],

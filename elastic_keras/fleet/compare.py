@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,11 @@ from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.fleet.members import Devices
 from elastic_keras.fleet.statistics import Samples, analyse
 from elastic_keras.planning.profiles import TIMING_PHASE, Profile
+from elastic_keras.records.fleet import ClockSetting, Fleet
 
 FORMAT_VERSION = 1
-_FEWEST_SAMPLES, _FEW_SAMPLES = 5, 20
+_FEWEST_SAMPLES = 5
+_FEW_SAMPLES = 20
 _POWER_SETTLING = 2  # readings, dropped from the start
 
 
@@ -34,13 +35,13 @@ def _power(profile: Profile) -> list[float]:
 class Comparison:
     """`content` is that of fleet.json. `samples` are by setting and then by quantity."""
 
-    content: dict[str, Any]
+    content: Fleet
     samples: dict[str, dict[str, Samples]]
 
 
 def compare(fleet: dict[str, Devices], min_percent: float) -> Comparison:
     quantities: dict[str, Callable[[Profile], list[float]]] = {"runtime": _runtime, "power": _power}
-    settings: list[dict[str, Any]] = []
+    settings = []
     samples: dict[str, dict[str, Samples]] = {}
     for setting, devices in fleet.items():
         samples[setting] = {}
@@ -56,23 +57,25 @@ def compare(fleet: dict[str, Devices], min_percent: float) -> Comparison:
             continue
         if few := [name for name in devices if len(samples[setting]["runtime"].get(name, ())) < _FEW_SAMPLES]:
             warn(f"{some(few)}: under {_FEW_SAMPLES} timings. For a firm answer, use --samples 100.")
-        outliers = {
-            row["device"] for analysis in analyses.values() for row in analysis["devices"] if row["outlier"]
-        }
-        settings.append({"setting": setting, "outliers": sorted(outliers), "power": None, **analyses})
+        outliers = sorted({name for analysis in analyses.values() for name in analysis.outliers})
+        settings.append(
+            ClockSetting(
+                setting=setting, outliers=outliers, power=analyses.get("power"), runtime=analyses["runtime"]
+            )
+        )
     if not settings:
         raise ElasticError(
             f"No two devices have {_FEWEST_SAMPLES} timings at one clock setting. The settings are: "
             f"{some(list(fleet))}. Profile the boards in the same power mode, with --samples 100."
         )
     first = next(iter(next(iter(fleet.values())).values()))[0]
-    content = {
-        "outliers": sorted({name for setting in settings for name in setting["outliers"]}),
-        "devices": sorted({name for devices in fleet.values() for name in devices}),
-        "model": first.model,
-        "input_shapes": first.conditions.input_shapes,
-        "batch_size": first.conditions.yardstick_batch_size,
-        "min_percent": min_percent,
-        "settings": settings,
-    }
+    content = Fleet(
+        outliers=sorted({name for setting in settings for name in setting.outliers}),
+        devices=sorted({name for devices in fleet.values() for name in devices}),
+        model=first.model,
+        input_shapes=first.conditions.input_shapes,
+        batch_size=first.conditions.yardstick_batch_size,
+        min_percent=min_percent,
+        settings=settings,
+    )
     return Comparison(content, samples)

@@ -44,7 +44,8 @@ def read_fleet(paths: Sequence[str]) -> dict[str, Devices]:
 
 
 def _setting(profile: Profile) -> str:
-    mode, clocks = profile.conditions.power_mode, profile.conditions.clocks
+    mode = profile.conditions.power_mode
+    clocks = profile.conditions.clocks
     return "; ".join(filter(None, [mode and f"power mode {mode}", clocks])) or "clocks not known"
 
 

@@ -15,7 +15,8 @@ from elastic_keras.planning.profiles import PASSES, POOLED, UPDATE_KINDS, Forms,
 def pool(devices: Devices, quantile: float) -> Profile:
     """The mean board's times, slowed to those of the board at `quantile`. Each board counts once."""
     members = [profile for profiles in devices.values() for profile in profiles]
-    first, siblings = members[0], [member.conditions.of_any_sibling() for member in members]
+    first = members[0]
+    siblings = [member.conditions.of_any_sibling() for member in members]
     if odd := next((siblings[0].differences(other) for other in siblings if other != siblings[0]), None):
         warn(f"These boards are not alike. From the first to another, {'; '.join(odd)}.")
 
@@ -76,7 +77,8 @@ def _commonest_forms(members: list[Profile]) -> Forms:
 
 def held_out_rmse(devices: Devices, tables: np.ndarray) -> dict[str, float]:
     """Predict each board's timings from the others' tables of step times: by their mean, and one by one."""
-    pooled, single = [], []
+    pooled = []
+    single = []
     for index, profiles in enumerate(devices.values()):
         timings = np.concatenate([[step.seconds for step in profile.steps] for profile in profiles], axis=1)
         others = np.delete(tables, index, axis=0)

@@ -3,10 +3,11 @@
 import itertools
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 from scipy import stats
+
+from elastic_keras.records.fleet import Analysis, AndersonDarling, Device, Pair
 
 Samples = dict[str, np.ndarray]
 EFFECT_SIZES = {"small": 0.25, "medium": 0.5, "large": 1.0, "very large": 2.0}
@@ -19,14 +20,16 @@ def level(sample: np.ndarray) -> float:
 
 
 def _winsorised(sample: np.ndarray) -> np.ndarray:
-    ordered, cut = np.sort(sample), int(_TRIM * len(sample))
+    ordered = np.sort(sample)
+    cut = int(_TRIM * len(sample))
     return ordered.clip(ordered[cut], ordered[-1 - cut])
 
 
 def effect_size(a: np.ndarray, b: np.ndarray) -> float:
     """The scaled robust effect size of Algina, Keselman and Penfield (2005). Positive if `a` is larger."""
     squares = sum(len(x) * _winsorised(x).var() for x in (a, b))
-    deviation, difference = math.sqrt(squares / (len(a) + len(b) - 2)), 0.642 * (level(a) - level(b))
+    deviation = math.sqrt(squares / (len(a) + len(b) - 2))
+    difference = 0.642 * (level(a) - level(b))
     if abs(difference) >= _LARGEST_EFFECT * deviation:
         return float(np.sign(difference)) * _LARGEST_EFFECT
     return difference / deviation
@@ -57,48 +60,50 @@ def reference_group(samples: Samples, min_percent: float) -> list[str]:
     return max((group for group in groups if set(lowest) <= set(group)), key=len)
 
 
-def analyse(samples: Samples, min_percent: float) -> dict[str, Any]:
-    """For two devices or more. docs/fleet.md describes the fields."""
+def _pair(samples: Samples, one: str, other: str) -> Pair:
+    test = stats.ks_2samp(samples[one], samples[other])
+    return Pair(
+        devices=[one, other],
+        ks_statistic=float(test.statistic),
+        ks_p=float(test.pvalue),
+        effect_size=effect_size(samples[one], samples[other]),
+        percent=percent(samples[one], samples[other]),
+    )
+
+
+def analyse(samples: Samples, min_percent: float) -> Analysis:
+    """For two devices or more."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # that a p-value is capped, which the page says
         varied = np.ptp(np.concatenate(list(samples.values()))) > 0
         overall = stats.anderson_ksamp(list(samples.values())) if varied else None
-        pairs: list[dict[str, Any]] = [
-            {
-                "devices": [a, b],
-                "ks_statistic": float((test := stats.ks_2samp(samples[a], samples[b])).statistic),
-                "ks_p": float(test.pvalue),
-                "effect_size": effect_size(samples[a], samples[b]),
-                "percent": percent(samples[a], samples[b]),
-            }
-            for a, b in itertools.combinations(samples, 2)
-        ]
+        pairs = [_pair(samples, one, other) for one, other in itertools.combinations(samples, 2)]
     group = reference_group(samples, min_percent)
     reference = np.concatenate([samples[name] for name in group])
     devices = [
-        {
-            "device": name,
-            "samples": len(sample),
-            "trimmed_mean": level(sample),
-            "percent": percent(sample, reference),
-            "effect_size": effect_size(sample, reference),
-            "outlier": name not in group and differ(sample, reference, min_percent),
-        }
+        Device(
+            device=name,
+            samples=len(sample),
+            trimmed_mean=level(sample),
+            percent=percent(sample, reference),
+            effect_size=effect_size(sample, reference),
+            outlier=name not in group and differ(sample, reference, min_percent),
+        )
         for name, sample in samples.items()
     ]
-    return {
-        "anderson_darling": {"statistic": float(overall.statistic), "p": float(overall.pvalue)}
+    return Analysis(
+        anderson_darling=AndersonDarling(float(overall.statistic), float(overall.pvalue))
         if overall
         else None,
-        "ks_rejected": {f"{alpha:.0%}": _share([p["ks_p"] < alpha for p in pairs]) for alpha in (0.01, 0.05)},
-        "effect_at_least": {
-            name: _share([abs(p["effect_size"]) >= size for p in pairs])
+        ks_rejected={f"{alpha:.0%}": _share([pair.ks_p < alpha for pair in pairs]) for alpha in (0.01, 0.05)},
+        effect_at_least={
+            name: _share([abs(pair.effect_size) >= size for pair in pairs])
             for name, size in EFFECT_SIZES.items()
         },
-        "reference": group,
-        "devices": devices,
-        "pairs": pairs,
-    }
+        reference=group,
+        devices=devices,
+        pairs=pairs,
+    )
 
 
 def _share(flags: list[bool]) -> float:

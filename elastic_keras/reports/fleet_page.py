@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from elastic_keras.common.files import plain
 from elastic_keras.fleet.compare import Comparison
 from elastic_keras.fleet.statistics import Samples
 from elastic_keras.reports.figures import COLOURS, new_figure
@@ -31,11 +32,11 @@ def deviations(samples: Samples, outliers: set[str]) -> Figure:
 
 def write_fleet_page(comparison: Comparison, path: Path) -> None:
     sections = []
-    for setting in comparison.content["settings"]:
-        for quantity, samples in comparison.samples[setting["setting"]].items():
-            outliers = {row["device"] for row in setting[quantity]["devices"] if row["outlier"]}
-            plot = drawn(deviations, samples, outliers)
+    for setting in comparison.content.settings:
+        for quantity, samples in comparison.samples[setting.setting].items():
+            analysis = getattr(setting, quantity)
+            plot = drawn(deviations, samples, analysis.outliers)
             sections.append(
-                {"setting": setting["setting"], "quantity": quantity, "plot": plot, **setting[quantity]}
+                {"setting": setting.setting, "quantity": quantity, "plot": plot, **plain(analysis)}
             )
     write_page(path, "fleet.html", title="Fleet comparison", fleet=comparison.content, sections=sections)
