@@ -88,6 +88,6 @@ def fields_of(trained: Trained, record: Recording) -> dict[str, Any]:
     return {
         **plain(trained.progress.training),
         "class_names": trained.data.class_names,
-        "telemetry": plain(record.telemetry()),
+        "telemetry": plain(record.monitor.summary()),
         "warnings": list(record.warnings),
     }

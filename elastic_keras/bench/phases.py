@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import msgspec
 import numpy as np
 
 from elastic_keras.bench.score import mean_stages
@@ -31,7 +30,6 @@ from elastic_keras.profiling.steps import inference
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.records.bench import Bench, Preprocessing, Repeat, Stages, UseCase, Workload
-from elastic_keras.records.telemetry import Telemetry
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
 from elastic_keras.session.session import Session
@@ -189,5 +187,5 @@ def run_benchmark(settings: Settings, request: Request) -> Bench:
         preprocessing=preprocessing,
         peak_rss_mb=round(boards.peak_rss_mb(), 1),
         repeats=repeats,
-        telemetry=msgspec.convert(monitor.summary(), Telemetry),
+        telemetry=monitor.summary(),
     )

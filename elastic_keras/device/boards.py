@@ -6,9 +6,10 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 import psutil
+
+from elastic_keras.records.telemetry import Board
 
 
 def slug(text: str) -> str:
@@ -102,7 +103,7 @@ def clocks(root: Path = Path("/")) -> str | None:
     return ", ".join(dict.fromkeys(settings)) or None
 
 
-def identity(root: Path = Path("/")) -> dict[str, Any]:
+def identity(root: Path = Path("/")) -> Board:
     chip = re.search(r"\b(?:bcm\d+|tegra\d+x?)\b", _device_tree(root, "compatible"))
     release = re.match(r"# R(\d+) .*?REVISION: ([\d.]+)", read(root / "etc/nv_tegra_release"))
     mode = (
@@ -110,17 +111,17 @@ def identity(root: Path = Path("/")) -> dict[str, Any]:
         if kind(root) == "jetson"
         else None
     )
-    return {
-        "hardware": hardware(root),
-        "kind": kind(root),
-        "chip": chip[0] if chip else None,
-        "l4t": f"{release[1]}.{release[2]}" if release else None,
-        "cores": usable_cores(),
-        "memory_mb": round(psutil.virtual_memory().total / 2**20),
-        "power_mode": power_mode(root),
-        "power_mode_name": mode[1] if mode else None,
-        "clocks": clocks(root),
-    }
+    return Board(
+        hardware=hardware(root),
+        kind=kind(root),
+        chip=chip[0] if chip else None,
+        l4t=f"{release[1]}.{release[2]}" if release else None,
+        cores=usable_cores(),
+        memory_mb=round(psutil.virtual_memory().total / 2**20),
+        power_mode=power_mode(root),
+        power_mode_name=mode[1] if mode else None,
+        clocks=clocks(root),
+    )
 
 
 def usable_cores() -> int:

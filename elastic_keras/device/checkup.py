@@ -16,7 +16,8 @@ from elastic_keras.common.units import format_size
 from elastic_keras.device import boards, memory
 from elastic_keras.device.sensors import Sensors
 
-_LEAST_MEMORY, _LEAST_DISK = 1.2e9, 1e9
+_LEAST_MEMORY = 1.2e9
+_LEAST_DISK = 1e9
 _IMPORT_SECONDS = 180
 # In a process of its own, since a broken TensorFlow can crash the one that imports it.
 _PROBE = """
@@ -43,13 +44,13 @@ class Finding(NamedTuple):
 
 def examine(root: Path = Path("/")) -> Iterator[Finding]:
     board = boards.identity(root)
-    facts = {"L4T": board["l4t"], "power mode": board["power_mode_name"] or board["power_mode"]}
-    details = [f"{board['cores']} cores", *(f"{name} {value}" for name, value in facts.items() if value)]
-    yield Finding("Board", ", ".join([board["hardware"], *details]))
+    facts = {"L4T": board.l4t, "power mode": board.power_mode_name or board.power_mode}
+    details = [f"{board.cores} cores", *(f"{name} {value}" for name, value in facts.items() if value)]
+    yield Finding("Board", ", ".join([board.hardware, *details]))
     fix = "" if sys.maxsize > 2**32 else "TensorFlow has no 32-bit wheels. Install a 64-bit system."
     yield Finding("Python", f"{platform.python_version()} on {platform.machine()}", fix, bool(fix))
-    yield from _tensorflow(board["kind"])
-    yield from _sensors(root, board["kind"])
+    yield from _tensorflow(board.kind)
+    yield from _sensors(root, board.kind)
 
     free = memory.available(root)
     fix = "TensorFlow alone takes 0.7GB. Close other programs, and use --model resnet18."
@@ -97,7 +98,8 @@ def _import_fix(kind: str, status: int) -> str:
 def _sensors(root: Path, kind: str) -> Iterator[Finding]:
     sensors = Sensors(root)
     try:
-        values, causes = sensors.values(), sensors.throttling()
+        values = sensors.values()
+        causes = sensors.throttling()
     finally:
         sensors.close()
     if sensors.meter and "watts" in values:

@@ -98,7 +98,11 @@ def keep_freed() -> None:
     would hold. And each thread would have a heap of its own, whose free space the others cannot use.
     """
     if _glibc() and not any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ):
-        trim_threshold, top_pad, mmap_threshold, arenas = -1, -2, -3, -8  # from malloc.h
+        # From malloc.h
+        trim_threshold = -1
+        top_pad = -2
+        mmap_threshold = -3
+        arenas = -8
         for setting in ((trim_threshold, 2**30), (top_pad, 2**26), (mmap_threshold, 2**25), (arenas, 1)):
             _glibc().mallopt(*setting)
 

@@ -78,7 +78,9 @@ def rapl(root: Path, now: Callable[[], float] = time.monotonic) -> Meter | None:
     def counters() -> list[int]:
         return [int(read(zone / "energy_uj")) for zone in zones]
 
-    then, before, latest = now(), counters(), None
+    then = now()
+    before = counters()
+    latest = None
     time.sleep(2 * _RAPL_SECONDS)  # the first reading needs an interval
 
     def watts() -> float | None:
@@ -90,7 +92,9 @@ def rapl(root: Path, now: Callable[[], float] = time.monotonic) -> Meter | None:
                 new - old + (int(read(zone / "max_energy_range_uj")) if new < old else 0)
                 for zone, old, new in zip(zones, before, after, strict=True)
             )
-            then, before, latest = then + seconds, after, microjoules / 1e6 / seconds
+            then = then + seconds
+            before = after
+            latest = microjoules / 1e6 / seconds
         return latest
 
     return Meter("RAPL processor packages", watts)

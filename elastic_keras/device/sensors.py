@@ -29,7 +29,8 @@ class Sensors:
     """`root` is where /sys and /proc are looked for. Stated `watts` take the place of any power sensor."""
 
     def __init__(self, root: Path = Path("/"), watts: float | None = None) -> None:
-        self._root, self._kind = root, boards.kind(root)
+        self._root = root
+        self._kind = boards.kind(root)
         self._tegrastats: tegrastats.Tegrastats | None = None
         self._nvml = None
         self.meter = self._find_meter() if watts is None else power.Meter(STATED, lambda: watts)
@@ -101,7 +102,8 @@ class Sensors:
         """What is slowing the device now, or has since the last call. None if nothing can tell."""
         if self._kind == "pi":
             return self._pi_throttling()
-        before, self._counts = self._counts, self._count_events()
+        before = self._counts
+        self._counts = self._count_events()
         states = _numbers(self._coolers)
         causes = {cause for cause, count in self._counts.items() if count > before.get(cause, count)}
         return sorted(causes | ({"heat"} if any(states) else set())) if states or self._counts else None
@@ -116,7 +118,8 @@ class Sensors:
         if not re.fullmatch(r"[0-9a-fA-F]+", digits):
             return None
         # The higher bits say what has ever happened. One that is new shows an event between two readings.
-        present, history = int(digits, 16), int(digits, 16) >> 16
+        present = int(digits, 16)
+        history = int(digits, 16) >> 16
         present |= 0 if self._pi_history is None else history & ~self._pi_history
         self._pi_history = history
         return [cause for bit, cause in enumerate(_PI_FLAGS) if present >> bit & 1]

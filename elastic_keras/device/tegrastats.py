@@ -29,7 +29,8 @@ class Tegrastats:
         self._process = subprocess.Popen(
             command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, errors="replace"
         )
-        self._latest, self._heard = ("", 0.0), threading.Event()
+        self._latest = ("", 0.0)
+        self._heard = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
         self._heard.wait(3 * _INTERVAL_SECONDS)
 

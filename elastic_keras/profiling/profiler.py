@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING
+from elastic_keras.common.files import plain
 from elastic_keras.common.units import format_duration
 from elastic_keras.device import memory
 from elastic_keras.device.monitor import Monitor
@@ -167,7 +168,7 @@ def measure(
             profile = whole(anatomy)
     memory.release()
     monitor.warn_of_trouble()
-    return replace(profile, telemetry={**monitor.summary(), "train_watt_hours": None})
+    return replace(profile, telemetry={**plain(monitor.summary()), "train_watt_hours": None})
 
 
 def _measure(

@@ -5,13 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
-
 from elastic_keras.common.clock import START_UP, Clock
 from elastic_keras.common.files import scratch_in
 from elastic_keras.device.monitor import Monitor
 from elastic_keras.errors import recording_warnings
-from elastic_keras.records.telemetry import Telemetry
 
 
 @dataclass(frozen=True)
@@ -19,9 +16,6 @@ class Recording:
     clock: Clock
     monitor: Monitor
     warnings: list[str]
-
-    def telemetry(self) -> Telemetry:
-        return msgspec.convert(self.monitor.summary(), Telemetry)
 
 
 @contextmanager

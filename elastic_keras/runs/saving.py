@@ -98,7 +98,7 @@ def _result(outcome: Outcome, recording: Recording, folder: Path) -> Result:
         peak_rss_mb=round(boards.peak_rss_mb(), 1),
         update=outcome.update,
         federation=outcome.federation,
-        telemetry=recording.telemetry(),
+        telemetry=recording.monitor.summary(),
         tensor_names=outcome.tensor_names,
         plan=outcome.plan,
         doubted=outcome.doubts.worst,

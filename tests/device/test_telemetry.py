@@ -11,6 +11,7 @@ import pytest
 from helpers import fails, train
 
 from elastic_keras import ElasticError, ElasticWarning
+from elastic_keras.common.files import plain
 from elastic_keras.common.units import parse_energy
 from elastic_keras.device import boards, memory, monitor, power, tegrastats
 from elastic_keras.device.sensors import Sensors
@@ -248,7 +249,7 @@ def test_a_jetsons_identity_clocks_and_heat(tree):
             "bin/nvpmodel": "printf 'NVPM WARN\\nNV Power Mode: MODE_15W\\n2\\nNVPM ERROR'; exit 1",
         },
     )
-    found, values = boards.identity(root), Sensors(root).values()
+    found, values = plain(boards.identity(root)), Sensors(root).values()
     assert [found[key] for key in ("chip", "l4t", "power_mode", "power_mode_name", "clocks")] == [
         *("tegra234", "36.4.3", "2", "MODE_15W"),
         "cpu 1728 MHz pinned, gpu 306-918 MHz nvhost_podgov",
@@ -282,7 +283,7 @@ def test_energy_by_phase_trouble_and_a_sensor_that_dies(tree, monkeypatch):
             watcher._sample()
             now[0] += seconds
         assert watcher.seconds_until_spent(6) == pytest.approx(3600 / 6)  # 1 Wh is left, at 6 W of late
-    summary = watcher.summary()
+    summary = plain(watcher.summary())
     assert [phase["watt_hours"] for phase in summary["phases"].values()] == [None, 1, 5, None]
     assert (summary["train_watt_hours"], summary["watt_hours"], summary["temperature_c"]) == (5, None, None)
     with pytest.warns(ElasticWarning) as caught:
