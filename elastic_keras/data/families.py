@@ -6,8 +6,9 @@ from pathlib import PurePath
 
 import numpy as np
 
+from elastic_keras.common.links import joined
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.likeness import joined, near_duplicates, pairs_sharing
+from elastic_keras.data.likeness import near_duplicates, pairs_sharing
 from elastic_keras.errors import some, warn
 from elastic_keras.heads.linear import one_thread
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
+from elastic_keras.common.links import joined
 from elastic_keras.data import thumbnails
 from elastic_keras.data.examples import Examples
 
@@ -33,12 +32,6 @@ _BURST_LEVELS = np.geomspace(0.003, _FARTHEST, 21)
 _STILL_LEVELS = np.geomspace(2e-4, 4e-3, 10)  # differences in colour, as shares of the mean brightness
 _BURST_GAP = 2.0
 _MOST_ROUNDS = 4
-
-
-def joined(count: int, *pairs: np.ndarray) -> np.ndarray:
-    """One number for all that a chain of pairs joins. Pairs of indices come one to a row."""
-    ends = np.concatenate(pairs).T
-    return connected_components(sparse.coo_array((np.ones(ends.shape[1]), tuple(ends)), (count, count)))[1]
 
 
 def near_duplicates(examples: Examples, tolerance: float = 1.0, with_bursts: bool = True) -> np.ndarray:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+
+from elastic_keras.common import links
 
 # In square distance, the nearest example outside a burst is this many times as far as the farthest within.
 _GAP = 3.0
@@ -36,8 +36,7 @@ def joined(count: int, groups: np.ndarray | None, pairs: np.ndarray) -> np.ndarr
     if groups is not None:
         _, first, number = np.unique(groups, return_index=True, return_inverse=True)
         pairs = np.concatenate([pairs, np.c_[np.arange(count), first[number]]])
-    links = sparse.coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
-    return connected_components(links, directed=False)[1]
+    return links.joined(count, pairs)
 
 
 def members_of(groups: np.ndarray) -> list[np.ndarray]:
