@@ -104,7 +104,7 @@ class Pretrained:
 
     @property
     def is_stored(self) -> bool:
-        return store.path_for(self.record, self.weights, self.side).exists()
+        return self.weights != "none" and store.path_for(self.record, self.weights, self.side).exists()
 
     def _suits_litert(self, options: Options) -> bool:
         is_pretrained = self.own is None and self.weights != "none"
