@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-CUB, PET, DOGS = "caltech_birds2011", "oxford_iiit_pet", "stanford_dogs"
+CUB = "caltech_birds2011"
+PET = "oxford_iiit_pet"
+DOGS = "stanford_dogs"
 ELASTIC = "elastic_training"
 BASELINES = ("full_training", "traditional_tl_training", "bn_plus_bias_training")
 METRICS = (ELASTIC, "elastic_training_weight_magnitude", "elastic_training_grad_magnitude")

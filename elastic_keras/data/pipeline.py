@@ -14,9 +14,15 @@ def flip_and_rotate(images: tf.Tensor, seed: tf.Tensor, turn: float = _MAX_TURN)
     """The paper's augmentation. It is kept out of the model, where it would get in the way of export."""
     count, height, width = images.shape[:3]
     draws = tf.random.stateless_uniform([2, count], seed, -1, 1)
-    mirror, angle = tf.where(draws[0] < 0, -1.0, 1.0), draws[1] * 2 * math.pi * turn
-    a, b, c, d = mirror * tf.cos(angle), -tf.sin(angle), mirror * tf.sin(angle), tf.cos(angle)
-    x, y, zero = (width - 1) / 2, (height - 1) / 2, tf.zeros_like(angle)
+    mirror = tf.where(draws[0] < 0, -1.0, 1.0)
+    angle = draws[1] * 2 * math.pi * turn
+    a = mirror * tf.cos(angle)
+    b = -tf.sin(angle)
+    c = mirror * tf.sin(angle)
+    d = tf.cos(angle)
+    x = (width - 1) / 2
+    y = (height - 1) / 2
+    zero = tf.zeros_like(angle)
     turned = tf.raw_ops.ImageProjectiveTransformV3(
         images=images,
         transforms=tf.stack([a, b, x - a * x - b * y, c, d, y - c * x - d * y, zero, zero], axis=1),

@@ -10,7 +10,6 @@ import numpy as np
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import SMALLEST_SPLITTABLE, group_numbers
 
-VALIDATION_SHARE = 0.10
 TEST_SHARE = 0.15
 _TEST_SLACK = 0.05  # a class's share may be this far off before an image has to change sides
 _MOST_MADE_UP = 0.25  # of a class's new images, where its test images have fallen behind

@@ -14,9 +14,9 @@ from elastic_keras.federation.messages import (
     AskSums,
     AskTrialSums,
     FeatureMoments,
+    FeatureSums,
     Root,
     Scores,
-    Sums,
 )
 from elastic_keras.federation.photos import Parts
 from elastic_keras.federation.pooled import Moments, chunks_of, root_of
@@ -62,11 +62,11 @@ class LocalFeatures:
         targets = TASKS[self.agreement.task_name].encoded(self.labels[rows], self.agreement.outputs)
         return Pattern.of(z, targets[:, : label_check.MOST_OUTPUTS], groups[rows])
 
-    def trial_sums(self, question: AskTrialSums) -> Sums:
+    def trial_sums(self, question: AskTrialSums) -> FeatureSums:
         projection, _ = trial.projection_by_depth(self._scaling(question.moments))
         return self._sums(projection, None)
 
-    def sums(self, question: AskSums) -> Sums:
+    def sums(self, question: AskSums) -> FeatureSums:
         """With the features' main directions, as far as their product with random ones shows them."""
         if len(question.depth_weights) != len(self.widths) or not any(question.depth_weights):
             raise Refusal("its weights are not those of the model's depths")
@@ -87,7 +87,7 @@ class LocalFeatures:
         disclosure.require_wide(scaling, self._moments)
         return scaling
 
-    def _sums(self, projection: Projection, sketch: np.ndarray | None) -> Sums:
+    def _sums(self, projection: Projection, sketch: np.ndarray | None) -> FeatureSums:
         task = self.agreement.task
         outputs = self.agreement.outputs
         width = projection.width + 1 + outputs
@@ -107,7 +107,7 @@ class LocalFeatures:
         labels = self.labels[self.parts.both]
         known = task.known(labels)
         labelled = [known is None or bool(known[:, output].any()) for output in range(outputs)]
-        return Sums(
+        return FeatureSums(
             root(self.parts.fitted), root(self.parts.held), labelled, task.counts(labels, outputs), sketch
         )
 

@@ -98,7 +98,7 @@ class Root(Struct, frozen=True, eq=False):
     upper: np.ndarray
 
 
-class Sums(Tagged):
+class FeatureSums(Tagged):
     """`labelled` says for each output whether the board has labels for it.
 
     `sketch` shows the features' main directions. The trial sums have none.
@@ -210,7 +210,7 @@ Question = (
     | AskToTest
     | Finish
 )
-Answer = Greeting | Counted | LabelPattern | FeatureMoments | Sums | Scores | Changes | Done | Failure
+Answer = Greeting | Counted | LabelPattern | FeatureMoments | FeatureSums | Scores | Changes | Done | Failure
 
 
 class Work(Tagged):

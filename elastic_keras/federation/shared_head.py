@@ -16,9 +16,9 @@ from elastic_keras.federation.messages import (
     AskSums,
     AskTrialSums,
     FeatureMoments,
+    FeatureSums,
     Question,
     Scores,
-    Sums,
     Weights,
 )
 from elastic_keras.federation.pooled import Moments
@@ -108,10 +108,10 @@ class HeadSolver:
         """Also the boards that they are from."""
         totals = BoardTotals(projection, self._agreement)
 
-        def take(board: str, photos: Agreement, answer: Sums) -> None:
+        def take(board: str, photos: Agreement, answer: FeatureSums) -> None:
             totals.add(answer, photos.examples)
 
-        return totals, self._ask(lambda _: question, Sums, take, AT_ONCE)
+        return totals, self._ask(lambda _: question, FeatureSums, take, AT_ONCE)
 
     def _tuning(self, moments: np.ndarray, scaling: Scaling) -> Tuning:
         projection, widths = trial.projection_by_depth(scaling)

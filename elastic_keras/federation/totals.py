@@ -8,7 +8,7 @@ import numpy as np
 from elastic_keras.common.files import chosen_scratch, scratch_folder
 from elastic_keras.federation import pooled
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.messages import Root, Sums
+from elastic_keras.federation.messages import FeatureSums, Root
 from elastic_keras.federation.wire import Refusal, at_most, checked
 from elastic_keras.heads import unknown
 from elastic_keras.heads.equations import NormalEquations, Projection
@@ -90,7 +90,7 @@ class RunningTotal:
 
 
 class BoardTotals:
-    """It checks all of a board's `Sums` before it adds any. They are hashed by the `projection`."""
+    """It checks all of a board's `FeatureSums` before it adds any. They are hashed by the `projection`."""
 
     def __init__(self, projection: Projection, agreement: Agreement) -> None:
         self._agreement = agreement
@@ -100,7 +100,7 @@ class BoardTotals:
         self.sketch = np.zeros((len(projection.places), unknown.DIRECTIONS), np.float32)
         self.counts = np.zeros(agreement.outputs, np.int64)
 
-    def add(self, sums: Sums, most: int) -> None:
+    def add(self, sums: FeatureSums, most: int) -> None:
         """`most` is the number of examples that the board has said it has."""
         examples = at_most(sums.fitted.examples + sums.held.examples, "number of summed examples", most)
         fitted = self._unpacked(sums.fitted)

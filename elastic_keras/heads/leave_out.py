@@ -36,7 +36,8 @@ def neighbourhoods(inverse: np.ndarray) -> np.ndarray:
 
 def likely_copies(inverse: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     """Of each example's near-duplicates, the closest. The others become -1."""
-    own, others = neighbours[:, :1], neighbours[:, 1:]
+    own = neighbours[:, :1]
+    others = neighbours[:, 1:]
     root = np.sqrt(inverse.diagonal())
     return np.where(-inverse[own, others] > _COPY * root[own] * root[others], others, -1)
 

@@ -7,7 +7,8 @@ image with its own mirror image cancels everything else, so this shows even wher
 
 import numpy as np
 
-_LEAST_AGREEMENT, _STANDARD_ERRORS = 0.05, 4.0
+_LEAST_AGREEMENT = 0.05
+_STANDARD_ERRORS = 4.0
 
 
 def mirroring_matters(plain: np.ndarray, mirrored: np.ndarray, classes: np.ndarray) -> bool:

@@ -15,7 +15,8 @@ from elastic_keras.runtime import silenced
 
 Forward = Callable[[tf.Tensor], Any]
 # The converter holds about this many copies of the weights at once, beside memory of its own.
-_COPIES, _OWN_BYTES = 6, 150_000_000
+_COPIES = 6
+_OWN_BYTES = 150_000_000
 
 
 class NotConvertibleError(ElasticError):

@@ -86,7 +86,9 @@ def adopt(problem: Problem) -> None:
     if recipe.get("tapped"):
         progress.head = _head(recipe["tapped"], problem)
         widest = recipe.get("widest")
-        progress.widest = _held_out(widest["examples"], widest["left_out"], problem) if widest else None
+        progress.most_held_out = (
+            _held_out(widest["examples"], widest["left_out"], problem) if widest else None
+        )
         ladder.describe(progress.head, problem.task, progress.training)
     if progress.finished:
         progress.weights = Weights(recipe["weights"])

@@ -20,18 +20,24 @@ class DeadlineSchedule:
     def __init__(
         self, peak: float, steps: int, ends: list[list[int]], seconds_left: Callable[[], float] | None
     ) -> None:
-        self._peak, self._steps, self._ends, self._seconds_left = peak, steps, ends, seconds_left
+        self._peak = peak
+        self._steps = steps
+        self._ends = ends
+        self._seconds_left = seconds_left
         self._left: deque[float] = deque(maxlen=10)
 
     def rate(self, step: int) -> float | None:
         """For the step that is about to run, or None if it must not."""
         if self._seconds_left and step:
             self._forecast(step, self._seconds_left())
-        start, end, progress = 0, self._steps, 0.0
+        start = 0
+        end = self._steps
+        progress = 0.0
         for since, new_end in self._ends:
             if since <= step:
                 progress += (1 - progress) * (since - start) / max(end - start, 1)
-                start, end = since, new_end
+                start = since
+                end = new_end
         if step >= end:
             return None
         middle = progress + (1 - progress) * (step + 0.5 - start) / (end - start)

@@ -51,7 +51,9 @@ class Costs:
 
     def behind(self, tensors: int, forward: float) -> "Costs":
         """The costs behind a cut, which leaves the first `tensors` and `forward` seconds of the pass."""
-        reach, update, head = self.reach[:tensors], self.update[:tensors], self.head[:tensors]
+        reach = self.reach[:tensors]
+        update = self.update[:tensors]
+        head = self.head[:tensors]
         return replace(self, forward=forward, reach=reach, update=update, head=head)
 
     def with_backward_times(self, factor: float) -> "Costs":
@@ -77,7 +79,8 @@ class Costs:
 
     def _in_order(self, draws: np.ndarray, step_seconds: float) -> np.ndarray:
         """The last tensors, until one does not fit; or all that fit, from the highest draw down."""
-        mask, is_random = self.head.copy(), self.rule == "random"
+        mask = self.head.copy()
+        is_random = self.rule == "random"
         for position in np.argsort(-draws, kind="stable") if is_random else range(len(mask)):
             if self.open[position]:
                 mask[position] = True
@@ -153,7 +156,8 @@ def plan_round(
     """
     importance = np.where(costs.open, np.maximum(importance, 0), 0)
     steps_per_epoch = math.ceil(work.train / work.batch_size)
-    plans, rows = [], work.train + work.validation  # every view has a row for every example
+    plans = []
+    rows = work.train + work.validation  # every view has a row for every example
     for index, cut in enumerate(cuts):
         behind = costs.behind(cut.tensors, cut.forward)
         tracing = work.trace_seconds * (0.15 + 0.85 * cut.tensors / len(importance))

@@ -21,11 +21,11 @@ ROUNDS = "elastic rounds"
 
 @dataclass
 class Climb:
-    """`head` is the best so far. `widest` is of the best that scored as many examples as the first."""
+    """`head` is the best so far. `most_held_out` is of the best that scored as many examples as the first."""
 
     training: Training = field(default_factory=Training)
     head: Head | None = None
-    widest: HeldOut | None = None
+    most_held_out: HeldOut | None = None
 
     def rung(self, name: str) -> Rung | None:
         return next((rung for rung in self.training.rungs if rung.name == name), None)
@@ -129,8 +129,8 @@ class _Judge:
     def _take(self, head: Head, rung: Rung) -> None:
         progress = self.progress
         progress.head = head
-        if progress.widest is None or len(head.held_out) >= len(progress.widest):
-            progress.widest = head.held_out
+        if progress.most_held_out is None or len(head.held_out) >= len(progress.most_held_out):
+            progress.most_held_out = head.held_out
         loss = self.site.task.loss(head.held_out.logits, head.held_out.labels)
         progress.training.history.append(
             Moment(

@@ -49,7 +49,7 @@ class Trained:
         )
 
     def _doubts(self) -> scoring.Doubts:
-        held_out = self.progress.widest
+        held_out = self.progress.most_held_out
         if held_out is None:
             return scoring.Doubts()
         return scoring.doubted(

@@ -125,7 +125,7 @@ def test_the_servers_memory_does_not_grow_with_the_boards():
         tracemalloc.start()
         totals = BoardTotals(projection, agreement)
         for _ in range(boards):
-            totals.add(wire.read(Path("sums"), messages.Sums), 50)
+            totals.add(wire.read(Path("sums"), messages.FeatureSums), 50)
         found = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert totals.counts.tolist() == [25 * boards] * 2

@@ -59,8 +59,3 @@ def images_under(folder: Path) -> list[Path]:
 def subfolders(folder: Path) -> list[Path]:
     inside = (folder / entry.name for entry in _visible(folder) if os.path.isdir(entry))
     return [path for path in inside if not folder.resolve().is_relative_to(path.resolve())]
-
-
-def image_folders(folder: Path) -> list[Path]:
-    """The subfolders that have an image somewhere under them."""
-    return [sub for sub in subfolders(folder) if any(is_image(path) for _, path in files_under([sub]))]
