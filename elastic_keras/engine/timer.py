@@ -13,9 +13,8 @@ import tensorflow as tf
 
 from elastic_keras.common.units import format_duration
 from elastic_keras.errors import warn
+from elastic_keras.session.session import LATE, USABLE
 
-_USABLE = 0.97
-_LATE = 1.02
 _SAFETY = 1.15
 _VALIDATION_STEP = 0.8  # of a training step, until a validation has been timed
 _UNKNOWN_VALIDATION = 0.25  # of the budget, if its length is not known either
@@ -62,7 +61,7 @@ class FitTimer(keras.callbacks.Callback):
         self._validated = False
 
     def _left(self) -> float:
-        return self._start + _USABLE * self._budget - time.perf_counter() - _SAFETY * self._closing_seconds()
+        return self._start + USABLE * self._budget - time.perf_counter() - _SAFETY * self._closing_seconds()
 
     def off_the_clock(self, work: Callable[[], _Found]) -> _Found:
         before = time.perf_counter()
@@ -97,7 +96,7 @@ class FitTimer(keras.callbacks.Callback):
             self.model.stop_training = True
 
     def on_train_end(self, logs: Any = None) -> None:
-        if (took := time.perf_counter() - self._start) > _LATE * self._budget:
+        if (took := time.perf_counter() - self._start) > LATE * self._budget:
             warn(
                 f"The fit took {format_duration(took)}, which is over its budget. It cannot end before one "
                 "step and one validation are done, so allow more time or validate on less."

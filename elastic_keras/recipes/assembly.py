@@ -16,12 +16,10 @@ from elastic_keras.recipes.options import Options
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.progress import PART, Progress
 from elastic_keras.records.training import Training
-from elastic_keras.session.session import USABLE, Session
+from elastic_keras.session.session import LATE, USABLE, Session
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.intervals import wilson
 from elastic_keras.tasks.task import Task
-
-_LATE = 1.02
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,7 @@ def note_time(training: Training, phases: dict[str, float], yardstick: float) ->
 
 
 def warn_if_late(training: Training, budget: float | None) -> None:
-    if budget and training.train_seconds > _LATE * budget:
+    if budget and training.train_seconds > LATE * budget:
         warn(f"Training took {format_duration(training.train_seconds)}, which is over its budget.")
 
 

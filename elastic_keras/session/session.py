@@ -16,6 +16,7 @@ from elastic_keras.records.training import Selection
 from elastic_keras.session.checkpoints import Checkpoints, Saved
 
 USABLE = 0.97  # of a ceiling; the rest absorbs what cannot be interrupted
+LATE = 1.02  # of a budget; beyond it, the user is warned
 
 
 class Resumable(Protocol):
