@@ -11,7 +11,7 @@ from benchmarks import contest, paper, release, targets
 from benchmarks.rows import RESULTS, Ledger, machine
 from benchmarks.sets import EUROSAT, SETS, Folders
 from benchmarks.workshop import Workshop
-from elastic_keras.backbones.records import RECORDS
+from elastic_keras.backbones.records import LARGER_MODELS, MOBILE_MODEL, RECORDS
 from elastic_keras.cli.guard import guarded
 from elastic_keras.errors import ElasticError
 
@@ -23,7 +23,7 @@ def prepare(shop: Workshop) -> None:
     from huggingface_hub import hf_hub_download
 
     for record in RECORDS:
-        if record.source == "hub" and record.model != "vit":
+        if record.source == "hub" and record.model in ("resnet18", MOBILE_MODEL, *LARGER_MODELS):
             hf_hub_download(record.location, "model.safetensors", revision=record.revision)
     for data in shop.sets:
         for model in ("resnet50", "resnet18"):
@@ -49,7 +49,6 @@ PARTS: dict[str, Callable[[Workshop], None]] = {
     "paper": paper.compare,
     "export": targets.export,
     "scaling": targets.scaling,
-    "pass": targets.pass_rate,
     "budgets": targets.budgets,
     "release": release.train,
     "pet": targets.pet,

@@ -1,4 +1,4 @@
-"""Learning rates, chosen on held-out training images. The trials serve every machine, so they have one file."""
+"""Learning rates, chosen on held-out training images. One file of trials serves every machine."""
 
 from collections.abc import Callable
 

@@ -4,12 +4,11 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.commands import Runner
 from benchmarks.rows import Case
 from benchmarks.sets import COFFEE, EUROSAT, PET, SOLAR
 from benchmarks.workshop import Workshop
 
-EXPORTED_PER_CLASS = 40
+EXPORTED_PER_CLASS = 52
 PER_CLASS = (100, 1000)
 BUDGETS = ((EUROSAT, 15), (SOLAR, 60))
 FINETUNE_BUDGET = 15
@@ -17,39 +16,32 @@ PET_BUDGET = 600
 
 
 def export(shop: Workshop) -> None:
-    """The default model against the release's. Only the files are timed, so they learn from few images."""
-    cases = Case("export", COFFEE.name, "ours"), Case("export", COFFEE.name, "release")
-    if not any(map(shop.wants, cases)):
+    """The default model's file against the release's, and the default run's pass against LiteRT alone."""
+    cases = {name: Case("export", COFFEE.name, name) for name in ("run", "apart", "ours", "release")}
+    if not any(map(shop.wants, cases.values())):
         return
+    runner = shop.runner(COFFEE.name)
+    earlier = releases_export(shop)
     with tempfile.TemporaryDirectory() as scratch:
-        files = _exported(shop, shop.runner(COFFEE.name), Path(scratch)), releases_export(shop)
-        for case, file in zip(cases, files, strict=True):
-            shop.ledger.add(case, shop.runner().script("bare", file))
+        run = Path(scratch, "run")
+        file = Path(scratch, "model.tflite")
+        shop.ledger.add(cases["run"], runner.train(shop.folders.whole(COFFEE.name), out=run))
+        runner.module("elastic_keras", "export", run, "--out", file)
+        shop.ledger.add(cases["apart"], runner.script("bare", file, "--apart"))
+        shop.ledger.add(cases["ours"], runner.script("bare", file))
+        shop.ledger.add(cases["release"], runner.script("bare", earlier))
 
 
 def releases_export(shop: Workshop) -> Path:
-    return _exported(shop, shop.release_runner(), shop.folders.work / "releases-export")
-
-
-def _exported(shop: Workshop, runner: Runner, folder: Path) -> Path:
+    """Only the file is timed, so it learns from just enough images to choose its depths."""
+    folder = shop.folders.work / "releases-export"
     file = folder / "model.tflite"
     if not file.exists():
+        runner = shop.release_runner()
         shutil.rmtree(folder / "run", ignore_errors=True)
         runner.train(shop.folders.thinned(COFFEE.name, EXPORTED_PER_CLASS, 4), out=folder / "run")
         runner.module("elastic_keras", "export", folder / "run", "--out", file)
     return file
-
-
-def pass_rate(shop: Workshop) -> None:
-    """A run's pass, and straight after it LiteRT alone on the extractor that the run used."""
-    for data in shop.sets:
-        cases = Case("pass", data.name, "ours"), Case("pass", data.name, "bare")
-        if any(map(shop.wants, cases)):
-            runner = shop.runner(data.name)
-            ours = runner.train(shop.folders.whole(data.name))
-            shop.ledger.add(cases[0], ours)
-            [file] = runner.cache.rglob("*.tflite")
-            shop.ledger.add(cases[1], runner.script("bare", file))
 
 
 def scaling(shop: Workshop) -> None:
