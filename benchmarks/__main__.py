@@ -47,6 +47,7 @@ PARTS: dict[str, Callable[[Workshop], None]] = {
     "frozen": contest.frozen,
     "mobilenet": contest.mobilenet,
     "paper": paper.compare,
+    "importance": paper.importance,
     "export": targets.export,
     "scaling": targets.scaling,
     "budgets": targets.budgets,

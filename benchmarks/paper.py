@@ -1,12 +1,13 @@
 """ElasticTrainer's own comparison on Pet, at a scale that two cores manage in minutes."""
 
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from benchmarks import rates
 from benchmarks.commands import Runner
 from benchmarks.rows import Case, Measures
-from benchmarks.sets import PET
+from benchmarks.sets import EUROSAT, PET
 from benchmarks.workshop import Workshop
 
 ELASTIC = "elastic_training"
@@ -14,6 +15,9 @@ FULL = "full_training"
 FIRST_RATES = {ELASTIC: 1e-2, FULL: 3e-3, "traditional_tl_training": 3e-2, "bn_plus_bias_training": 3e-2}
 _FLAGS = "--recipe paper --model resnet18 --input_size 128 --batch_size 16"
 _EPOCHS = 4
+_SHORT_RUN = "--recipe paper --model resnet18 --input_size 64 --batch_size 32 --optimizer adam --rho 0.55"
+_SHORT_RUN += " --augment mirror --num_epochs 3 --budget 1h"  # under a budget, the rate warms up and decays
+_SHORT_RATES = (5e-4, 2e-3, 8e-3)
 
 
 def compare(shop: Workshop) -> None:
@@ -28,6 +32,16 @@ def tune(shop: Workshop) -> None:
     folder = shop.folders.held_out(PET, 10, 15)
     for scheme, rate in FIRST_RATES.items():
         rates.search(PET, scheme, rate, partial(_run, shop, shop.runner(), folder, scheme))
+
+
+def importance(shop: Workshop) -> None:
+    """The paper's importance against the last tensors that fit, at equal steps, on held-out images."""
+    folder = shop.folders.held_out(EUROSAT.name, 50, 50)
+    for scheme, rate in product((ELASTIC, "last_k_training"), _SHORT_RATES):
+        flags = *_SHORT_RUN.split(), "--train_type", scheme, "--learning_rate", rate
+        shop.measure(
+            Case("importance", EUROSAT.name, scheme, f"{rate:g}"), shop.runner().train, folder, *flags
+        )
 
 
 def _run(shop: Workshop, runner: Runner, folder: Path, scheme: str, rate: float, *flags: object) -> Measures:

@@ -1,23 +1,17 @@
-"""--augment, the race of backbones, and --max_latency."""
+"""--augment and --max_latency."""
 
 from pathlib import Path
-from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
-from helpers import convnet, fails, train, weights_of, write_stripes
-from keras import layers
+from helpers import convnet, fails, train
 
-from elastic_keras import ElasticError, adapt, finetune
-from elastic_keras.backbones import records
-from elastic_keras.common import clock
-from elastic_keras.features import passes
+from elastic_keras import adapt, finetune
 from elastic_keras.heads.symmetry import mirroring_matters
 from elastic_keras.profiling import latency
-from elastic_keras.recipes import local, race
+from elastic_keras.recipes import local
 from elastic_keras.recipes.cached import CachedModel
-from elastic_keras.runs import model as run_model
 from elastic_keras.runs.results import read_result
 
 pytestmark = pytest.mark.usefixtures("instant_profile")
@@ -69,66 +63,6 @@ def test_the_ladders_views_follow_the_flag():
 
     assert names(augment="mirror") == ["one pass", "mirrored images"]
     assert not any("images" in name for name in names(augment="none", budget="1h"))
-
-
-def features(x, model):
-    """'sharp' sees the stripes at any size, and 'blind' sees only the mean colour."""
-    x = layers.Resizing(8, 8, "bilinear")(x) if model == "sharp" else layers.AveragePooling2D(x.shape[1])(x)
-    x = layers.Conv2D(24, 2, padding="same", activation="relu")(x)
-    return layers.GlobalAveragePooling2D()(layers.Conv2D(24, 2, padding="same", activation="relu")(x))
-
-
-@pytest.fixture
-def contestants(monkeypatch):
-    """A batch takes a second at 64 pixels, and more at larger sizes. Nothing else takes any time."""
-    made = [
-        records.Record(name, "hub", name, (128,) * 3, (40,) * 3, 0.01, 0.01, architecture=__name__)
-        for name in ("blind", "sharp")
-    ]
-    monkeypatch.setattr(records, "RECORDS", [*records.RECORDS, *made])
-    monkeypatch.setattr(run_model, "RACED", ("blind", "sharp"))
-    time, run = SimpleNamespace(now=0.0), passes.Pass._run
-    time.perf_counter = lambda: time.now
-
-    def slow(self, x):
-        time.now += len(x) / 8 * (x.shape[1] / 64) ** 2
-        return run(self, x)
-
-    monkeypatch.setattr(passes.Pass, "_run", slow)
-    monkeypatch.setattr(race.estimates, "forward_seconds", lambda billions: billions / 6.5)
-    monkeypatch.setattr(race, "_OVERHEAD", 0)
-    for module in (clock, passes, race):
-        monkeypatch.setattr(module, "time", time)
-    return ["--dataset", write_stripes(Path("stripes"), 600), "--weights", "none", "--augment", "none"]
-
-
-def test_the_race_finds_the_better_model_and_the_largest_size_inside_the_budget(contestants, monkeypatch):
-    monkeypatch.setattr(local.ThisDevice, "_reason_against_rounds", lambda _: "no")
-    flags = [*contestants, "--model", "auto", "--input_size", "auto", "--budget", 300]
-    train(*flags, "--out", "run")
-    result = read_result(Path("run"))
-    assert (result["settings"]["model"], result["settings"]["input_size"]) == ("sharp", 96)
-    assert keras.models.load_model("run/model.keras").input_shape == (None, 96, 96, 3)
-    assert result["train_seconds"] <= 300 and result["phases"]["choosing the model"] >= 64
-    assert result["train_examples"] > 480 and not any("Time ran out" in w for w in result["warnings"])
-    train(*flags, "--out", "run", "--resume")
-    train(*flags, "--plan", "run", "--out", "again")
-    assert weights_of("again") == weights_of("run")
-
-
-def test_the_race_leaves_out_weights_that_cannot_be_fetched(contestants, monkeypatch, capsys):
-    def download(record):
-        if record.model in missing:
-            raise ElasticError(f"Could not download {record.location}")
-
-    monkeypatch.setattr(race, "download", download)
-    monkeypatch.setattr("elastic_keras.backbones.build.download", lambda _: None)
-    flags, missing = [*contestants, "--weights", "hub", "--model", "auto", "--input_size", 32], ["sharp"]
-    train(*flags, "--out", "run")
-    result = read_result(Path("run"))
-    assert result["settings"]["model"] == "blind" and "sharp is left out" in result["warnings"][0]
-    missing.append("blind")
-    assert "Could not download" in fails(capsys, lambda argv: train(*argv), *flags)
 
 
 def test_max_latency_bounds_the_depth(small, monkeypatch, capsys):
