@@ -66,7 +66,7 @@ class StoredBackbone:
 def path_for(record: Record, weights: str | None, side: int) -> Path:
     """A file of `weights` counts by its place, its size and its date."""
     key: list[object] = [FORMAT_VERSION, elastic_keras.__version__, metadata.version("keras"), record]
-    if weights not in (None, record.source):
+    if weights not in (None, "none", record.source):
         file = Path(str(weights)).expanduser().resolve()
         key += [file, file.stat().st_size, file.stat().st_mtime_ns]
     digest = hashlib.sha256(ascii(key).encode()).hexdigest()[:12]

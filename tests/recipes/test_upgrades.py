@@ -80,8 +80,8 @@ def test_a_short_budget_or_latency_lowers_the_first_size(monkeypatch):
 
 
 def features(x, model):
-    """'blind' sees only the mean colour. 'sharp' sees the texture in the corner, at the size it is given."""
-    x = layers.AveragePooling2D(x.shape[1])(x) if model == "blind" else x[:, :8, :8]
+    """'blind' sees only the mean colour. 'sharp' sees one small patch, at the size it is given."""
+    x = layers.AveragePooling2D(x.shape[1])(x) if model == "blind" else x[:, 8:16, 8:16]
     x = layers.Conv2D(24, 2, padding="same", activation="relu")(x)
     return layers.GlobalAveragePooling2D()(layers.Conv2D(24, 2, padding="same", activation="relu")(x))
 
@@ -100,7 +100,7 @@ def write_lines(folder, side, width, count):
 
 @pytest.fixture
 def contestants(monkeypatch):
-    """An image takes 'blind' a tenth of a second at 64 pixels. Only passes take time, and there are no rounds."""
+    """An image takes 'blind' a tenth of a second at 64 pixels. Nothing else takes any time."""
     made = [
         records.Record(
             name, "hub", name, (128,) * 3, (40,) * 3, 0.01, 0.01, architecture=__name__, effort=effort
@@ -188,7 +188,7 @@ def test_a_run_stopped_in_an_upgrade_ends_with_the_same_model(coarse, stop_at, m
         patch.setattr(Session, "save", stopping_at_the_end)
         train(*words, "--out", "cut")
     train(*words, "--out", "cut", "--resume")
-    assert "Resuming" in capsys.readouterr().out
+    assert "Resuming" in capsys.readouterr().err
     assert weights_of("cut") == weights_of("whole")
 
 
