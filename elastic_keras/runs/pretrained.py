@@ -111,6 +111,16 @@ class Pretrained:
         wants_speed = options.recipe == "fast" and options.kernels == "measured"
         return is_pretrained and wants_speed and not runtime.has_gpu()
 
+    def _download(self) -> float:
+        """Fetches the hub's weights. Returns the seconds of that, which later runs must not plan on."""
+        runtime.start_quietly()
+        from elastic_keras.backbones.build import download
+
+        start = time.perf_counter()
+        if self.record.source == "hub" and self.weights in (None, "hub"):
+            download(self.record)
+        return time.perf_counter() - start
+
     def _stored(self, options: Options) -> store.StoredBackbone | None:
         """It is converted if need be. None where that cannot be done, and TensorFlow must do the work."""
         path = store.path_for(self.record, self.weights, self.side)
@@ -118,6 +128,7 @@ class Pretrained:
             return found
         console.say(f"Converting {self.name} for {self.side} px, once, so that it runs faster.")
         start = time.perf_counter()
+        downloading = self._download()
         network = self.in_keras(options=Options(memory_limit=options.memory_limit))
         if not network.may_move_to_litert():
             console.say("There is not enough memory for that, so it runs in TensorFlow.")
@@ -126,7 +137,7 @@ class Pretrained:
 
         try:
             check_writable(path.parent)
-            convert(network, path, time.perf_counter() - start)
+            convert(network, path, time.perf_counter() - start - downloading)
         except (ElasticError, OSError) as error:
             warn(f"{self.name} runs in TensorFlow, since it could not be stored for LiteRT: {brief(error)}")
             return None

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -12,6 +13,7 @@ from helpers import train, write_images
 
 import elastic_keras as ek
 from elastic_keras import ElasticWarning
+from elastic_keras.backbones import build
 from elastic_keras.data.examples import Examples
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.scaling import width_of
@@ -74,6 +76,28 @@ def test_a_later_default_run_loads_no_tensorflow_and_can_be_updated(hub):
     assert set(updated.class_names) == {"blue", "red", "green"}
     answers = updated.predict(sorted(more.glob("*/0.png")))
     assert [row["top"][0]["class"] for row in answers] == ["blue", "green", "red"]
+
+
+def test_the_download_is_no_part_of_the_time_that_later_runs_plan_on(monkeypatch, tmp_path):
+    seconds = {}
+
+    def download(_):
+        seconds.setdefault("download", 100)
+
+    def in_keras(self, **_):
+        download(self.record)
+        seconds["building"] = 3
+        return SimpleNamespace(may_move_to_litert=lambda: True)
+
+    noted = []
+    clock = SimpleNamespace(perf_counter=lambda: sum(seconds.values()))
+    monkeypatch.setattr("elastic_keras.runs.pretrained.time", clock)
+    monkeypatch.setattr(store, "path_for", lambda *_: tmp_path / "stored.zip")
+    monkeypatch.setattr(build, "download", download)
+    monkeypatch.setattr(Pretrained, "in_keras", in_keras)
+    monkeypatch.setattr(conversion, "convert", lambda *arguments: noted.append(arguments[-1]))
+    pretrained("mobilenetv3_large")._stored(Options())
+    assert noted == [3]
 
 
 def test_a_damaged_file_is_no_backbone(hub, tmp_path):
