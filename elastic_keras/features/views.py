@@ -35,10 +35,15 @@ def altered_views(augment: str, may_mirror: Callable[[], bool]) -> list[int]:
     return [MIRRORED, 2, 3] if augment == "mirror" or may_mirror() else [2, 4, 6]
 
 
+def checked_count(examples: Examples) -> int:
+    """How many of them the check of mirroring runs through the model, once plain and once mirrored."""
+    wanted = np.clip(_CHECKED_PER_CLASS * len(np.unique(examples.strata)), _FEWEST_CHECKED, _MOST_CHECKED)
+    return min(int(wanted), len(examples))
+
+
 def mirroring_keeps_labels(extractor: Extractor, depths: int, examples: Examples, seed: int) -> bool:
     """As far as some of the examples show: in their thumbnails, and at the last of so many depths."""
-    count = np.clip(_CHECKED_PER_CLASS * len(np.unique(examples.strata)), _FEWEST_CHECKED, _MOST_CHECKED)
-    order = balanced_order(examples.strata, seed)[:count]
+    order = balanced_order(examples.strata, seed)[: checked_count(examples)]
     indices, plain = extractor.through(depths).read(examples, order, "Checking")
     _, mirrored = extractor.through(depths).read(examples, indices, "Mirroring", MIRRORED)
     small = np.concatenate([shrunk(x, _THUMBNAIL_SIDE) for _, x in examples.batches(indices, 8)])

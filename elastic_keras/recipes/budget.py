@@ -212,11 +212,12 @@ class Budget:
             )
         return bool(rho and rho < spent)
 
-    def has_room_for_view(self, rows: int, widths: Widths) -> bool:
-        """Where there is not time for both views and rounds, the rounds come first."""
+    def has_room_for_view(self, rows: int, widths: Widths, checking: int) -> bool:
+        """After `checking` so many images. Without time for both views and rounds, the rounds come first."""
         left = self._session.seconds_left()
         least = self.least_for_rounds()
-        after = left - 0.8 * self._count * self._timing.pace - self._rows_seconds(rows, widths)
+        reading = 0.8 * (self._count + checking) * self._timing.pace
+        after = left - reading - self._rows_seconds(rows, widths)
         crowds_out_rounds = least < left and after < _AMPLE * least and self._options.augment != "mirror"
         fits = ridge.bytes_needed(rows, 0, widths, self._problem.outputs) <= self._session.limit.room()
         return after > 0 and fits and not crowds_out_rounds

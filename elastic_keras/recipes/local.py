@@ -180,7 +180,9 @@ class ThisDevice:
         rows = len(stage.problem.train) * (kept + 2)
         if self._plan.views_are_over or rows > streaming.MOST_ROWS:
             return False
-        if not stage.budget.has_room_for_view(rows, stage.extractor.widths):
+        must_check = self._options.augment == "auto" and self._plan.may_mirror is None
+        checking = 2 * views.checked_count(stage.problem.train) if must_check else 0
+        if not stage.budget.has_room_for_view(rows, stage.extractor.widths, checking):
             return False
         following = [view for view in self._altered_views() if view not in self._plan.views][:1]
         self._plan.views += following

@@ -75,8 +75,8 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
 
 
 def _leeway(pretrained: Pretrained, settings: Settings, data: Dataset, session: Session) -> Leeway | None:
-    """None if the user has named both the model and the size. A plan knows where it started."""
-    if not (settings.auto_model or settings.auto_size):
+    """None if the user has named both the model and the size. A plan knows where it started and went."""
+    if not (settings.auto_model or settings.auto_size or session.plan.upgrades):
         return None
     with session.clock.during("reading"):
         photo_side = usual_side(data.train)

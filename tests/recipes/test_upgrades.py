@@ -159,6 +159,16 @@ def test_a_budget_buys_a_larger_model_only_if_its_pass_fits(coarse):
     train(*coarse, "--budget", 300, "--out", "long", "--resume")
     train(*coarse, "--budget", 1, "--plan", "long", "--out", "again")
     assert weights_of("again") == weights_of("long")
+    train(*coarse, "--model", "blind", "--plan", "long", "--out", "from-its-start")
+    assert weights_of("from-its-start") == weights_of("long")
+
+
+def test_the_check_of_mirroring_is_not_begun_where_it_would_overrun_the_budget(contestants):
+    """The pass takes five seconds, and a view as many, but the check takes ten."""
+    data = write_lines(Path("lines"), 32, 1, 60)
+    words = ["--dataset", data, "--model", "blind", "--input_size", 64, "--weights", "none"]
+    train(*words, "--budget", 12, "--out", "run")
+    assert read_result(Path("run"))["train_seconds"] <= 12
 
 
 def test_a_named_model_and_no_budget_each_rule_out_a_larger_one(coarse):
