@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# Each worker holds a TensorFlow of its own, so a small board may need WORKERS=1.
+WORKERS ?= auto
+PYTEST = $(BIN)/python -m pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist worksteal
 
-.PHONY: setup test lint demo kills
+.PHONY: setup test test-all lint demo kills
 
 setup: $(VENV)/.installed
 
@@ -12,7 +15,10 @@ $(VENV)/.installed: setup.cfg
 	touch $@
 
 test: setup
-	$(BIN)/python -m pytest $(TESTS)
+	$(PYTEST) -m "not slow" $(TESTS)
+
+test-all: setup
+	$(PYTEST) $(TESTS)
 
 lint: setup
 	$(BIN)/ruff check .

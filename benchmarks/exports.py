@@ -20,10 +20,11 @@ import numpy as np
 
 from benchmarks import runtimes
 from elastic_keras import cli
+from elastic_keras.backbones.records import MOBILE_MODEL
 from elastic_keras.deploy.models import Deployed, open_deployed
 
 SETS = "eurosat", "sign_digits", "coffee_leaf"
-MODELS = "resnet50", "resnet18"
+MODELS = MOBILE_MODEL, "resnet18"
 STAGES = "trained", "updated", "old_photos_gone"
 _MICRO = "TFLite Micro"
 _RUNTIMES = "LiteRT", "MediaPipe", _MICRO, "ONNX Runtime"
@@ -57,7 +58,7 @@ def make_run(data: Path, model: str, stage: str, given: argparse.Namespace, work
     """An update adds the second half of the classes. The first half's photos may then be taken away."""
     classes = sorted(folder.name for folder in (data / "train").iterdir())
     count = len(classes) if stage == "trained" else len(classes) // 2
-    size = ["--input_size", given.input_size] if given.input_size else []
+    size = ["--input_size", given.input_size or "auto"]
     first = _copied(data, classes[:count], given.max_per_class, work / "first")
     _command("train", "--dataset", first, "--model", model, *size, "--out", work / "run")
     if stage == "trained":
@@ -142,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--stages", nargs="+", choices=STAGES, default=STAGES)
     add("--exports", nargs="+", choices=list(_FLAGS), default=list(_FLAGS))
     add("--runtimes", nargs="+", choices=_RUNTIMES, default=_RUNTIMES)
-    add("--input_size", type=int, help="default: train's")
+    add("--input_size", type=int, help="default: auto")
     add("--max_per_class", type=int, help="training images (default: all)")
     add("--images", type=int, help="test images (default: all)")
     add("--micro_images", type=int, default=200, help="of those, for TFLite Micro, whose kernels are slow")

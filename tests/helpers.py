@@ -213,3 +213,24 @@ def fails(capsys, command, *argv):
     error = capsys.readouterr().err
     assert error.count("error: ") == 1 and "Traceback" not in error
     return error
+
+
+def write_digits(folder, numbers=range(1500, 1520)):
+    """Some of scikit-learn's digits, as files."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    for number in numbers:
+        path = folder / str(digits.target[number]) / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray((15 * digits.images[number]).astype("uint8")).save(path)
+    return folder
+
+
+def assert_same_predictions(found, expected, tolerance=1e-4):
+    """Two outputs of `predict --format json`."""
+    assert len(found["predictions"]) == len(expected["predictions"]) > 0
+    for ours, theirs in zip(found["predictions"], expected["predictions"], strict=True):
+        assert (ours["file"], ours["top"][0]["class"]) == (theirs["file"], theirs["top"][0]["class"])
+        assert ours["top"][0]["probability"] == pytest.approx(theirs["top"][0]["probability"], abs=tolerance)
+        assert ours["unknown_score"] == pytest.approx(theirs["unknown_score"], abs=tolerance)
