@@ -90,7 +90,7 @@ class Roster:
         """Wait for that many boards while patience lasts. If any is needed, that counts from the first."""
         due = math.inf
         while len(self.members) < count and time.monotonic() < due:
-            self._next_answer()
+            self._deal_with(self._next_event())
             due = min(due, time.monotonic() + self._patience)
             if needs_any and not self.members:
                 due = math.inf
@@ -125,7 +125,8 @@ class Roster:
             if not waiting and (answered or not needs_any or time.monotonic() > give_up):
                 return answered
 
-            number, answer = self._next_answer()
+            event = self._next_event()
+            number, answer = self._deal_with(event)
             if isinstance(answer, expected) and number in waiting:
                 member, _ = waiting.pop(number)
                 try:
@@ -133,7 +134,7 @@ class Roster:
                     answered.append(member.name)
                 except Refusal as refusal:
                     self._refuse(member.node, member.name, str(refusal))
-            self._stop_waiting(waiting, is_idle=number is None)
+            self._stop_waiting(waiting, is_idle=event is None)
 
     def _stop_waiting(self, waiting: dict[int, tuple[Member, str]], is_idle: bool) -> None:
         """For boards that are gone or late. Unless the server `is_idle`, an answer may be in its queue."""
@@ -168,10 +169,15 @@ class Roster:
         self._relay.order(ticket=number, node=node, file=file.name)
         return number
 
-    def _next_answer(self) -> tuple[int | None, object]:
-        """Deal with one event, if one comes soon. Returns its ticket's number, and any member's answer."""
+    def _next_event(self) -> Event | None:
+        """None unless one comes soon."""
         self._watch()
-        event = self._relay.event(0.2) or Event()
+        return self._relay.event(0.2)
+
+    def _deal_with(self, event: Event | None) -> tuple[int | None, object]:
+        """Returns its ticket's number, and any member's answer."""
+        if event is None:
+            return None, None
         if event.nodes is not None:
             self._update(event.nodes)
         if event.ticket is None:

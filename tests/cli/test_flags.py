@@ -37,12 +37,16 @@ def test_a_new_field_gets_its_flag_its_help_and_its_check(monkeypatch, capsys):
 
 
 def test_flags_left_out_give_the_fields_defaults():
-    assert parsed(Settings, "--dataset d") == Settings(dataset="d")
+    assert parsed(Settings, "--dataset d --model resnet50") == Settings(dataset="d")
+    assert parsed(Settings, "--dataset d --recipe paper") == Settings(dataset="d", recipe="paper")
+    left_to_the_run = Settings(dataset="d", model="mobilenetv3_large", auto_model=True, auto_size=True)
+    assert parsed(Settings, "--dataset d") == left_to_the_run
 
 
 def test_text_becomes_the_fields_type_and_unit():
     words = """--dataset-name=d --budget 1h30m --memory_limit 2GiB --energy_budget 900J --max_latency 20ms
-        --rho 1 --seed 7 --save_model --save_txt no --resume --input_size auto --label_column 2"""
+        --rho 1 --seed 7 --save_model --save_txt no --resume --input_size auto --label_column 2
+        --model resnet50"""
     expected = Settings(
         dataset="d",
         budget=5400.0,
