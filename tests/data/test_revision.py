@@ -23,8 +23,9 @@ def nothing():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_no_chain_of_updates_divides_a_person_or_loses_a_label(seed):
-    """New frames state no person, so only their likeness ties them to one."""
+def test_no_chain_of_updates_divides_a_person_or_loses_a_label(seed, monkeypatch):
+    """New frames state no person, so only their likeness ties them to one. No photo is ever deleted."""
+    monkeypatch.setattr("elastic_keras.data.revision.at_hand", lambda examples: np.ones(len(examples), bool))
     rng = np.random.default_rng(seed)
     pixels_of = {}
     label_of = {}
@@ -57,6 +58,19 @@ def test_no_chain_of_updates_divides_a_person_or_loses_a_label(seed):
         assert not trained & set(known.having(TEST, TAUGHT).digests)
         assert kind != "everything" or role_of == before
     assert 0.07 < len(known.having(TEST, TAUGHT)) / len(label_of) < 0.3
+
+
+def test_a_taught_images_relation_is_not_scored_while_it_is_gone_and_is_taught_once_it_is_back():
+    pixels = np.random.default_rng(0).uniform(0, 255, (80, 12, 12, 3))
+    labels = np.arange(80) // 2 % 2
+    people = [str(number // 2) for number in range(80)]
+    known = revised(nothing(), dataset(pixels, labels, people), set()).known
+    fixed, relation = np.flatnonzero(known.roles == TEST)[:2]
+    labels[fixed] = 1 - labels[fixed]
+    gone = revised(known, dataset(pixels[[fixed]], labels[[fixed]]), set())
+    assert gone.known.roles[fixed] == TAUGHT and not gone.is_at_hand[relation]
+    back = revised(gone.known, dataset(pixels, labels), set())
+    assert back.known.roles[relation] == TAUGHT and back.is_at_hand[relation]
 
 
 def test_small_updates_make_the_test_set_grow():

@@ -7,7 +7,7 @@ import json
 import sys
 from contextlib import suppress
 
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from elastic_keras.errors import brief
 
@@ -20,9 +20,17 @@ def _as_text(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value)
 
 
+def _merged_cells(sheet: CalamineSheet) -> list[tuple[tuple[int, int], tuple[int, int]]]:
+    """Calamine does not read those of ODS. Its earlier releases then give None, and the later ones raise."""
+    try:
+        return sheet.merged_cell_ranges or []
+    except CalamineError:
+        return []
+
+
 def _rows(sheet: CalamineSheet) -> list[list[str]]:
     rows = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:  # such as one label beside many images
+    for (top, left), (bottom, _) in _merged_cells(sheet):  # such as one label beside many images
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return [list(map(_as_text, row)) if row.count("") < len(row) else [] for row in rows]
