@@ -396,3 +396,20 @@ def test_a_new_format_is_one_function_in_the_list(monkeypatch):
     write("d/a.tag", "cat")
     put("d/a.png")
     assert rows("d") == {("train", "a.png", "cat")}
+
+
+@pytest.mark.parametrize("make", [cvat, label_studio])
+@pytest.mark.parametrize("length", [0, 9])
+def test_an_export_that_ends_before_its_marker_is_named(make, length):
+    file = make()
+    file.write_bytes(file.read_bytes()[:length])
+    with pytest.raises(ElasticError, match=f"{file.name} is not a whole"):
+        rows("d")
+
+
+def test_label_studios_tasks_without_an_image_file_are_counted():
+    file = label_studio()
+    tasks = json.loads(file.read_text("utf-8"))
+    write(file, [*tasks, {"annotations": [answer("café")], "data": {"image": "/tasks/7/presign/"}}])
+    with pytest.warns(ElasticWarning, match="1 annotation.*presign"):
+        assert len(rows(file)) == len(PHOTOS)

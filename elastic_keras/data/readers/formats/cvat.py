@@ -3,6 +3,7 @@
 With its images, the ImageNet export is a folder for each class, and needs no reader of its own.
 """
 
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -27,9 +28,11 @@ def read(source: Source) -> Listing | None:
 
 
 def _is_export(file: Path) -> bool:
-    """Pascal VOC's files start with <annotation>."""
+    """Pascal VOC's files start with <annotation>. A file that is cut short may have no element at all."""
     start = table_files.start_of(file)
-    return "<annotations>" in start and (file.name == "annotations.xml" or "<version>" in start)
+    if file.name == "annotations.xml":
+        return "<annotations>" in start or not re.search(r"<\w[^>]*>", start)
+    return "<annotations>" in start and "<version>" in start
 
 
 def _read_xml(files: list[Path], source: Source) -> Listing:

@@ -24,6 +24,7 @@ from elastic_keras.errors import ElasticError, some, warn
 
 _KIND = "Label Studio export"
 _STORED = re.compile(r"/data/(upload/|local-files/?\?d=)")
+_EXPORT_NAME = re.compile(r"project-\d+-at-[\d-]+-[0-9a-f]{8}\.json")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 _OWN_TITLES = {"agreement", "annotation_id", "annotator", "created_at", "id", "lead_time", "updated_at"}
 _MOST_LOOKED_AT = 20
@@ -70,6 +71,8 @@ def read(source: Source) -> Listing | None:
 
 def _is_export(file: Path) -> bool:
     """Create ML's files have annotations too, but neither data nor results."""
+    if _EXPORT_NAME.match(file.name):
+        return True
     start = table_files.start_of(file)
     keys = set(re.findall(r'"(\w+)"\s*:', start)) if re.search(r"(?m)^\s*\[", start[:200]) else set()
     return bool(
@@ -196,9 +199,17 @@ def _question(votes: list[_Vote], file: Path, source: Source) -> str:
 def _listing(votes: list[_Vote], file: Path, source: Source) -> Listing:
     question = _question(votes, file, source)
     by_address = defaultdict[str, list[_Vote]](list)
+    without_image = []
     for vote in votes:
         if address := next(filter(None, map(_image_in, vote.data.values())), None):
             by_address[address].append(vote)
+        elif vote.answers:
+            without_image.append(vote.data)
+    if without_image:
+        warn(
+            f"Left out {len(without_image)} annotation(s) of {file} whose task names no image file, "
+            f"such as {without_image[0]!r:.100}."
+        )
     uploads = _Uploads(Locator(source.roots_for(file), searches=True), file)
     images = []
     disputed = []
