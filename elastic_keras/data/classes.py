@@ -38,6 +38,12 @@ class ClassChanges:
         ]:
             if wishes.setdefault(_one_of(name, classes), tidy(target)) != tidy(target):
                 raise ElasticError(f"The class '{name}' is to be changed in two ways. Choose one.")
+        for target in self.merge.values():
+            [target] = spelled_like([tidy(target)], classes)
+            if wishes.get(target, target).casefold() != target.casefold():
+                raise ElasticError(
+                    f"Cannot merge a class into '{target}' while that is changed too. Use two updates."
+                )
         staying = [name for name in classes if name not in wishes]
         fate_of = dict(zip(wishes, spelled_like(list(wishes.values()), staying), strict=True))
         fates = [fate_of.get(name, name) for name in classes]

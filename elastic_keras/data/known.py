@@ -84,6 +84,20 @@ class KnownImages:
             return self
         return self.of_earlier(self.examples)
 
+    def fairly_taught(self, is_at_hand: np.ndarray) -> np.ndarray:
+        """Which images are taught and may be scored, if only the test images that are at hand are.
+
+        Taught images are mostly mistakes, so they stay in a score only with the test images that they were
+        picked from. Images are kept in the order in which they came, so each goes by the nearest of those.
+        """
+        is_fair = self.roles == TAUGHT
+        tested = np.flatnonzero(self.roles == TEST)
+        if len(tested):
+            midpoints = (tested[:-1] + tested[1:]) / 2
+            nearest = tested[np.searchsorted(midpoints, np.arange(len(self.roles)))]
+            is_fair &= is_at_hand[nearest]
+        return is_fair
+
     def with_earlier(self, earlier: Examples) -> "KnownImages":
         """The model has met these too."""
         used = set(self.met.digests)

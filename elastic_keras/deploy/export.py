@@ -24,6 +24,7 @@ from elastic_keras.errors import ElasticError, ElasticWarning, brief, warn
 from elastic_keras.heads.unknown import Novelty
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.head_file import HeadFile, read_novelty
+from elastic_keras.runs.images import known_images
 from elastic_keras.runs.results import HEAD, Run
 from elastic_keras.runs.sample import read_sample
 from elastic_keras.tasks import TASKS
@@ -103,7 +104,7 @@ def export(
         if not check.passed:
             _object(check, kind, quantize, force)
         exported = Exported(
-            out, kind, check, _size(draft), _latency(converted, checked), *_scores(converted, test)
+            out, kind, check, _size(draft), _latency(converted, checked), *_scores(converted, test, run)
         )
         original.about.write(out)
         _move(draft, out)
@@ -230,11 +231,15 @@ def _latency(model: Deployed, examples: Examples) -> float:
     return float(np.median(times))
 
 
-def _scores(model: Deployed, test: Examples | None) -> tuple[int, dict[str, Any]]:
-    """On how many images, and the scores."""
+def _scores(model: Deployed, test: Examples | None, run: Run) -> tuple[int, dict[str, Any]]:
+    """On how many images, and the scores. A taught image counts with the prediction made without it."""
     if not test:
         return 0, {}
     found = model(_first(test, _TESTED), "Testing")
+    left_out = known_images(run).left_out if run.result.update else {}
+    for row, digest in enumerate(test.subset(found.indices).digests):
+        if digest in left_out:
+            found.logits[row] = left_out[digest]
     labels = test.labels[found.indices]
     return len(labels), model.task.summary(found.logits, labels, model.about.thresholds)
 

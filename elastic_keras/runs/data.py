@@ -80,7 +80,8 @@ def load_again(run: Run) -> Dataset:
     if (run.folder / SPLITS).exists():
         known = known_images(run)
         restore(known.examples.names)
-        known = known.where(have_files(known.examples))
+        is_there = have_files(known.examples)
+        known = known.where(is_there & ((known.roles != TAUGHT) | known.fairly_taught(is_there)))
         if TRAIN not in known.roles:
             raise ElasticError(f"The training images that {run.folder / SPLITS} lists are gone.")
         test = known.having(TEST, TAUGHT) or None

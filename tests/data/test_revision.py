@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from elastic_keras import ElasticError
 from elastic_keras.data.classes import ClassChanges, former_names, remaining
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages
@@ -104,3 +105,17 @@ def test_classes_keep_their_order_and_former_names_follow_them():
     assert former_names({"z": "d"}, classes, fates) == {"z": "e", "a": "c", "b": "", "d": "e"}
     swapped = ClassChanges(rename={"a": "b", "b": "a"}).fates(classes)
     assert remaining(classes, swapped) == ["b", "a", "c", "d"] and not former_names({}, classes, swapped)
+
+
+@pytest.mark.parametrize("change", [{"rename": {"c": "e"}}, {"remove": ["C"]}])
+def test_classes_are_not_merged_into_one_that_goes_elsewhere(change):
+    with pytest.raises(ElasticError, match="into 'c' while that is changed too"):
+        ClassChanges(merge={"a": "c", "b": "c"}, **change).fates(["a", "b", "c", "d"])
+
+
+def test_taught_images_are_scored_only_with_the_test_images_that_came_with_them():
+    roles = np.array([TRAIN, TEST, TAUGHT, TEST, TRAIN, TAUGHT, TEST, TEST])
+    known = KnownImages(dataset(np.zeros((8, 4, 4, 3), np.uint8), [0] * 8).train, roles)
+    is_early = np.arange(8) < 4
+    assert np.flatnonzero(known.fairly_taught(is_early)).tolist() == [2]
+    assert np.flatnonzero(known.fairly_taught(~is_early)).tolist() == [5]

@@ -63,6 +63,21 @@ def test_teaching_the_reports_mistakes_does_not_flatter(small, any_size, capsys)
     assert read_result(Path("third"))["test_examples"] == 0  # those not taught are right by construction
 
 
+def test_taught_mistakes_neither_flatter_an_export_nor_become_the_whole_test(small):
+    train(*small, "--dataset", write_colours("photos", THREE, 60, strength=8), "--out", "first")
+    first = read_result(Path("first"))
+    for mistake in first["mistakes"]:
+        copy_to("fixes", first["class_names"][mistake["label"]], mistake["file"])
+    second = update("first", "second", "--dataset", "fixes")
+    exported = ek.load("second").export("m.tflite")
+    assert exported.scores["accuracy"] == pytest.approx(second["test_accuracy"])
+
+    shutil.rmtree("photos")
+    third = update("second", "third", "--rename", "red", "ruby")
+    assert second["update"]["taught_examples"] > 2 and third["test_examples"] == 0
+    assert any("moved, changed or deleted" in warning for warning in third["warnings"])
+
+
 def test_a_taught_image_is_scored_without_its_group(small, any_size):
     """Three test images are the only ones of a new class, which a head without all three cannot name."""
     write_colours("photos", ["blue", "red"], 60, strength=40)

@@ -105,6 +105,12 @@ def compare(old_model: keras.Model, model: keras.Model, data: UpdateData, known:
         logits[index, old_outputs:] = known.left_out[digests[index]]
         if was_taught[index]:
             logits[index, :old_outputs] = data.known.left_out[digests[index]]
+    is_scored &= ~is_taught | known.fairly_taught(revision.is_at_hand)
+    if gone := ((known.roles == TEST) & ~revision.is_at_hand).sum():
+        warn(
+            f"{gone} earlier test image(s) have been moved, changed or deleted, and are not scored. "
+            "To score them again, give their whole collection from its new place."
+        )
 
     groups = relations(examples)
     is_fair = was_taught | ~np.isin(groups, groups[was_taught])
