@@ -208,7 +208,7 @@ class Server:
         training = self._progress.training
         taps = self._backbone.taps
         note_time(training, self._clock.training_phases(), self._slowest_full_training())
-        warn_if_late(training, self._settings.budget)
+        warn_if_late(training.train_seconds, self._settings.budget)
         training.yardstick_estimated = True
         training.task = agreement.task_name
         training.pixel_ranges = agreement.ranges

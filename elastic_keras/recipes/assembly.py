@@ -120,7 +120,7 @@ def _conclude(problem: Problem, progress: Progress, yardstick: float) -> None:
     training = progress.training
     note_time(training, problem.session.clock.training_phases(), yardstick)
     if not problem.session.is_repeating:
-        warn_if_late(training, problem.options.budget)
+        warn_if_late(problem.session.waited(), problem.options.budget)
     tensors = problem.network.outline.tensors
     training.backbone_tensors_trained = sum(
         not tensors[place].is_head for place in progress.weights.positions
@@ -135,9 +135,9 @@ def note_time(training: Training, phases: dict[str, float], yardstick: float) ->
     training.rho_achieved = float(training.train_seconds / yardstick)
 
 
-def warn_if_late(training: Training, budget: float | None) -> None:
-    if budget and training.train_seconds > LATE * budget:
-        warn(f"Training took {format_duration(training.train_seconds)}, which is over its budget.")
+def warn_if_late(seconds: float, budget: float | None) -> None:
+    if budget and seconds > _LATE * budget:
+        warn(f"Training took {format_duration(seconds)}, which is over its budget.")
 
 
 def _validate(classify: Classifier, problem: Problem, examples: Examples, training: Training) -> None:

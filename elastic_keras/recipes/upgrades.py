@@ -24,6 +24,7 @@ _LEAST_STEP = 1.4  # from one side to the next
 _LEAST_SHARE_OF_SIDE = 0.7  # that a larger backbone may make do with
 _SHORT_OF_GOOD = 0.9  # of the score; with no budget, only a head below it asks for more pixels
 _SAFETY = 1.1
+_LARGER_MODEL_BYTES = 12 * 10**8  # to load TensorFlow, and to build and convert one
 _CONVERSIONS = 3  # a larger backbone's takes about as long as so many of the first one's
 
 
@@ -95,10 +96,14 @@ class Upgrades:
         """The quickest first."""
         tried = {Backbone(trial.model, trial.input_size) for trial in self._plan.trials}
         known_models = {self._kept_backbone.model, *self._left_out, *(backbone.model for backbone in tried)}
-        others = LARGER_MODELS if self._leeway.any_model and self._has_budget else ()
+        others = LARGER_MODELS if self._may_try_larger_models() else ()
         found = [self._with_more_pixels()]
         found += [self._at_affordable_size(model) for model in others if model not in known_models]
         return sorted((b for b in found if b and b not in tried and self._is_quick_to_serve(b)), key=effort)
+
+    def _may_try_larger_models(self) -> bool:
+        has_room = self._session.limit.room() >= _LARGER_MODEL_BYTES
+        return self._leeway.any_model and self._has_budget and has_room
 
     def _with_more_pixels(self) -> Backbone | None:
         """Only a budget pays for enlarging photos further."""

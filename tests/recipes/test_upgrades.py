@@ -15,6 +15,7 @@ from elastic_keras import ElasticError
 from elastic_keras.backbones import build, records
 from elastic_keras.cli import flags
 from elastic_keras.common import clock
+from elastic_keras.device import memory
 from elastic_keras.features import passes
 from elastic_keras.networks.in_keras import KerasNetwork
 from elastic_keras.planning import estimates
@@ -171,10 +172,11 @@ def test_the_check_of_mirroring_is_not_begun_where_it_would_overrun_the_budget(c
     assert read_result(Path("run"))["train_seconds"] <= 12
 
 
-def test_a_named_model_and_no_budget_each_rule_out_a_larger_one(coarse):
+def test_a_named_model_no_budget_and_little_memory_each_rule_out_a_larger_one(coarse):
+    train(*coarse, "--budget", 300, "--memory_limit", f"{memory.used() + 10**9}B", "--out", "small")
     train(*coarse, "--model", "blind", "--budget", 300, "--out", "named")
     train(*coarse, "--out", "unasked")
-    for run in ("named", "unasked"):
+    for run in ("small", "named", "unasked"):
         assert [rung["name"] for rung in read_result(Path(run))["rungs"]] == ["one pass"]
 
 
