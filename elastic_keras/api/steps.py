@@ -76,6 +76,7 @@ def read(
 
 
 def solve(problem: Problem, data: Dataset) -> Trained:
+    problem.task.check_outputs(data.train.labels, problem.outputs)
     check_labels(data)
     solved = assembly.train(problem)
     trained = Trained(solved.problem, data, solved.classifier, solved.progress)

@@ -136,7 +136,7 @@ def note_time(training: Training, phases: dict[str, float], yardstick: float) ->
 
 
 def warn_if_late(seconds: float, budget: float | None) -> None:
-    if budget and seconds > _LATE * budget:
+    if budget and seconds > LATE * budget:
         warn(f"Training took {format_duration(seconds)}, which is over its budget.")
 
 

@@ -30,9 +30,7 @@ from elastic_keras.tasks import TASKS
 @pytest.fixture(autouse=True)
 def _slow_device_profile(monkeypatch):
     """A full step of a second: any real machine beats that, so these plans never run out of time."""
-    monkeypatch.setattr(
-        Profiler, "obtain", lambda _, anatomy, size, within: made_up_profile(anatomy, 1.0, size)
-    )
+    monkeypatch.setattr(Profiler, "find", lambda _, anatomy, size: made_up_profile(anatomy, 1.0, size))
 
 
 def accuracy(model, x, y):

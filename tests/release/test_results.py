@@ -54,7 +54,8 @@ def test_a_result_is_read_back_as_it_was_written_with_a_metric_of_any_name(tmp_p
         ({"class_names": 3}, "class_names"),
         ({"history": [{"seconds": "soon"}]}, r"history\[0\].seconds"),
         ({"confusion": [[0, 1]]}, "confusion"),
-        ({"settings": {"seed": "one"}}, "seed"),
+        ({"settings": stored(5)["settings"] | {"seed": "one"}}, "seed"),
+        ({"settings": {"seed": 1}}, "model"),
     ],
 )
 def test_a_damaged_field_is_named(tmp_path, damage, named):
