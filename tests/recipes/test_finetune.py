@@ -241,7 +241,7 @@ def test_a_round_ends_at_a_deadline_that_binds(monkeypatch):
     now, step = SimpleNamespace(seconds=0.0), Loop.step
 
     def slow(*arguments):
-        now.seconds += 3  # three times the profile's full step
+        now.seconds += 4  # four times the profile's full step
         return step(*arguments)
 
     monkeypatch.setattr(clock, "time", SimpleNamespace(perf_counter=lambda: now.seconds))
