@@ -1,4 +1,4 @@
-"""What release 8def3ed wrote: a finished run with its predictions, and its default command, finished and killed.
+"""What release 8def3ed wrote: a run with its predictions, and its default command, finished and killed.
 
 That command named no model, and so trained ResNet50 at 224 px. Its large files are left out.
 """
