@@ -71,6 +71,7 @@ def test_a_teachable_machine_model_gives_keras_2s_answers_for_plain_pixels():
     np.testing.assert_allclose(found, [[0.28524, 0.28066, 0.4341], [0.33679, 0.08681, 0.5764]], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_carries_on_from_an_earlier_one_with_a_new_class(small, tmp_path, capsys):
     # The paper's recipe turns images so far that rows and columns look alike.
     train(

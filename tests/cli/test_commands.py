@@ -145,6 +145,7 @@ def test_start_up_is_quiet():
     )
 
 
+@pytest.mark.slow
 def test_real_weights_learn_real_images(shared_data, hub, tmp_path):
     hub("resnet18")
     data = [

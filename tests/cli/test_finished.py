@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from helpers import fails, put, train
 
 
+@pytest.mark.slow
 def test_changed_data_is_named_and_moved_or_deleted_data_is_no_error(small, capsys):
     photos = small[1]
     cut_short = photos / "a" / "0.png"

@@ -152,6 +152,7 @@ def test_splits_csv_is_the_same_data_set(tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
 def test_a_run_never_tests_on_what_its_ancestors_trained_on(tmp_path):
     def trained_and_tested(run):

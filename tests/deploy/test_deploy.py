@@ -97,6 +97,7 @@ class Page(HTMLParser):
         self.text.append(data.strip())
 
 
+@pytest.mark.slow
 def test_the_report_is_self_contained_and_keeps_names_as_text(files, small, capsys):
     result = read_result(Path("<run>"))
     right = sum(count for label, predicted, count in result["confusion"] if label == predicted)

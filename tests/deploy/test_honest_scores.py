@@ -92,6 +92,7 @@ def test_a_taught_image_is_scored_without_its_group(small, any_size):
     assert {row["top"][0]["class"] for row in ek.load("second").predict("photos/green")} == {"green"}
 
 
+@pytest.mark.slow
 def test_next_frames_and_the_same_people_go_where_their_relations_are(small, any_size, capsys):
     def table(name, folder):
         files = sorted(Path(folder).glob("*/*"))
@@ -133,6 +134,7 @@ def test_evaluate_gives_no_score_for_what_was_met_even_with_an_export_or_an_old_
     assert found("run") == (len(trained), 0, None)
 
 
+@pytest.mark.slow
 def test_evaluating_again_after_teaching_its_mistakes_does_not_flatter(small, capsys):
     train(*small, "--dataset", write_colours("photos", THREE, 100, strength=8), "--out", "first")
     before = run_json(capsys, "evaluate", "first", "--dataset", write_colours("later", THREE, 25, 1, 8))
@@ -143,6 +145,7 @@ def test_evaluating_again_after_teaching_its_mistakes_does_not_flatter(small, ca
     assert after["examples"] == 75 and after["accuracy"] < before["accuracy"] + 0.1 < 1
 
 
+@pytest.mark.slow
 def test_a_correction_lasts_and_a_worse_model_is_called_so(small, any_size, capsys):
     train(*small, "--dataset", write_colours("photos", THREE, 40, strength=30), "--out", "first")
     blues = [row["path"] for row in rows_of("first", "train") if row["label"] == "blue"][:28]
@@ -158,6 +161,7 @@ def test_a_correction_lasts_and_a_worse_model_is_called_so(small, any_size, caps
     assert third["update"]["taught_examples"] == 0
 
 
+@pytest.mark.slow
 def test_a_label_that_a_table_does_not_mention_is_unknown(small, any_size, capsys):
     _, _, truth = write_spots(Path("spots"), "multilabel", 300)
 
@@ -173,6 +177,7 @@ def test_a_label_that_a_table_does_not_mention_is_unknown(small, any_size, capsy
     assert [row["name"] for row in labels["labels"] if row["average_precision"] > 0.9] == ["b", "g", "r"]
 
 
+@pytest.mark.slow
 def test_numbers_in_other_units_are_refused(small, capsys):
     train(
         *small,

@@ -81,6 +81,7 @@ def test_wrong_labels_are_doubted_and_an_update_corrects_them(small, capsys):
     assert (mended["estimated_accuracy"], mended["train_examples"], mended["test_examples"]) == (1, 120, 10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["multilabel", "regression"])
 def test_the_other_tasks_update_too(small, task, capsys):
     train(*small, "--dataset", write_spots(Path("few"), task, 30)[0], "--task", task, "--out", "first")

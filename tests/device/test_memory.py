@@ -102,6 +102,7 @@ def test_a_limit_keeps_the_fast_recipe_to_the_tensors_that_fit(steady, instant_p
     assert changed(before, model) == {tensor.path for tensor in anatomy.tensors[:4]}
 
 
+@pytest.mark.slow
 def test_a_limit_bounds_the_paper_recipes_selections_and_refuses_full_training(steady, small, capsys):
     room = anatomy_of(keras.models.load_model("own.keras"), 8).footprint.by_depth[3]
     flags = [*small, "--recipe", "paper", "--num_epochs", 1, "--rho", 0.95]
@@ -118,6 +119,7 @@ def test_a_limit_below_one_pass_is_refused(small, capsys):
     assert "the limit is 50MB" in fails(capsys, cli.main, "train", *small, "--memory_limit", "50MB")
 
 
+@pytest.mark.slow
 def test_a_step_that_does_not_fit_is_profiled_in_pieces_and_marked(steady, monkeypatch, tmp_path):
     monkeypatch.setattr(footprint, "_TRACE_BYTES", 0)
     model = convnet(size=32)

@@ -304,6 +304,7 @@ def test_an_energy_budget_is_a_time_budget_at_a_stated_power(small, capsys, monk
     assert result["telemetry"]["train_watt_hours"] == pytest.approx(result["train_seconds"] / 60, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_profile_from_another_power_mode_is_stale(small, capsys, monkeypatch):
     for mode in "01":
         monkeypatch.setattr(boards, "power_mode", lambda *_, mode=mode: mode)

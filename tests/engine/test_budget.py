@@ -38,6 +38,7 @@ VALIDATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [35, 150])
 @pytest.mark.parametrize("validation", VALIDATIONS)
 def test_the_whole_fit_ends_on_time(time, validation, budget):

@@ -142,6 +142,7 @@ class Subclassed(keras.Model):
         return self.out(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make", [Subclassed, lambda: keras.Sequential([*Subclassed().hidden, layers.Dense(1)])]
 )
@@ -271,6 +272,7 @@ def test_our_traces_are_not_reported_as_retracing(caplog):
     assert "retracing" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer",
     [

@@ -45,6 +45,7 @@ def test_at_rho_1_it_trains_as_stock_keras_does_over_several_fits():
     assert_same_weights(model, stock)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("interval_steps", [2, 24])
 def test_under_a_ceiling_it_learns(instant_profile, monkeypatch, interval_steps):
     monkeypatch.setattr(StepWatch, "observe", lambda *_: None)
@@ -53,6 +54,7 @@ def test_under_a_ceiling_it_learns(instant_profile, monkeypatch, interval_steps)
     assert elastic.evaluate(*pixels(150, seed=1), verbose=0)[1] > 0.85
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")  # the floor depends on the machine
 def test_only_the_statistics_that_were_never_set_move_and_profiling_moves_none(tmp_path):
     model = untrained()

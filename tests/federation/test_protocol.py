@@ -70,6 +70,7 @@ def test_boards_with_one_class_each_get_the_ridge_of_the_pooled_photos(tmp_path)
     assert "<td>b2</td>" in page and page.count("The photos are on the boards") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "metric"), [("multilabel", "mean_average_precision"), ("regression", "r_squared")]
 )
@@ -106,6 +107,7 @@ def with_root(sums, part, **changes):
     return replace(sums, **{part: replace(getattr(sums, part), **changes)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stage", "change", "cause"),
     [
@@ -245,6 +247,7 @@ def test_a_slow_board_slides_its_window_over_all_the_depths(instant_profile):
     assert np.any(masks, axis=0).tolist() == body
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step_seconds", "windows"), [(0.25, 2), (60, 1)])
 def test_a_window_stays_until_it_has_trained_for_as_long_as_its_trace_took(
     step_seconds, windows, ample_rounds, monkeypatch, tmp_path

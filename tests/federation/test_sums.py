@@ -112,6 +112,7 @@ def test_each_output_is_the_ridge_of_the_boards_that_have_labels_for_it(seed):
     )  # as an update solves it
 
 
+@pytest.mark.slow
 def test_the_servers_memory_does_not_grow_with_the_boards():
     widths = [[100], [100]]
     agreement = classes(["a", "b"], [50000] * 2)

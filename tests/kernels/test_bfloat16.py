@@ -38,6 +38,7 @@ def test_one_trace_serves_both_precisions():
     assert np.array_equal(function(x), exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shares", "precision"),
     [(BFloat16(0.5, 0.6), "bfloat16"), (BFloat16(0.5, 1.1), "float32"), (None, "float32")],
@@ -64,6 +65,7 @@ def test_it_reprices_our_steps_and_not_the_yardstick():
     assert Costs.of(mixed, ("sgd",)).full == pytest.approx(Costs.of(profile, ("sgd",)).full / 2)
 
 
+@pytest.mark.slow
 def test_it_is_timed_for_images_on_a_cpu_that_has_it(monkeypatch, tmp_path):
     monkeypatch.setattr(bfloat16, "is_native", lambda: True)
     shares = Profiler(tmp_path).obtain(anatomy_of(convnet())).bfloat16

@@ -201,6 +201,7 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
     assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 3), (60, 0, 0), (0, 10**15, 0)]
 )

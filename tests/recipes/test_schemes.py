@@ -71,6 +71,7 @@ def spoilt():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", ["--recipe paper --rho 0.7 --num_epochs 4 --optimizer adam", "--budget 1h --num_epochs 6"]
 )
@@ -141,6 +142,7 @@ def test_a_budget_ends_the_paper_recipe_with_its_rate_near_zero(small, monkeypat
     assert result["history"][-1]["learning_rate"] < 0.001 < result["history"][0]["learning_rate"]
 
 
+@pytest.mark.slow
 def test_a_budget_of_less_than_an_epoch_is_pointed_out_and_a_plan_ignores_one(small):
     flags = [*small, "--recipe", "paper", "--num_epochs", 1]
     train(*flags, "--budget", "0.001s", "--out", "hurried")

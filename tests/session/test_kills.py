@@ -15,6 +15,7 @@ from helpers import RECIPES, train, weights_of
 from elastic_keras.session.checkpoints import Checkpoints
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP)
+SLOW_TO_IMPORT = ("runs.run", "recipes.deeper", "recipes.paper", "reports.run_page")
 
 
 def killable_run(folder, flags):
@@ -38,7 +39,7 @@ def test_runs_that_are_killed_at_random_lose_no_finished_work(small, restless, t
     flags = [*small, *RECIPES[recipe]]
     train(*flags, "--out", "first")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["elastic_keras.runs.run", "elastic_keras.reports.run_page"])
+    context.set_forkserver_preload([f"elastic_keras.{module}" for module in SLOW_TO_IMPORT])
 
     def start(out):
         more = ["--plan", "first", "--out", out, "--resume", "--checkpoint_every", "0.05s"]

@@ -22,6 +22,7 @@ from elastic_keras.runs.results import read_result, write_result
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
+@pytest.mark.slow
 def test_a_round_that_diverges_is_undone_and_so_is_its_repetition(small):
     train(*small, "--out", "head")
     flags = [*small, "--budget", "1h", "--num_epochs", 2, "--learning_rate", 1e25]
@@ -44,6 +45,7 @@ def test_test_images_that_prove_unreadable_do_not_strand_the_model(small, sound)
     assert f"{60 - sound} of the 60 test images are unreadable" in " ".join(result["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="it stands in for the disk")
 def test_a_cache_that_fills_the_disk_gets_smaller(small, monkeypatch):
     def room_for_one_view(descriptor, *_):
@@ -96,6 +98,7 @@ def test_resuming_a_finished_run_whose_model_is_gone_says_so(small, capsys):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", [">&-", "2>&-", "2> >(true)"])
 def test_closed_streams_cost_nothing(small, redirection):
     command = [sys.executable, "-m", "elastic_keras", "train", "--out", "run", *map(str, small)]

@@ -51,6 +51,7 @@ def refusal(capsys, *flags):
     return fails(capsys, lambda argv: train(*argv), *flags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, restless, recipe, monkeypatch):
     broken = small[1] / "a" / "3.png"
@@ -73,6 +74,7 @@ def test_a_planned_run_equals_its_original_however_often_it_is_stopped(small, re
     assert sorted(os.listdir("second")) == written
 
 
+@pytest.mark.slow
 def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
     for name, rows in (("PILOT", 16), ("_TUNED", 32)):
         monkeypatch.setattr(one_pass, name, rows)
@@ -86,6 +88,7 @@ def test_a_run_that_keeps_sums_resumes_to_the_same_weights(small, monkeypatch):
     assert weights_of("second") == weights_of("first") and read_result(Path("second"))["train_examples"] > 100
 
 
+@pytest.mark.slow
 def test_resuming_keeps_the_features_and_the_time_spent(small, monkeypatch, capsys):
     flags = [*small, "--budget", "1h", "--num_epochs", 1, "--resume"]  # without --out, it finds its folder
     assert stop_at(8, flags, signal.SIGINT) and "--resume" in capsys.readouterr().err
@@ -115,6 +118,7 @@ def test_a_dropped_connection_writes_a_checkpoint_unless_under_nohup(small):
         signal.signal(signal.SIGHUP, before)
 
 
+@pytest.mark.slow
 def test_damage_costs_only_what_was_damaged(small, capsys):
     flags = [*small, *RECIPES["fast"]]
     train(*flags, "--out", "first")
@@ -173,7 +177,7 @@ def test_a_full_disk_is_named_early_and_loses_nothing_later(small, monkeypatch, 
         patch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10**6))
         assert "has 1 MB free" in refusal(capsys, *flags) and not Path("run").exists()
     with monkeypatch.context() as patch:
-        patch.setattr("keras.Model.save", full)
+        patch.setattr("keras.saving.save_model", full)
         assert "training is not lost" in refusal(capsys, *flags)
     monkeypatch.setattr("elastic_keras.recipes.local.train", None)
     train(*flags)

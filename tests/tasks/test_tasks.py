@@ -98,6 +98,7 @@ HEADS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HEADS)
 def test_finetune_takes_what_keras_users_build(name, monkeypatch):
     monkeypatch.setattr("elastic_keras.heads.head.HeldOut.beats", lambda *_: True)
@@ -144,6 +145,7 @@ def test_a_head_that_does_not_suit_the_labels_is_refused(last, labels, message):
         finetune(ending_in(last), (tinted(6)[0], np.array(labels)), verbose=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags", [[], ["--budget", "1h", "--num_epochs", 1], ["--recipe", "paper", "--num_epochs", 1]]
 )
