@@ -12,11 +12,14 @@ from benchmarks.workshop import Workshop
 
 ELASTIC = "elastic_training"
 FULL = "full_training"
-FIRST_RATES = {ELASTIC: 1e-2, FULL: 3e-3, "traditional_tl_training": 3e-2, "bn_plus_bias_training": 3e-2}
-_FLAGS = "--recipe paper --model resnet18 --input_size 128 --batch_size 16"
+FIRST_RATES = {ELASTIC: 1e-3, FULL: 1e-3, "traditional_tl_training": 1e-2, "bn_plus_bias_training": 1e-2}
+# In so few steps, SGD has no rate that both teaches a new head and spares the backbone. Under a budget, Adam's
+# rate warms up and decays.
+_ADAM = "--recipe paper --model resnet18 --optimizer adam --budget 1h"
 _EPOCHS = 4
-_SHORT_RUN = "--recipe paper --model resnet18 --input_size 64 --batch_size 32 --optimizer adam --rho 0.55"
-_SHORT_RUN += " --augment mirror --num_epochs 3 --budget 1h"  # under a budget, the rate warms up and decays
+_SIDE = 128
+_TUNING_SIDE = 64
+_SHORT_RUN = f"{_ADAM} --input_size 64 --batch_size 32 --rho 0.55 --augment mirror --num_epochs 3"
 _SHORT_RATES = (5e-4, 2e-3, 8e-3)
 
 
@@ -25,13 +28,13 @@ def compare(shop: Workshop) -> None:
     runner = shop.runner("paper").on_new_machine()  # a profile that was made under load would mislead
     for scheme, case in cases.items():
         folder = shop.folders.thinned(PET, 25, 25)
-        shop.measure(case, _run, shop, runner, folder, scheme, rates.best(PET, scheme), "--test_every", 1)
+        shop.measure(case, _run, shop, runner, folder, _SIDE, scheme, rates.best(PET, scheme))
 
 
 def tune(shop: Workshop) -> None:
     folder = shop.folders.held_out(PET, 10, 15)
     for scheme, rate in FIRST_RATES.items():
-        rates.search(PET, scheme, rate, partial(_run, shop, shop.runner(), folder, scheme))
+        rates.search(PET, scheme, rate, partial(_run, shop, shop.runner(), folder, _TUNING_SIDE, scheme))
 
 
 def importance(shop: Workshop) -> None:
@@ -44,7 +47,8 @@ def importance(shop: Workshop) -> None:
         )
 
 
-def _run(shop: Workshop, runner: Runner, folder: Path, scheme: str, rate: float, *flags: object) -> Measures:
+def _run(shop: Workshop, runner: Runner, folder: Path, side: int, scheme: str, rate: float) -> Measures:
     own = {ELASTIC: "--rho 0.5 --interval 2", FULL: "--kernels stock"}.get(scheme, "")
-    words = f"{_FLAGS} --num_epochs {shop.epochs(_EPOCHS)} --train_type {scheme} --learning_rate {rate} {own}"
-    return runner.train(folder, *words.split(), *flags)
+    tests = "--test_every 1" if side == _SIDE else ""
+    words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(_EPOCHS)} {own} {tests}"
+    return runner.train(folder, *words.split(), "--train_type", scheme, "--learning_rate", rate)
