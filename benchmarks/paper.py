@@ -12,15 +12,15 @@ from benchmarks.workshop import Workshop
 
 ELASTIC = "elastic_training"
 FULL = "full_training"
-FIRST_RATES = {ELASTIC: 1e-3, FULL: 1e-3, "traditional_tl_training": 1e-2, "bn_plus_bias_training": 1e-2}
-# In so few steps, SGD has no rate that both teaches a new head and spares the backbone. Under a budget, Adam's
-# rate warms up and decays.
-_ADAM = "--recipe paper --model resnet18 --optimizer adam --budget 1h"
+FIRST_RATES = {ELASTIC: 1e-3, FULL: 5e-4, "traditional_tl_training": 1e-2, "bn_plus_bias_training": 1e-2}
+# Adam and mirroring alone suit so few steps better than the paper's SGD and turns. Under a budget, the rate
+# warms up and decays.
+_ADAM = "--recipe paper --model resnet18 --optimizer adam --augment mirror --budget 1h"
 _EPOCHS = 4
 _SIDE = 128
 _TUNING_SIDE = 64
-_SHORT_RUN = f"{_ADAM} --input_size 64 --batch_size 32 --rho 0.55 --augment mirror --num_epochs 3"
-_SHORT_RATES = (5e-4, 2e-3, 8e-3)
+_SHORT_RUN = f"{_ADAM} --input_size 64 --batch_size 32 --rho 0.55 --num_epochs 3"
+_SHORT_RATES = (1e-3, 4e-3)
 
 
 def compare(shop: Workshop) -> None:
@@ -38,17 +38,21 @@ def tune(shop: Workshop) -> None:
 
 
 def importance(shop: Workshop) -> None:
-    """The paper's importance against the last tensors that fit, at equal steps, on held-out images."""
+    """The paper's importance, today and in the release, against the last tensors that fit, at equal steps."""
     folder = shop.folders.held_out(EUROSAT.name, 50, 50)
-    for scheme, rate in product((ELASTIC, "last_k_training"), _SHORT_RATES):
+    contestants = {
+        "importance": (shop.runner(), ELASTIC),
+        "last k": (shop.runner(), "last_k_training"),
+        "release's importance": (shop.release_runner(), ELASTIC),
+    }
+    for (name, (runner, scheme)), rate in product(contestants.items(), _SHORT_RATES):
         flags = *_SHORT_RUN.split(), "--train_type", scheme, "--learning_rate", rate
-        shop.measure(
-            Case("importance", EUROSAT.name, scheme, f"{rate:g}"), shop.runner().train, folder, *flags
-        )
+        shop.measure(Case("importance", EUROSAT.name, name, f"{rate:g}"), runner.train, folder, *flags)
 
 
 def _run(shop: Workshop, runner: Runner, folder: Path, side: int, scheme: str, rate: float) -> Measures:
-    own = {ELASTIC: "--rho 0.5 --interval 2", FULL: "--kernels stock"}.get(scheme, "")
-    tests = "--test_every 1" if side == _SIDE else ""
+    is_timed = side == _SIDE
+    own = {ELASTIC: "--rho 0.5 --interval 2", FULL: "--kernels stock" if is_timed else ""}.get(scheme, "")
+    tests = "--test_every 1" if is_timed else ""
     words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(_EPOCHS)} {own} {tests}"
     return runner.train(folder, *words.split(), "--train_type", scheme, "--learning_rate", rate)

@@ -9,7 +9,7 @@ TRIALS = RESULTS / "tuning.jsonl"
 MOBILE = "mobilenetv3_large"
 HEAD_EPOCHS = 50
 _FACTOR = 3
-_MOST_RATES = 6
+_MOST_RATES = 5
 
 
 def best(data: str, contestant: str) -> float:

@@ -18,7 +18,8 @@ class Record:
     `convert`. With `suits_bfloat16`, the features of ordinary images are known to stay close in that
     precision, which saves checking them.
     `effort` is about the time of an image of 224 pixels, as that of so many billion operations.
-    `head_scale` multiplies a new head's random weights, whose first errors can wreck a delicate backbone.
+    `head_scale` multiplies a new head's random weights. Where those give large errors, the quickest way to a
+    lower loss is to silence the backbone, and training does not recover from that.
     """
 
     model: str
@@ -56,6 +57,7 @@ RECORDS = [
         adam_rate=1.5e-3,
         revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
         architecture="elastic_keras.backbones.resnet",
+        head_scale=1 / 8,
         suits_bfloat16=True,
         effort=3.6,
     ),
@@ -68,6 +70,7 @@ RECORDS = [
         adam_rate=1e-3,
         revision="767268603ca0cb0bfe326fa87277f19c419566ef",
         architecture="elastic_keras.backbones.resnet",
+        head_scale=1 / 8,
         suits_bfloat16=True,
         effort=8.2,
     ),

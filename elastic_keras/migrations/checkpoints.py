@@ -100,8 +100,12 @@ def adopt(problem: Problem) -> None:
 
 
 def _check_weights(then: int, problem: Problem) -> None:
-    """Its checksum covered the head too."""
-    if then != checksum(np.array([checksum(weight.numpy()) for weight in problem.anatomy.model.weights])):
+    """Its checksum covered a new head too, which was not scaled. A power of two is undone exactly."""
+    model = problem.anatomy.model
+    scale = problem.network.record.head_scale
+    head = set(map(id, model.layers[-1].weights))
+    arrays = (weight.numpy() / scale if id(weight) in head else weight.numpy() for weight in model.weights)
+    if then != checksum(np.array(list(map(checksum, arrays)))):
         raise ElasticError(
             "Cannot resume with different weights: those of the model have changed. Undo the change, or "
             "start afresh with another --out."
