@@ -100,11 +100,22 @@ def test_a_failed_keras_download_never_falls_back_to_random_weights(monkeypatch)
         build("vgg16", None)
 
 
+def test_a_new_head_starts_near_the_loss_of_guessing(hub, shared_data):
+    """A head that starts with large errors teaches the backbone to give it nothing."""
+    hub("resnet18")
+    files = sorted((shared_data / "oxford_iiit_pet/images").iterdir())[::200]
+    x = np.stack([decode(file, 64) for file in files]).astype("float32")
+    logits = build("resnet18", "hub", 64, len(files))(x, training=False)
+    assert LOSS(np.arange(len(files)), logits) < np.log(len(files)) + 0.1
+
+
 def test_no_early_kernel_of_a_hub_resnet_has_a_gradient_that_swamps_the_heads(hub, shared_data):
     hub("resnet50")
     files = sorted((shared_data / "oxford_iiit_pet/images").iterdir())[::1000]
     x = np.stack([decode(file, 96) for file in files]).astype("float32")
     model = build("resnet50", "hub", 96, len(files))
+    head = model.get_layer("head").kernel
+    head.assign(head / find_record("resnet50", "hub").head_scale)  # about as large as training makes it
     found = gradients(lambda: LOSS(np.arange(len(files)), model(x, training=False)), model.trainable_weights)
     norms = [np.linalg.norm(g) for g in found if len(g.shape) > 1]
     assert max(norms[:-1]) < 0.6 * norms[-1]
