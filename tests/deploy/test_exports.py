@@ -119,10 +119,11 @@ def test_other_tasks_keep_their_outputs_in_integers(small, tmp_path, task, quant
         export(Run.open("run"), "n.tflite", probabilities=True)
 
 
-def test_loud_channels_cost_less_than_in_the_stock_converter(tmp_path):
+@pytest.mark.parametrize("activation", ["relu", "hard_silu"])
+def test_loud_channels_cost_less_than_in_the_stock_converter(activation, tmp_path):
     convolutions = [
-        layers.Conv2D(8, 3, activation="relu"),
-        layers.DepthwiseConv2D(3, activation="relu"),
+        layers.Conv2D(8, 3, activation=activation),
+        layers.DepthwiseConv2D(3, activation=activation),
         layers.Conv2D(8, 1, activation="relu6"),
         layers.Conv2D(8, 1),
     ]
@@ -144,6 +145,7 @@ def test_loud_channels_cost_less_than_in_the_stock_converter(tmp_path):
     stock = litert.convert(tmp_path / "m", optimizations=[tf.lite.Optimize.DEFAULT], **calibration)
     ours, [gains] = backbone.quantised(Graph(litert.convert(tmp_path / "m")), images, [exact])
     assert error(ours.content(), gains) < error(stock, 1) / 3
+    assert "HARD_SWISH" not in map(ours.kind, ours.operators)
 
 
 @pytest.mark.slow

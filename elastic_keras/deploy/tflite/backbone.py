@@ -14,6 +14,7 @@ from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.convert import mlir_quantize
 
 from elastic_keras import interpreter
+from elastic_keras.deploy.tflite import swish
 from elastic_keras.deploy.tflite.graph import ABSENT, Graph, Operator
 from elastic_keras.errors import brief
 from elastic_keras.kernels.litert import NotConvertibleError
@@ -53,7 +54,10 @@ def quantised(graph: Graph, images: np.ndarray, outputs: list[np.ndarray]) -> tu
     `outputs` has the graph's outputs for many more images than these, in the order of `graph.outputs`. They
     widen the ranges of the pooled tensors. This uses the graph up.
     """
+    gated = swish.spell_out(graph)
     seen = _observed(graph, images)
+    for tensor in gated:
+        seen[tensor].low = np.maximum(seen[tensor].low, swish.SHUT)
     for tensor, rows in zip(graph.outputs.values(), outputs, strict=True):
         seen[tensor].cover(rows.min(axis=0), rows.max(axis=0))
         pool = graph.maker(tensor, "REDUCE_MAX")
@@ -109,7 +113,11 @@ def _evening_gains(graph: Graph, seen: dict[int, Channels]) -> dict[int, np.ndar
         activation = getattr(operator.builtinOptions, "fusedActivationFunction", 0)
         if activation not in _SCALE_FREE:
             fixed.update(operator.outputs)
-        if _keeps_channels(graph, operator):
+        gate = _gate_of(graph, operator)
+        if gate is not None:
+            fixed.add(gate)
+            touched.remove(gate)
+        if gate is not None or _keeps_channels(graph, operator):
             group = set().union(*(alike[tensor] for tensor in touched))
             alike.update(dict.fromkeys(group, group))
         elif not _is_plain_convolution(graph, operator):
@@ -123,6 +131,19 @@ def _evening_gains(graph: Graph, seen: dict[int, Channels]) -> dict[int, np.ndar
             peaks = np.max([seen[member].relative_peaks for member in group], axis=0)
             gains[tensor] = np.maximum(peaks, _QUIETEST) ** -_EVENNESS
     return gains
+
+
+def _gate_of(graph: Graph, operator: Operator) -> int | None:
+    """In a product of two computed tensors, the one that scales the other's channels."""
+    if graph.kind(operator) != "MUL" or not graph.is_float(operator.outputs[0]):
+        return None
+    first, second = map(int, operator.inputs)
+    if first == second or graph.constant(first) is not None or graph.constant(second) is not None:
+        return None
+    shape = graph.shape(operator.outputs[0])
+    if graph.shape(first) == shape:
+        return second
+    return first if graph.shape(second) == shape else None
 
 
 def _keeps_channels(graph: Graph, operator: Operator) -> bool:
