@@ -148,6 +148,18 @@ def test_loud_channels_cost_less_than_in_the_stock_converter(activation, tmp_pat
     assert "HARD_SWISH" not in map(ours.kind, ours.operators)
 
 
+def test_a_hard_swish_after_a_dense_layer_is_spelled_out_too(tmp_path):
+    body = [layers.Rescaling(1 / 64, -2), layers.GlobalAveragePooling2D(), layers.Dense(8, "hard_silu")]
+    model = keras.Sequential([keras.Input((1, 1, 3)), *body])
+    images = np.random.default_rng(0).integers(0, 256, (40, 1, 1, 3)).astype("float32")
+    exact = model(images).numpy()
+    litert.write_saved_model(model, lambda x: {"y": model(x)}, tf.TensorSpec([1, 1, 1, 3]), tmp_path / "m")
+    ours, [gains] = backbone.quantised(Graph(litert.convert(tmp_path / "m")), images, [exact])
+    run = interpreter.runner(ours.content())
+    np.testing.assert_allclose([run(x[None])["y"][0] / gains for x in images], exact, atol=0.1)
+    assert "HARD_SWISH" not in map(ours.kind, ours.operators)
+
+
 @pytest.mark.slow
 def test_onnx_and_half_precision_give_keras_probabilities(small, capsys):
     train(*small, "--model", write_deep_model("gelu"), "--out", "run")

@@ -19,8 +19,6 @@ def spell_out(graph: Graph) -> list[int]:
     gated = []
     for swish in [operator for operator in graph.operators if graph.kind(operator) == "HARD_SWISH"]:
         source = int(swish.inputs[0])
-        if len(graph.shape(source)) != 4:
-            continue
         graph.operators.remove(swish)
         is_read = any(source in operator.inputs for operator in graph.operators)
         if not (is_read or source in graph.outputs.values()):
@@ -31,17 +29,17 @@ def spell_out(graph: Graph) -> list[int]:
 
 def _gate(graph: Graph, source: int) -> int:
     shape = graph.shape(source)
-    kernel = graph.add_constant(np.ones((1, 1, 1, shape[-1]), np.float32))
     bias = graph.add_constant(np.full(shape[-1], -SHUT, np.float32))
     clipped = graph.add_tensor(shape, np.float32)
-    how = options(
-        "DepthwiseConv2D",
-        strideW=1,
-        strideH=1,
-        depthMultiplier=1,
-        fusedActivationFunction=schema.ActivationFunctionType.RELU6,
-    )
-    graph.add_operator("DEPTHWISE_CONV_2D", [source, kernel, bias], clipped, how)
+    relu6 = schema.ActivationFunctionType.RELU6
+    if len(shape) == 4:
+        kernel = graph.add_constant(np.ones((1, 1, 1, shape[-1]), np.float32))
+        how = options(
+            "DepthwiseConv2D", strideW=1, strideH=1, depthMultiplier=1, fusedActivationFunction=relu6
+        )
+        graph.add_operator("DEPTHWISE_CONV_2D", [source, kernel, bias], clipped, how)
+    else:  # a dense layer's outputs, which are not evened out
+        graph.add_operator("ADD", [source, bias], clipped, options("Add", fusedActivationFunction=relu6))
     gate = graph.add_tensor(shape, np.float32)
     factor = graph.add_constant(np.full(1, 1 / _OPEN, np.float32))
     graph.add_operator("MUL", [clipped, factor], gate, options("Mul"))
