@@ -2,6 +2,7 @@
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 
@@ -37,7 +38,7 @@ def figure_15(ledger: Ledger) -> Figure:
     for scheme, colour, marker in zip(FIRST_RATES, (COLOURS[i] for i in (0, 3, 4, 5)), "os^D", strict=True):
         epochs = ledger.measured[Case("paper", PET, scheme)].history
         seconds = [epoch.seconds for epoch in epochs]
-        looks = {"color": colour, "marker": marker, "label": SCHEMES[scheme].label}
+        looks: dict[str, Any] = {"color": colour, "marker": marker, "label": SCHEMES[scheme].label}
         accuracy.plot(seconds, [100 * epoch.test_accuracy for epoch in epochs], **looks)
         loss.plot(seconds, [epoch.test_loss for epoch in epochs], **looks)
     accuracy.set(xlabel="Training time (seconds)", ylabel="Test accuracy (%)", xlim=(0, None))
