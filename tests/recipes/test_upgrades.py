@@ -173,7 +173,7 @@ def test_the_check_of_mirroring_is_not_begun_where_it_would_overrun_the_budget(c
 
 
 def test_a_named_model_no_budget_and_little_memory_each_rule_out_a_larger_one(coarse):
-    train(*coarse, "--budget", 300, "--memory_limit", f"{memory.used() + 10**9}B", "--out", "small")
+    train(*coarse, "--budget", 300, "--memory_limit", f"{memory.used() // 10**6 + 1000}MB", "--out", "small")
     train(*coarse, "--model", "blind", "--budget", 300, "--out", "named")
     train(*coarse, "--out", "unasked")
     for run in ("small", "named", "unasked"):
