@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
     from elastic_keras.networks.in_keras import KerasNetwork
 
-# docs/performance.md has the measurements.
+# Rough guesses, which serve only until there is a profile.
 _LIGHT_SLOWDOWN = 2.5
 _HEAVY_SLOWDOWN = 1.1
 _LEAST_LIGHT_BATCH = 32  # all the cores wait at the end of each
