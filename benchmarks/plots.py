@@ -27,7 +27,7 @@ def contest(ledger: Ledger) -> Figure:
             runs = ledger.variants("contest", data.name, contestant).values()
             seconds = [run.command_seconds for run in runs]
             axes.plot(seconds, [100 * run.test_accuracy for run in runs], marker, color=colour, label=label)
-        axes.set(title=data.name, xscale="log", xlabel="Seconds from start to exit")
+        axes.set(title=data.name, xscale="log", xlim=(5, 1000), xlabel="Seconds from start to exit")
     panels[0].set(ylabel="Test accuracy (%)")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     return figure
