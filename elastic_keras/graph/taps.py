@@ -18,6 +18,7 @@ class Taps:
     There is one for each block, up to the deepest that the head takes. So a model that cannot be opened has
     only its head's input. `depths` has them in groups, each of which the one-pass head weighs as a whole.
     `widths` has the sizes of each depth's pooled vectors, and `pools` has the calls that make them.
+    With `only_recorded`, they are exactly those that the model's head takes. An ordinary head takes one.
     """
 
     def __init__(self, model: keras.Model, example: tf.TensorSpec, *, only_recorded: bool = False) -> None:
@@ -32,11 +33,6 @@ class Taps:
         self.depths = recorded if only_recorded else taps_by_depth(self._calls, self._deepest)
         self.pools = [self._pools(depth) for depth in range(len(self.depths))]
         self.widths = [[pool.outputs[0].shape[-1] for pool in pools] for pools in self.pools]
-
-    @classmethod
-    def recorded(cls, model: keras.Model, example: tf.TensorSpec) -> "Taps":
-        """Exactly the taps and the depths that the model's head takes. An ordinary head takes one tap."""
-        return cls(model, example, only_recorded=True)
 
     @property
     def names(self) -> list[str]:

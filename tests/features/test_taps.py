@@ -113,7 +113,7 @@ def test_a_saved_model_records_the_taps_and_depths_that_its_head_takes(depths):
     saved = keras.models.load_model("tapped.keras")
     assert with_recorded_taps(saved) is saved
 
-    recorded = Taps.recorded(saved, tf.TensorSpec([4, 4, 3]))
+    recorded = Taps(saved, tf.TensorSpec([4, 4, 3]), only_recorded=True)
     assert recorded.widths == [taps.widths[depth] for depth in depths]
     assert recorded.names == [taps.names[depth] for depth in depths]
     x = rng.normal(size=(3, 4, 4, 3)).astype("float32")
@@ -122,7 +122,7 @@ def test_a_saved_model_records_the_taps_and_depths_that_its_head_takes(depths):
 
 
 def test_an_ordinary_head_takes_one_tap():
-    assert Taps.recorded(depthwise(), tf.TensorSpec([8, 8, 3])).widths == [[36]]
+    assert Taps(depthwise(), tf.TensorSpec([8, 8, 3]), only_recorded=True).widths == [[36]]
 
 
 def test_a_model_of_an_earlier_release_gains_its_record_and_answers_the_same():
@@ -134,7 +134,7 @@ def test_a_model_of_an_earlier_release_gains_its_record_and_answers_the_same():
     old = keras.models.load_model(file)
     new = with_recorded_taps(old, widths)
     np.testing.assert_array_equal(new(x), old(x))
-    recorded = Taps.recorded(new, example)
+    recorded = Taps(new, example, only_recorded=True)
     assert (recorded.widths, recorded.names) == (widths, ["conv1", "conv3", "pool", "hidden"])
 
     bare = with_recorded_taps(keras.models.load_model(file))
