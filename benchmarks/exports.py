@@ -116,11 +116,11 @@ def measure(name: str, model: str, stage: str, given: argparse.Namespace, work: 
         if not folder.exists():
             _command("export", run, "--out", folder / file, *others)
         count = given.micro_images if runtime == _MICRO else None
-        found = _classified(given.python, runtime, folder, original.side, files[:count])
+        found = _classified(given.python, runtime, folder, original.size.width, files[:count])
         yield Row(
             model=model,
             data=name,
-            input_size=original.side,
+            input_size=original.size.width,
             train_images=len((original.about.trained_on or "").split()),
             stage=stage,
             flags=" ".join(flags),

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from elastic_keras.api import steps
 from elastic_keras.api.finetuning import Finetuned
+from elastic_keras.common.geometry import Size
 from elastic_keras.data import pixels
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.known import path_of
@@ -90,7 +91,9 @@ def _with_photos(trained: Trained) -> Trained:
         )
 
     def as_photos(part: Examples) -> Examples:
-        return pixels.as_known_photos(part, side, training.pixel_ranges) if _are_arrays(part) else part
+        return (
+            pixels.as_known_photos(part, Size.of(side), training.pixel_ranges) if _are_arrays(part) else part
+        )
 
     data = trained.data.map(as_photos)
     if data.validation:  # it may have been read apart, and the run's record of images has one ledger

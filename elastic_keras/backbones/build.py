@@ -10,6 +10,7 @@ import numpy as np
 from keras import layers
 
 from elastic_keras.backbones.records import RECORDS, Record
+from elastic_keras.common.geometry import Size
 from elastic_keras.errors import ElasticError, brief
 
 _DROPOUT = 0.2
@@ -18,9 +19,9 @@ _HUB_FILE = "model.safetensors"
 _NOT_COUNTED = re.compile(r"^(fc|classifier)\.|position_embeddings")
 
 
-def build_classifier(record: Record, weights: str | None, input_size: int, classes: int) -> keras.Model:
+def build_classifier(record: Record, weights: str | None, size: Size | int, classes: int) -> keras.Model:
     """Float32 RGB in 0..255 in, logits out, in stock layers only. Weights are random only for 'none'."""
-    pixels = keras.Input((input_size, input_size, 3), name="pixels")
+    pixels = keras.Input((*Size.of(size), 3), name="pixels")
     x = keras.ops.flip(pixels, axis=-1) if record.bgr else pixels
     scale = [1 / deviation for deviation in record.deviation]
     offset = [-mean / deviation for mean, deviation in zip(record.mean, record.deviation, strict=True)]
@@ -28,7 +29,7 @@ def build_classifier(record: Record, weights: str | None, input_size: int, class
 
     file = None if weights in (None, "none", record.source) else Path(str(weights)).expanduser()
     if record.source == "keras":
-        x = _application(record, weights != "none", file, input_size)(x)
+        x = _application(record, weights != "none", file, Size.of(size))(x)
         x = layers.GlobalAveragePooling2D(name="pool")(x)
     else:
         x = import_module(record.architecture).features(x, record.model)
@@ -80,13 +81,13 @@ def _load_checkpoint(record: Record, backbone: keras.Model, file: Path) -> None:
         ) from error
 
 
-def _application(record: Record, pretrained: bool, file: Path | None, input_size: int) -> keras.Model:
+def _application(record: Record, pretrained: bool, file: Path | None, size: Size) -> keras.Model:
     weights = "imagenet" if pretrained else None
     if file:
         weights = os.fspath(file)
     constructor = getattr(keras.applications, record.location)
     try:
-        return constructor(include_top=False, weights=weights, input_shape=(input_size, input_size, 3))
+        return constructor(include_top=False, weights=weights, input_shape=(*size, 3))
     except Exception as error:  # Keras reports a failed download as a bare Exception
         if weights is None:
             raise

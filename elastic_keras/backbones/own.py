@@ -14,6 +14,7 @@ from keras import layers
 from elastic_keras.backbones import keras2
 from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE
 from elastic_keras.common import console
+from elastic_keras.common.geometry import Size
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.graph.replay import graph_of
 from elastic_keras.graph.surgery import with_new_head
@@ -95,16 +96,18 @@ class OwnModel:
         return own or asked or DEFAULT_INPUT_SIZE
 
     def classifier(
-        self, size: int, class_names: list[str], may_keep_head: bool = True
+        self, size: Size | int, class_names: list[str], may_keep_head: bool = True
     ) -> tuple[keras.Model, bool]:
-        """Square RGB in, logits out; and whether the model's own head serves all of these classes."""
-        pixels = keras.Input((size, size, 3), name="pixels")
+        """RGB in, logits out; and whether the model's own head serves all of these classes."""
+        size = Size.of(size)
+        pixels = keras.Input((*size, 3), name="pixels")
         x = pixels
         _, height, width, channels = self.model.inputs[0].shape
         if channels == 1:
             x = keras.ops.image.rgb_to_grayscale(x)
-        if (height or size, width or size) != (size, size):
-            x = layers.Resizing(height or size, width or size, name="fit-input")(x)
+        own_size = Size(height or size.height, width or size.width)
+        if own_size != size:
+            x = layers.Resizing(*own_size, name="fit-input")(x)
         if keras2.is_from_teachable_machine(self.model):
             x = layers.Rescaling(1 / 127.5, offset=-1, name="fit-range")(x)
         model, old = with_new_head(self.model, pixels, x, len(class_names), str(self.path))

@@ -1,4 +1,4 @@
-"""From an image file to square RGB pixels. The format is decided by content, not by name."""
+"""From an image file to RGB pixels of one size. The format is decided by content, not by name."""
 
 import io
 import os
@@ -13,12 +13,13 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep
 from elastic_keras.data.spool import Place, Spool
 from elastic_keras.errors import brief
 
 RESIZE_METHOD = "bilinear"
-"""Pillow's, which antialiases. The whole image is squashed to a square."""
+"""Pillow's, which antialiases. The whole image is squashed to the size."""
 
 MAX_PIXELS = 250_000_000  # above any phone's sensor
 SUFFIXES = {
@@ -102,24 +103,26 @@ def is_image(path: Path) -> bool:
         return isinstance(error, _RefusedImageError)
 
 
-def decode(source: Path | IO[bytes], size: int) -> np.ndarray:
+def decode(source: Path | IO[bytes], size: Size | int) -> np.ndarray:
     with opened(source) as image:
         return _pixels(image, size, {})
 
 
-def _pixels(image: Image.Image, size: int, ranges: deep.Ranges) -> np.ndarray:
+def _pixels(image: Image.Image, size: Size | int, ranges: deep.Ranges) -> np.ndarray:
     if kind := deep.kind_of(image):
         return resize(deep.in_8_bits(image, kind, ranges), size)
-    image.draft("RGB", (2 * size, 2 * size))  # a large JPEG decodes straight to a fraction of its size
+    least = 2 * max(Size.of(size))  # either way up, since the photo may yet be turned
+    image.draft("RGB", (least, least))  # a large JPEG decodes straight to a fraction of its size
     return resize(deep.upright(image), size)
 
 
-def resize(image: Image.Image, size: int) -> np.ndarray:
+def resize(image: Image.Image, size: Size | int) -> np.ndarray:
     if image.has_transparency_data:
         image = _opaque(image.convert("RGBA"))
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    height, width = Size.of(size)
+    return np.asarray(image.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def _opaque(image: Image.Image) -> Image.Image:
@@ -146,14 +149,14 @@ class ImageFile:
     """Calling it reads the file. A large one is decoded only once: its resized pixels go to `spool`."""
 
     path: Path
-    size: int
+    size: Size | int
     spool: Spool | None
     ranges: deep.Ranges = field(default_factory=dict)
     _place: Place | None = None
 
     def __call__(self) -> np.ndarray:
         if self.spool and self._place:
-            return np.frombuffer(self.spool.read(self._place), np.uint8).reshape(self.size, self.size, 3)
+            return np.frombuffer(self.spool.read(self._place), np.uint8).reshape(*Size.of(self.size), 3)
         with opened(self.path) as image:
             large = image.width * image.height >= _LARGE_PIXELS
             pixels = _pixels(image, self.size, self.ranges)
@@ -162,8 +165,9 @@ class ImageFile:
                 self._place = self.spool.add(pixels.tobytes())
         return pixels
 
-    def at_size(self, size: int) -> "ImageFile":
-        return self if size == self.size else ImageFile(self.path, size, self.spool, self.ranges)
+    def at_size(self, size: Size | int) -> "ImageFile":
+        is_same = Size.of(size) == Size.of(self.size)
+        return self if is_same else ImageFile(self.path, size, self.spool, self.ranges)
 
     def source(self) -> Path:
         return self.path
@@ -175,12 +179,12 @@ class SpooledImage:
 
     spool: Spool
     place: Place
-    size: int
+    size: Size | int
 
     def __call__(self) -> np.ndarray:
         return decode(self.source(), self.size)
 
-    def at_size(self, size: int) -> "SpooledImage":
+    def at_size(self, size: Size | int) -> "SpooledImage":
         return SpooledImage(self.spool, self.place, size)
 
     def source(self) -> IO[bytes]:

@@ -1,4 +1,4 @@
-"""Images that a program holds as arrays, brought into a run's form: square RGB in 0..255."""
+"""Images that a program holds as arrays, brought into a run's form: RGB of one size, in 0..255."""
 
 from dataclasses import replace
 from functools import partial
@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import resize
 from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Examples, Loader
@@ -35,7 +36,7 @@ def own_range(examples: Examples) -> list[float] | None:
     return [low, high]
 
 
-def as_photos(examples: Examples, side: int, ranges: Ranges) -> Examples:
+def as_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
     """Each is converted as it is read. Arrays whose values cannot be what the model takes are refused."""
     sample = _sample(examples)
     scale = _range_for(sample[0].dtype, ranges)
@@ -50,13 +51,13 @@ def as_photos(examples: Examples, side: int, ranges: Ranges) -> Examples:
             f"The model learnt from values between {scale[0]:.3g} and {scale[1]:.3g}, and these run from "
             f"{low:.3g} to {high:.3g}. Scale them as before, or give 8-bit images as uint8."
         )
-    loaders = [partial(_photo, loader, side, ranges) for loader in examples.loaders]
+    loaders = [partial(_photo, loader, size, ranges) for loader in examples.loaders]
     return replace(examples, loaders=loaders)
 
 
-def as_known_photos(examples: Examples, side: int, ranges: Ranges) -> Examples:
+def as_known_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
     """As `as_photos`, for examples that a run may remember. Their digests stay those of the given numbers."""
-    photos = as_photos(examples, side, ranges)
+    photos = as_photos(examples, size, ranges)
     digests = dict(zip(examples.names, examples.digests, strict=True))
     ledger = replace(examples.ledger, pixel_digests=examples.ledger.pixel_digests | digests)
     if ARRAY in ranges:  # what was seen of them was seen at another scale
@@ -68,7 +69,7 @@ def in_bytes(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).clip(0, 255).astype(np.uint8)
 
 
-def _photo(loader: Loader, side: int, ranges: Ranges) -> np.ndarray:
+def _photo(loader: Loader, size: Size, ranges: Ranges) -> np.ndarray:
     """An array of the right size keeps its precision. Any other is resized as a file would be."""
     pixels = np.atleast_3d(_checked(loader()))
     if scale := _range_for(pixels.dtype, ranges):
@@ -77,8 +78,8 @@ def _photo(loader: Loader, side: int, ranges: Ranges) -> np.ndarray:
             pixels = pixels.clip(0, 255)
     if pixels.shape[2] == 1:
         pixels = pixels.repeat(3, axis=2)
-    if pixels.shape != (side, side, 3):
-        return resize(Image.fromarray(in_bytes(pixels)), side)
+    if pixels.shape != (*size, 3):
+        return resize(Image.fromarray(in_bytes(pixels)), size)
     return pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32)
 
 

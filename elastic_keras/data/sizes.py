@@ -6,23 +6,45 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from PIL import ExifTags, Image
+
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import UnreadableImageError, opened
 from elastic_keras.data.examples import Examples
 
 _SAMPLE = 64
+_QUARTER_TURNS = (5, 6, 7, 8)
 
 
 def usual_side(examples: Examples) -> float:
     """Of a square with as many pixels as the median image has, before any resizing. 0 if none opens."""
+    return statistics.median([math.sqrt(size.pixels) for size in _some_sizes(examples)] or [0])
+
+
+def usual_aspect(examples: Examples) -> float:
+    """The median image's width over its height."""
+    return statistics.median([size.width / size.height for size in _some_sizes(examples)] or [1])
+
+
+def _some_sizes(examples: Examples) -> list[Size]:
     loaders: list[Any] = list(examples.loaders[:: math.ceil(len(examples) / _SAMPLE)])
-    sides = []
+    sizes = []
     for loader in loaders:
         with suppress(UnreadableImageError), opened(loader.source()) as image:
-            sides.append(math.sqrt(image.width * image.height))
-    return statistics.median(sides or [0])
+            sizes.append(upright_size(image))
+    return sizes
 
 
-def at_size(examples: Examples, side: int) -> Examples:
+def upright_size(image: Image.Image) -> Size:
+    """As it is shown, from its header alone."""
+    header = Image.Image.getexif(image)  # a PNG file's own method would decode it
+    is_turned = header.get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+    if image.format == "TIFF":  # whose size Pillow has turned already
+        is_turned = False
+    return Size(image.width, image.height) if is_turned else Size(image.height, image.width)
+
+
+def at_size(examples: Examples, size: Size | int) -> Examples:
     """They must be encoded images, and not arrays."""
     loaders: list[Any] = list(examples.loaders)
-    return replace(examples, loaders=[loader.at_size(side) for loader in loaders])
+    return replace(examples, loaders=[loader.at_size(size) for loader in loaders])

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from elastic_keras.common.clock import Clock
+from elastic_keras.common.geometry import Size
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
@@ -37,7 +38,7 @@ _SPLIT_SEED = 0
 def load(
     name: str,
     data_dir: str | None,
-    size: int,
+    size: Size | int,
     max_per_class: int | None = None,
     columns: Columns | None = None,
     *,
@@ -105,7 +106,7 @@ def check_classes(data: Dataset, name: str) -> None:
         survey.warn_of_classes(data)
 
 
-def _opened(name: str, data_dir: str | None, size: int, columns: Columns) -> Dataset:
+def _opened(name: str, data_dir: str | None, size: Size | int, columns: Columns) -> Dataset:
     found = read(name, data_dir, size, columns)
     if isinstance(found, Listing):
         return from_listing(found, size)
@@ -113,7 +114,7 @@ def _opened(name: str, data_dir: str | None, size: int, columns: Columns) -> Dat
     return as_task(found.map(lambda part: replace(part, ledger=ledger)), columns.task or DEFAULT_TASK)
 
 
-def from_listing(listing: Listing, size: int) -> Dataset:
+def from_listing(listing: Listing, size: Size | int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
     groups = {str(entry.path): entry.group for entry in listing.entries if entry.group}
     ledger = Ledger(notes=list(listing.notes), groups=groups)

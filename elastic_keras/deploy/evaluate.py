@@ -31,7 +31,7 @@ def evaluate(
             dataset = sources.load(
                 dataset,
                 data_dir,
-                model.side,
+                model.size,
                 columns=replace(columns or Columns(), task=model.about.task),
                 split="furthest",
                 ranges=model.about.pixel_ranges or None,

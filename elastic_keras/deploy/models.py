@@ -10,6 +10,7 @@ import numpy as np
 
 from elastic_keras import runtime
 from elastic_keras.common import console
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.examples import Examples, Ledger
 from elastic_keras.data.readers.walk import images_under
@@ -37,7 +38,7 @@ class Deployed:
     """`serve` takes up to `batch_size` images as float32, and gives its outputs by name."""
 
     about: About
-    side: int
+    size: Size
     serve: Callable[[np.ndarray], dict[str, Any]]
     batch_size: int
 
@@ -72,7 +73,7 @@ class Deployed:
         files = [file for path in given for file in (images_under(path) if path.is_dir() else [path])]
         if not files:
             raise ElasticError(f"Found no images in {', '.join(paths)}.")
-        loaders = [ImageFile(file, self.side, None, self.about.pixel_ranges) for file in files]
+        loaders = [ImageFile(file, self.size, None, self.about.pixel_ranges) for file in files]
         return Examples(list(map(str, files)), loaders, np.zeros(len(files), int), Ledger(total=sys.maxsize))
 
 
@@ -104,7 +105,7 @@ def from_export(path: Path, kind: str, about: About | None = None) -> Deployed:
             f"{path} is damaged, or export did not write it: {brief(error)}\nExport the run again."
         ) from error
     about = about or About.read(path, loaded.widths)
-    return Deployed(about, loaded.side, loaded.serve, formats.FORMATS[kind].batch_size or _BATCH_SIZE)
+    return Deployed(about, loaded.size, loaded.serve, formats.FORMATS[kind].batch_size or _BATCH_SIZE)
 
 
 def from_keras(model: Any, run: Run) -> Deployed:
@@ -114,7 +115,7 @@ def from_keras(model: Any, run: Run) -> Deployed:
     from elastic_keras.data.pipeline import run_padded
     from elastic_keras.profiling.steps import inference
 
-    side = model.input_shape[1]
+    size = Size(*model.input_shape[1:3])
     features = model.layers[-1].input
     novelty = read_novelty(run.folder)
     if novelty and len(novelty.mean) != features.shape[-1]:
@@ -123,9 +124,9 @@ def from_keras(model: Any, run: Run) -> Deployed:
 
     def serve(x: np.ndarray) -> dict[str, Any]:
         batch_size = 1 if len(x) == 1 else _BATCH_SIZE
-        logits, pooled = run_padded(function, x, tf.TensorSpec([batch_size, side, side, 3]))
+        logits, pooled = run_padded(function, x, tf.TensorSpec([batch_size, *size, 3]))
         if not novelty:
             return {"logits": logits}
         return {"logits": logits, UNKNOWN: novelty.score(pooled, logits)}
 
-    return Deployed(About.of(run), side, serve, _BATCH_SIZE)
+    return Deployed(About.of(run), size, serve, _BATCH_SIZE)

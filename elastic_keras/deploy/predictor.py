@@ -53,8 +53,13 @@ class Predictor:
 
     @property
     def input_size(self) -> int:
-        """The side in pixels that images are resized to."""
-        return self._model.side
+        """The side in pixels that images are resized to; or the longer one, if that is no square."""
+        return max(self._model.size)
+
+    @property
+    def input_shape(self) -> tuple[int, int]:
+        """The height and the width that images are resized to."""
+        return self._model.size.height, self._model.size.width
 
     def predict(self, images: Any, *, top: int = 3, verbose: bool = False) -> list[dict[str, Any]]:
         """The model's answers, as in `predict --format json`.

@@ -44,7 +44,7 @@ class Photos:
         unknown = sorted(set(spelled_like(own.class_names, agreement.classes)) - set(agreement.classes))
         if unknown and agreement.task.has_classes:
             warn(f"The boards have agreed on their classes without {some(unknown)}, which is left out.")
-        sized = own.map(partial(at_size, side=backbone.settings.side))
+        sized = own.map(partial(at_size, size=backbone.settings.size))
         self.data = run_data.numbered_for(sized, agreement.classes)
         self.train = self.data.train
         self.digests = np.array(self.train.digests, str)

@@ -1,6 +1,7 @@
 """Convert a named backbone for LiteRT, and store it with all that its classifiers' files will need."""
 
 import json
+import math
 import tempfile
 import time
 import zipfile
@@ -34,7 +35,7 @@ def convert(network: KerasNetwork, path: Path, seconds_to_keras: float) -> None:
     start = time.perf_counter()
     outline = network.outline
     taps = network.taps()
-    heavy_batch = int(np.clip(_HEAVY_BATCH_PIXELS // outline.example[0] ** 2, 1, _MOST_BATCH))
+    heavy_batch = int(np.clip(_HEAVY_BATCH_PIXELS // math.prod(outline.example[:2]), 1, _MOST_BATCH))
     batch_size = 1 if is_light(4 * outline.weights) else heavy_batch
     with (
         replacing(path) as unfinished,

@@ -18,6 +18,7 @@ from msgspec import Struct
 import elastic_keras
 from elastic_keras.backbones.records import Record
 from elastic_keras.common.files import user_cache
+from elastic_keras.common.geometry import Size
 from elastic_keras.heads.scaling import Widths
 from elastic_keras.networks.network import Outline
 from elastic_keras.records.conditions import Conditions
@@ -63,14 +64,14 @@ class StoredBackbone:
     about: About
 
 
-def path_for(record: Record, weights: str | None, side: int) -> Path:
+def path_for(record: Record, weights: str | None, size: Size | int) -> Path:
     """A file of `weights` counts by its place, its size and its date."""
     key: list[object] = [FORMAT_VERSION, elastic_keras.__version__, metadata.version("keras"), record]
     if weights not in (None, "none", record.source):
         file = Path(str(weights)).expanduser().resolve()
         key += [file, file.stat().st_size, file.stat().st_mtime_ns]
     digest = hashlib.sha256(ascii(key).encode()).hexdigest()[:12]
-    return user_cache() / "backbones" / f"{record.model}-{side}px-{digest}.zip"
+    return user_cache() / "backbones" / f"{record.model}-{size}px-{digest}.zip"
 
 
 def find(path: Path) -> StoredBackbone | None:

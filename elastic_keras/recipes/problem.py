@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from elastic_keras.common.clock import PROFILING
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import group_numbers
 from elastic_keras.data.sizes import at_size
@@ -65,10 +66,10 @@ class Problem:
 
     def with_backbone(self, backbone: Backbone) -> "Problem":
         assert self.leeway
-        side = backbone.input_size
-        validation = at_size(self.validation, side) if self.validation else None
         network = self.leeway.open(backbone)
-        return replace(self, network=network, train=at_size(self.train, side), validation=validation)
+        size = Size(*network.outline.example[:2])
+        validation = at_size(self.validation, size) if self.validation else None
+        return replace(self, network=network, train=at_size(self.train, size), validation=validation)
 
     def extractor(self) -> Extractor:
         """With all the network's taps."""

@@ -16,7 +16,7 @@ from elastic_keras.records.update import Update
 
 FORMAT_VERSION = 6
 
-Setting = str | bool | int | float | list[str] | None
+Setting = str | bool | int | float | list[str | int | float] | None
 
 
 class Source(Struct, kw_only=True):

@@ -42,7 +42,7 @@ def load(settings: Settings, parent: Run | None, clock: Clock, plan: Plan | None
     data = sources.load(
         settings.dataset,
         settings.data_dir,
-        settings.side,
+        settings.size,
         settings.max_per_class,
         columns,
         split=split,
@@ -89,7 +89,7 @@ def load_again(run: Run) -> Dataset:
     data = sources.load(
         result.source.dataset or "",
         result.source.data_dir,
-        run.settings.side,
+        run.settings.size,
         run.settings.max_per_class,
         Columns(task=result.task),
         split="by position" if result.trained_on is None else "by content",

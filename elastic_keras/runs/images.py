@@ -122,7 +122,7 @@ def _read_record(arrays: np.lib.npyio.NpzFile, path: Path, run: Run) -> KnownIma
     ledger = Ledger(ranges=dict(run.result.pixel_ranges), is_strict=False)
     names = [image.path or name_without_file(image.digest) for image in images]
     loaders: list[Loader] = [
-        ImageFile(Path(image.path), run.settings.side, None, ledger.ranges) if image.path else no_file
+        ImageFile(Path(image.path), run.settings.size, None, ledger.ranges) if image.path else no_file
         for image in images
     ]
     for name, image in zip(names, images, strict=True):
@@ -182,7 +182,7 @@ def _migrated(run: Run) -> KnownImages:
         return KnownImages.of_earlier(by_digest(run.trained_on))
     texts = sorted({entry.label for entry in entries})
     listing = Listing(texts, entries, [], result.task, mentioned=tuple(result.class_names))
-    data = sources.from_listing(listing, run.settings.side)
+    data = sources.from_listing(listing, run.settings.size)
     data.train.ledger.is_strict = False
     known = KnownImages.of(survey.surveyed(data, result.pixel_ranges))
     numbers = task.renumbered(known.examples.labels, data.class_names, result.class_names)

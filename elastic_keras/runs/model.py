@@ -27,8 +27,7 @@ def own_model(settings: Settings, parent: Run | None) -> OwnModel:
 
 def load_classifier(run: Run) -> keras.Model:
     model = _model_of(run)
-    side = run.settings.side
-    expected = ((None, side, side, 3), (None, len(run.result.class_names)))
+    expected = ((None, *run.settings.size, 3), (None, len(run.result.class_names)))
     if (model.input_shape, model.output_shape) != expected:
         raise ElasticError(f"{run.model_file} is not the model that {run.folder} trained. Put that one back.")
     return model

@@ -9,6 +9,7 @@ from elastic_keras import runtime
 from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record, find_record
 from elastic_keras.common import console
 from elastic_keras.common.files import check_writable
+from elastic_keras.common.geometry import Size
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief, warn
 from elastic_keras.networks import store
@@ -28,7 +29,7 @@ _ANY_TWO = ["", " "]  # no model knows a class by these names
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained:
-    """What --model and --weights name, for images of `side` pixels.
+    """What --model and --weights name, for images as large as a square of that `side`, and of that `aspect`.
 
     A model from a file or from a `parent` run is `own`. A named one is built only when it is needed.
     """
@@ -38,6 +39,7 @@ class Pretrained:
     weights: str | None
     side: int
     seed: int
+    aspect: float = 1.0
     own: "OwnModel | None" = None
     parent: Run | None = None
 
@@ -60,6 +62,10 @@ class Pretrained:
             parent=parent,
         )
 
+    @property
+    def size(self) -> Size:
+        return Size.shaped(self.side, self.aspect)
+
     def as_backbone(self, backbone: Backbone) -> "Pretrained":
         record = self.record if backbone.model == self.name else find_record(backbone.model, None)
         return replace(self, name=backbone.model, record=record, side=backbone.input_size)
@@ -75,7 +81,7 @@ class Pretrained:
             self.record,
             build,
             outputs=len(class_names),
-            batch_size=options.training_batch_size(3 * self.side**2),
+            batch_size=options.training_batch_size(3 * self.size.pixels),
             profile_dir=options.profile_dir,
             device_name=options.device_name,
         )
@@ -94,17 +100,17 @@ class Pretrained:
         keras.utils.set_random_seed(self.seed)
         head_examples: float = 0
         if self.own:
-            model, head_is_kept = self.own.classifier(self.side, class_names, may_keep_head)
+            model, head_is_kept = self.own.classifier(self.size, class_names, may_keep_head)
             head_examples = self.own.examples if head_is_kept else 0
         else:
-            model = build_classifier(self.record, self.weights, self.side, len(class_names))
+            model = build_classifier(self.record, self.weights, self.size, len(class_names))
         memory.release()  # the checkpoint that the weights were read from
-        network = examine(model, tf.TensorSpec([self.side, self.side, 3]), options or Options(), self.record)
+        network = examine(model, tf.TensorSpec([*self.size, 3]), options or Options(), self.record)
         return replace(network, head_examples=head_examples)
 
     @property
     def is_stored(self) -> bool:
-        return self.weights != "none" and store.path_for(self.record, self.weights, self.side).exists()
+        return self.weights != "none" and store.path_for(self.record, self.weights, self.size).exists()
 
     def _suits_litert(self, options: Options) -> bool:
         is_pretrained = self.own is None and self.weights != "none"
@@ -123,10 +129,10 @@ class Pretrained:
 
     def _stored(self, options: Options) -> store.StoredBackbone | None:
         """It is converted if need be. None where that cannot be done, and TensorFlow must do the work."""
-        path = store.path_for(self.record, self.weights, self.side)
+        path = store.path_for(self.record, self.weights, self.size)
         if found := store.find(path):
             return found
-        console.say(f"Converting {self.name} for {self.side} px, once, so that it runs faster.")
+        console.say(f"Converting {self.name} for {self.size} px, once, so that it runs faster.")
         start = time.perf_counter()
         downloading = self._download()
         network = self.in_keras(options=Options(memory_limit=options.memory_limit))

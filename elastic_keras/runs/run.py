@@ -49,7 +49,7 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
     leeway = _leeway(pretrained, sized, data, session)
     if leeway:
         pretrained = pretrained.as_backbone(leeway.start)
-        data = data.map(partial(at_size, side=pretrained.side))
+        data = data.map(partial(at_size, size=pretrained.size))
         console.say(f"Starting with {leeway.start.name}.")
     if pretrained.own is None:
         session.plan.start = Backbone(pretrained.name, pretrained.side)
@@ -67,7 +67,7 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
         solved = assembly.train(problem, tester.end_epoch)
     if upgrade := solved.progress.kept_upgrade(session.plan):
         used = replace(used, model=upgrade.model, input_size=upgrade.input_size)
-        data = data.map(partial(at_size, side=upgrade.input_size))
+        data = data.map(partial(at_size, size=upgrade.input_size))
     test = tester.finish(solved.classifier, data.test, solved.progress.training)
     trained = Trained(solved.problem, data, solved.classifier, solved.progress)
     trained.warn_of_data()

@@ -69,7 +69,7 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
             if outcome.doubts.table:
                 write_table(folder / DOUBTS, outcome.doubts.table)
             if outcome.sample:
-                write_sample(outcome.sample, outcome.settings.side, folder)
+                write_sample(outcome.sample, outcome.settings.size, folder)
             result = _result(outcome, recording, folder)
             if outputs.text:
                 write_text(outputs.text, _hours_and_percent(result))

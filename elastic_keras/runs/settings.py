@@ -1,8 +1,8 @@
 """Everything that defines a run. It is checked here, before TensorFlow loads."""
 
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from elastic_keras.backbones.records import (
     DEFAULT_INPUT_SIZE,
@@ -14,10 +14,13 @@ from elastic_keras.backbones.records import (
     model_names,
 )
 from elastic_keras.common.declared import count_up_to, or_zero, setting
+from elastic_keras.common.geometry import Size
 from elastic_keras.common.units import check_positive, parse_duration, parse_truth
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
+
+Given = TypeVar("Given", bound="Settings")
 
 AUTO = "auto"
 _CHOSEN_WEIGHTS = (None, "hub", "none")  # what --weights may be where the run chooses the model
@@ -41,9 +44,10 @@ def _column(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """The last three fields have no flag. `original` selects the habits of main.py over those of `train`.
+    """The last four fields have no flag. `original` selects the habits of main.py over those of `train`.
 
-    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`.
+    `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`. `input_shape` has the
+    height and the width of an input that is not square, for which `input_size` only says how large it is.
     """
 
     dataset: str = setting(
@@ -171,6 +175,7 @@ class Settings(Options):
     original: bool = False
     auto_model: bool = False
     auto_size: bool = False
+    input_shape: list[int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -215,6 +220,13 @@ class Settings(Options):
     @property
     def side(self) -> int:
         return self.input_size or DEFAULT_INPUT_SIZE
+
+    @property
+    def size(self) -> Size:
+        return Size(*self.input_shape) if self.input_shape else Size.of(self.side)
+
+    def for_input(self: Given, side: int, size: Size) -> Given:
+        return replace(self, input_size=side, input_shape=None if size == Size.of(side) else list(size))
 
     def recorded(self) -> dict[str, Any]:
         """As JSON, with the source of the weights filled in."""

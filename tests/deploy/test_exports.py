@@ -20,6 +20,7 @@ from scipy.special import expit, softmax
 from tensorflow.lite.tools import flatbuffer_utils
 
 from elastic_keras import ElasticError, cli, interpreter
+from elastic_keras.common.geometry import Size
 from elastic_keras.deploy import formats
 from elastic_keras.deploy.about import About
 from elastic_keras.deploy.check import Check
@@ -210,7 +211,7 @@ def test_a_missing_extra_is_named(monkeypatch):
     + [(5, 5, "int8", False), (128, 30, "int8", False), (128, 12, "float16", False), (128, 5, None, False)],
 )
 def test_the_check_allows_for_chance_and_no_more(images, wrong, quantize, passes):
-    model = Deployed(About(["a", "b"]), 8, dict, 1)
+    model = Deployed(About(["a", "b"]), Size(8, 8), dict, 1)
     expected = Outputs(np.arange(images), np.tile([4.0, 0.0], (images, 1)), None)
     found = expected._replace(logits=expected.logits.copy())
     found.logits[:wrong] = [0, 4]
@@ -223,7 +224,7 @@ def test_the_check_allows_for_chance_and_no_more(images, wrong, quantize, passes
 def test_a_format_is_one_module_and_one_line(small, capsys, monkeypatch):
     def load(path):
         model = keras.models.load_model(shutil.copy(path, "opened.keras"))
-        return formats.Loaded(8, {"logits": 3}, lambda x: {"logits": model(x)})
+        return formats.Loaded(Size(8, 8), {"logits": 3}, lambda x: {"logits": model(x)})
 
     module = ModuleType("zipped")
     module.write = lambda conversion, path: [conversion.model.save("w.keras"), shutil.move("w.keras", path)]

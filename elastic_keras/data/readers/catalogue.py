@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import SpooledImage
 from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.readers.formats.published import ARCHIVES
@@ -22,7 +23,7 @@ _CONNECT_SECONDS = 5
 _SILENCE_SECONDS = 15
 
 
-def digits(size: int) -> Dataset:
+def digits(size: Size | int) -> Dataset:
     try:
         from sklearn.datasets import load_digits
     except ImportError as error:
@@ -77,7 +78,7 @@ def _address(error: BaseException | None) -> str:
     return f" from {error.request.url}" if error else ""  # type: ignore[attr-defined]
 
 
-def load(name: str, data_dir: Path | None, size: int) -> Dataset:
+def load(name: str, data_dir: Path | None, size: Size | int) -> Dataset:
     tfds = _tfds()
     builder = _builder(name, data_dir)
     features = builder.info.features

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import is_image
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.readers import cache, catalogue, packed
@@ -20,7 +21,7 @@ from elastic_keras.errors import ElasticError, warn
 _CATALOGUE_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
-def read(name: str, data_dir: str | None, size: int, columns: Columns) -> Listing | Dataset:
+def read(name: str, data_dir: str | None, size: Size | int, columns: Columns) -> Listing | Dataset:
     """Only the catalogue's data sets, which have no image files, need the `size`."""
     found = _find(name, Path(data_dir).expanduser() if data_dir else None, size, columns)
     if isinstance(found, Dataset):
@@ -39,7 +40,7 @@ def restore(paths: Iterable[str]) -> None:
                 parquet.unpacked(archive)
 
 
-def _find(name: str, data_dir: Path | None, size: int, columns: Columns) -> Listing | Dataset:
+def _find(name: str, data_dir: Path | None, size: Size | int, columns: Columns) -> Listing | Dataset:
     if not name.strip():
         raise ElasticError(
             "The data set's name is empty. Give a folder or a file; the current folder is '.'."

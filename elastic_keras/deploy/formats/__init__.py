@@ -6,6 +6,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
+from elastic_keras.common.geometry import Size
+
 if TYPE_CHECKING:
     from elastic_keras.deploy.conversion import Conversion
 
@@ -14,7 +16,7 @@ if TYPE_CHECKING:
 class Loaded:
     """`serve` takes images as float32, and gives floats by name. `widths` are those of its outputs."""
 
-    side: int
+    size: Size
     widths: dict[str, int]
     serve: Callable[[Any], dict[str, Any]]
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elastic_keras import interpreter
+from elastic_keras.common.geometry import Size
 from elastic_keras.deploy.about import UNKNOWN
 from elastic_keras.deploy.formats import Loaded, first_bytes
 from elastic_keras.errors import ElasticError
@@ -76,7 +77,7 @@ def load(path: Path) -> Loaded:
         }
 
     widths = {name: int(details["shape"][-1]) for name, details in outputs.items()}
-    return Loaded(int(pixels["shape"][1]), widths, serve)
+    return Loaded(Size(*pixels["shape"][1:3].tolist()), widths, serve)
 
 
 def _as_floats(values: np.ndarray, scale: float, zero_point: int) -> np.ndarray:

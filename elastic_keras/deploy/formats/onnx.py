@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.deploy.formats import Loaded, first_bytes
 from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, brief, some
@@ -70,13 +71,13 @@ def load(path: Path) -> Loaded:
     options.intra_op_num_threads = usable_cores()
     options.log_severity_level = 4  # errors are raised anyway
     session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
-    side = {port.name: port.shape for port in session.get_inputs()}["pixels"][1]
+    shape = {port.name: port.shape for port in session.get_inputs()}["pixels"]
     widths = {port.name: port.shape[-1] for port in session.get_outputs()}
 
     def serve(x: Any) -> dict[str, Any]:
         return dict(zip(widths, session.run(None, {"pixels": x}), strict=True))
 
-    return Loaded(int(side), widths, serve)
+    return Loaded(Size(*shape[1:3]), widths, serve)
 
 
 def _extra(name: str) -> Any:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elastic_keras import runtime
+from elastic_keras.common.geometry import Size
 from elastic_keras.deploy.formats import Loaded
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ def load(path: Path) -> Loaded:
 
     model = tf.saved_model.load(str(path))
     signature = model.signatures["serve"]
-    side = int(signature.structured_input_signature[1]["pixels"].shape[1])
+    size = Size(*signature.structured_input_signature[1]["pixels"].shape[1:3])
     widths = {name: output.shape[-1] for name, output in signature.structured_outputs.items()}
     # Through `model`, because a signature alone does not keep the weights alive.
-    return Loaded(side, widths, lambda x: model.signatures["serve"](pixels=tf.constant(x)))
+    return Loaded(size, widths, lambda x: model.signatures["serve"](pixels=tf.constant(x)))
