@@ -52,6 +52,8 @@ def _print_interface(run: Run, given: dict[str, Any], batch_size: int | None) ->
     is_uint8 = given["quantize"] == "uint8"
     dtype = "uint8" if is_uint8 else "float32"
     print(f"Takes    {dtype} [{batch_size or 'N'}, {side}, {side}, 3], RGB in 0..255")
+    if run.settings.crop:
+        print(f"         Crop each image to {run.settings.crop} first, as left,top,right,bottom")
     for kind, (black, white) in run.result.pixel_ranges.items():
         inputs = "arrays like those it learnt from" if kind == "array" else f"deep {kind} images"
         print(f"         Scale {inputs} first, so that {black:g} becomes 0 and {white:g} becomes 255")

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
@@ -13,6 +13,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep
 from elastic_keras.data.spool import Place, Spool
@@ -85,7 +86,7 @@ def opened(source: Path | IO[bytes]) -> Iterator[Image.Image]:
     except MemoryError:
         raise
     except Exception as error:  # Pillow's decoders raise nearly anything for a damaged file
-        raise UnreadableImageError(brief(error)) from error
+        raise UnreadableImageError(brief(error).rstrip(".")) from error
 
 
 def has_image_suffix(name: str) -> bool:
@@ -103,20 +104,25 @@ def is_image(path: Path) -> bool:
         return isinstance(error, _RefusedImageError)
 
 
-def decode(source: Path | IO[bytes], size: Size | int) -> np.ndarray:
+def decode(
+    source: Path | IO[bytes], size: Size | int, ranges: deep.Ranges | None = None, crop: Crop | None = None
+) -> np.ndarray:
     with opened(source) as image:
-        return _pixels(image, size, {})
+        return _pixels(image, size, ranges or {}, crop)
 
 
-def _pixels(image: Image.Image, size: Size | int, ranges: deep.Ranges) -> np.ndarray:
+def _pixels(image: Image.Image, size: Size | int, ranges: deep.Ranges, crop: Crop | None) -> np.ndarray:
     if kind := deep.kind_of(image):
-        return resize(deep.in_8_bits(image, kind, ranges), size)
-    least = 2 * max(Size.of(size))  # either way up, since the photo may yet be turned
-    image.draft("RGB", (least, least))  # a large JPEG decodes straight to a fraction of its size
-    return resize(deep.upright(image), size)
+        return resize(deep.in_8_bits(image, kind, ranges), size, crop)
+    if not crop:  # a large JPEG decodes straight to a fraction of its size
+        least = 2 * max(Size.of(size))  # either way up, since the photo may yet be turned
+        image.draft("RGB", (least, least))
+    return resize(deep.upright(image), size, crop)
 
 
-def resize(image: Image.Image, size: Size | int) -> np.ndarray:
+def resize(image: Image.Image, size: Size | int, crop: Crop | None = None) -> np.ndarray:
+    if crop:
+        image = image.crop(crop.box(Size(image.height, image.width)))
     if image.has_transparency_data:
         image = _opaque(image.convert("RGBA"))
     if image.mode != "RGB":
@@ -152,14 +158,15 @@ class ImageFile:
     size: Size | int
     spool: Spool | None
     ranges: deep.Ranges = field(default_factory=dict)
-    _place: Place | None = None
+    crop: Crop | None = None
+    _place: Place | None = field(default=None, init=False)
 
     def __call__(self) -> np.ndarray:
         if self.spool and self._place:
             return np.frombuffer(self.spool.read(self._place), np.uint8).reshape(*Size.of(self.size), 3)
         with opened(self.path) as image:
             large = image.width * image.height >= _LARGE_PIXELS
-            pixels = _pixels(image, self.size, self.ranges)
+            pixels = _pixels(image, self.size, self.ranges, self.crop)
         if self.spool and large:
             with suppress(OSError):  # on a full disk, it is decoded each time
                 self._place = self.spool.add(pixels.tobytes())
@@ -167,7 +174,7 @@ class ImageFile:
 
     def at_size(self, size: Size | int) -> "ImageFile":
         is_same = Size.of(size) == Size.of(self.size)
-        return self if is_same else ImageFile(self.path, size, self.spool, self.ranges)
+        return self if is_same else replace(self, size=size)
 
     def source(self) -> Path:
         return self.path
@@ -180,12 +187,13 @@ class SpooledImage:
     spool: Spool
     place: Place
     size: Size | int
+    crop: Crop | None = None
 
     def __call__(self) -> np.ndarray:
-        return decode(self.source(), self.size)
+        return decode(self.source(), self.size, crop=self.crop)
 
     def at_size(self, size: Size | int) -> "SpooledImage":
-        return SpooledImage(self.spool, self.place, size)
+        return replace(self, size=size)
 
     def source(self) -> IO[bytes]:
         return io.BytesIO(self.spool.read(self.place))

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
+from elastic_keras.common.crop import Crop
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile, UnreadableImageError
 from elastic_keras.data.examples import Dataset, Examples, Ledger, Loader
 from elastic_keras.data.families import find_families, relations
 from elastic_keras.data.likeness import SURE
+from elastic_keras.data.sizes import cropped
 from elastic_keras.tasks.names import spelled_like
 
 TRAIN = "train"
@@ -83,6 +85,13 @@ class KnownImages:
         if TAUGHT not in self.roles:
             return self
         return self.of_earlier(self.examples)
+
+    def with_crop(self, crop: Crop | None) -> "KnownImages":
+        """Those that have files are looked at anew, or their near-copies would go unnoticed."""
+        examples = with_names(self.examples, list(self.examples.names), cropped(self.examples, crop).loaders)
+        for name in examples.where(have_files(examples)).names:
+            examples.ledger.looks.pop(name, None)
+        return replace(self, examples=examples)
 
     def fairly_taught(self, is_at_hand: np.ndarray) -> np.ndarray:
         """Which images are taught and may be scored, if only the test images that are at hand are.

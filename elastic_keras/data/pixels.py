@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import resize
 from elastic_keras.data.deep import Ranges
@@ -55,9 +56,10 @@ def as_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
     return replace(examples, loaders=loaders)
 
 
-def as_known_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
+def as_known_photos(examples: Examples, size: Size, ranges: Ranges, crop: Crop | None = None) -> Examples:
     """As `as_photos`, for examples that a run may remember. Their digests stay those of the given numbers."""
-    photos = as_photos(examples, size, ranges)
+    parts = [partial(_part, loader, crop) for loader in examples.loaders] if crop else examples.loaders
+    photos = as_photos(replace(examples, loaders=parts), size, ranges)
     digests = dict(zip(examples.names, examples.digests, strict=True))
     ledger = replace(examples.ledger, pixel_digests=examples.ledger.pixel_digests | digests)
     if ARRAY in ranges:  # what was seen of them was seen at another scale
@@ -67,6 +69,10 @@ def as_known_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
 
 def in_bytes(pixels: np.ndarray) -> np.ndarray:
     return pixels if pixels.dtype == np.uint8 else np.rint(pixels).clip(0, 255).astype(np.uint8)
+
+
+def _part(loader: Loader, crop: Crop) -> np.ndarray:
+    return crop.of(_checked(loader()))
 
 
 def _photo(loader: Loader, size: Size, ranges: Ranges) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How large a data set's images are, and the same images at another size."""
+"""How large a data set's images are, and the same images cropped or at another size."""
 
 import math
 import statistics
@@ -8,8 +8,9 @@ from typing import Any
 
 from PIL import ExifTags, Image
 
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
-from elastic_keras.data.decode import UnreadableImageError, opened
+from elastic_keras.data.decode import ImageFile, SpooledImage, UnreadableImageError, opened
 from elastic_keras.data.examples import Examples
 
 _SAMPLE = 64
@@ -31,7 +32,8 @@ def _some_sizes(examples: Examples) -> list[Size]:
     sizes = []
     for loader in loaders:
         with suppress(UnreadableImageError), opened(loader.source()) as image:
-            sizes.append(upright_size(image))
+            size = upright_size(image)
+            sizes.append(loader.crop.size_in(size) if loader.crop else size)
     return sizes
 
 
@@ -48,3 +50,12 @@ def at_size(examples: Examples, size: Size | int) -> Examples:
     """They must be encoded images, and not arrays."""
     loaders: list[Any] = list(examples.loaders)
     return replace(examples, loaders=[loader.at_size(size) for loader in loaders])
+
+
+def cropped(examples: Examples, crop: Crop | None) -> Examples:
+    """Of each encoded image, only that part is read."""
+    loaders = [
+        replace(loader, crop=crop) if isinstance(loader, ImageFile | SpooledImage) else loader
+        for loader in examples.loaders
+    ]
+    return replace(examples, loaders=loaders)

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from elastic_keras.common.clock import Clock
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.data import survey
 from elastic_keras.data.decode import ImageFile
@@ -19,6 +20,7 @@ from elastic_keras.data.known import KnownImages
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.entry import read
 from elastic_keras.data.readers.listing import Listing
+from elastic_keras.data.sizes import cropped
 from elastic_keras.data.splits import TEST_SHARE, drawn_for_test, hold_out, thin
 from elastic_keras.data.spool import Spool
 from elastic_keras.data.targets import as_task, check_labels
@@ -45,10 +47,11 @@ def load(
     split: Split = "by content",
     known: KnownImages | None = None,
     ranges: Ranges | None = None,
+    crop: Crop | None = None,
     needs_classes: bool = True,
     clock: Clock | None = None,
 ) -> Dataset:
-    """The data set at `size` pixels.
+    """The data set at `size` pixels, which show the `crop` of each image.
 
     No test image is related to one that the run with the `known` images has met. Given `ranges` for deep
     images are not measured again. Data for a model that has its classes already need not have enough for
@@ -56,6 +59,8 @@ def load(
     """
     clock = clock or Clock()
     data = _opened(name, data_dir, size, columns or Columns())
+    if crop:
+        data = data.map(partial(cropped, crop=crop))
     if split == "furthest":
         return survey.surveyed(_furthest(data), ranges)
     if split == "by content":

@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 
 from elastic_keras.common.console import printable
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.files import plain, read_versioned, write_document, write_text
 from elastic_keras.errors import ElasticError
 from elastic_keras.migrations.exports import about_from_labels
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import DEFAULT_TASK, TASKS
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PROBABILITIES = "probabilities"
 UNKNOWN = "unknown"
 _UNNAMED = "output_0"  # what TensorFlow calls logits that are returned bare
@@ -33,6 +34,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     task: str = DEFAULT_TASK
     thresholds: list[float] | None = None
     pixel_ranges: dict[str, list[float]] = {}
+    crop: Crop | None = None
     trained_on: str | None = None
     run: str | None = None
 
@@ -44,6 +46,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             task=result.task,
             thresholds=result.thresholds,
             pixel_ranges=result.pixel_ranges,
+            crop=run.settings.crop,
             trained_on=result.trained_on,
             run=str(run.folder.resolve()),
         )
@@ -95,7 +98,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def _read(path: Path, fix: str) -> About:
-    """Version 1 lacks only `run`."""
+    """Earlier versions lack only fields that have a default."""
     _, fields = read_versioned(path, FORMAT_VERSION, "file", fix)
     try:
         return msgspec.convert(fields, About)

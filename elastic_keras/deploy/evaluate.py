@@ -35,6 +35,7 @@ def evaluate(
                 columns=replace(columns or Columns(), task=model.about.task),
                 split="furthest",
                 ranges=model.about.pixel_ranges or None,
+                crop=model.about.crop,
             )
         evaluation = _evaluate(model, dataset)
     evaluation.warnings = warnings

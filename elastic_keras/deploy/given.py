@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from elastic_keras import runtime
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep, pixels
 from elastic_keras.data.decode import resize
@@ -46,15 +47,16 @@ def in_memory(model: Deployed, images: list[Any]) -> Examples:
     if any(map(is_path, images)):
         raise ElasticError("Give either paths or images in memory, and not both in one call.")
     names = [f"image {number}" for number in range(len(images))]
-    loaders = [partial(_as_array, image, model.size) for image in images]
+    loaders = [partial(_as_array, image, model.size, model.about.crop) for image in images]
     examples = Examples(names, loaders, np.zeros(len(images), int), Ledger(total=sys.maxsize))
     return pixels.as_photos(examples, model.size, model.about.pixel_ranges)
 
 
-def _as_array(image: Any, size: Size) -> np.ndarray:
+def _as_array(image: Any, size: Size, crop: Crop | None) -> np.ndarray:
     if isinstance(image, Image.Image) and not deep.kind_of(image):
-        return resize(deep.upright(image.copy()), size)
-    return np.asarray(image)
+        return resize(deep.upright(image.copy()), size, crop)
+    array = np.asarray(image)
+    return crop.of(array) if crop and pixels.is_image(array.shape) else array
 
 
 def labelled(model: Deployed, data: Any) -> Dataset:
@@ -69,7 +71,7 @@ def labelled(model: Deployed, data: Any) -> Dataset:
     labels = task.labels(found.train.labels, "the data")
     names = found.class_names or _names_by_place(task, labels, model.about.class_names)
     examples = replace(found.train, labels=labels)
-    photos = pixels.as_known_photos(examples, model.size, model.about.pixel_ranges)
+    photos = pixels.as_known_photos(examples, model.size, model.about.pixel_ranges, model.about.crop)
     return Dataset(names, photos, None, None, task=task.name)
 
 

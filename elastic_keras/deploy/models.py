@@ -73,7 +73,9 @@ class Deployed:
         files = [file for path in given for file in (images_under(path) if path.is_dir() else [path])]
         if not files:
             raise ElasticError(f"Found no images in {', '.join(paths)}.")
-        loaders = [ImageFile(file, self.size, None, self.about.pixel_ranges) for file in files]
+        loaders = [
+            ImageFile(file, self.size, None, self.about.pixel_ranges, self.about.crop) for file in files
+        ]
         return Examples(list(map(str, files)), loaders, np.zeros(len(files), int), Ledger(total=sys.maxsize))
 
 

@@ -1,4 +1,4 @@
-"""result.json of versions 1 to 5.
+"""result.json of versions 1 to 6.
 
 Most later fields have a default that stands for 'not recorded', so only a few have to be worked out.
 """
@@ -18,5 +18,6 @@ def migrated(version: int, stored: dict[str, Any]) -> dict[str, Any]:
     if version < 4:
         derived = from_confusion(stored.get("confusion", []), stored["class_names"])
         fields = derived.as_fields() | fields
-    fields["plan"] = plain(plans.of_result(stored))
+    if version < 6:
+        fields["plan"] = plain(plans.of_result(stored))
     return fields

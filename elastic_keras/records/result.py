@@ -14,7 +14,7 @@ from elastic_keras.records.telemetry import Telemetry
 from elastic_keras.records.training import Training
 from elastic_keras.records.update import Update
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 Setting = str | bool | int | float | list[str | int | float] | None
 

@@ -39,6 +39,8 @@ def load(settings: Settings, parent: Run | None, clock: Clock, plan: Plan | None
     elif parent and parent.result.task != DEFAULT_TASK:
         columns = replace(columns, task=settings.task or parent.result.task)
     split, known = _how_to_split(parent, plan)
+    if parent and known and settings.crop != parent.settings.crop:
+        known = known.with_crop(settings.crop)
     data = sources.load(
         settings.dataset,
         settings.data_dir,
@@ -48,6 +50,7 @@ def load(settings: Settings, parent: Run | None, clock: Clock, plan: Plan | None
         split=split,
         known=known,
         ranges={} if plan.split_by_position else None,
+        crop=settings.crop,
         clock=clock,
     )
     if parent:
@@ -94,6 +97,7 @@ def load_again(run: Run) -> Dataset:
         Columns(task=result.task),
         split="by position" if result.trained_on is None else "by content",
         ranges=result.pixel_ranges,
+        crop=run.settings.crop,
         needs_classes=False,
     )
     return numbered_for(data, result.class_names)

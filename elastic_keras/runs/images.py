@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -28,6 +29,7 @@ from elastic_keras.data.known import (
 from elastic_keras.data.readers.entry import restore
 from elastic_keras.data.readers.listing import Entry, Listing
 from elastic_keras.data.readers.names import as_cell, labels_in
+from elastic_keras.data.sizes import cropped
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.migrations.images import listed_images
 from elastic_keras.runs.results import IMAGES, SPLITS, Run
@@ -64,7 +66,7 @@ def write_images(known: KnownImages, task: str, class_names: list[str], folder: 
 
 
 def known_images(run: Run) -> KnownImages:
-    """The images are read at the run's size, and at its scale."""
+    """The images are read with the run's crop, at its size and at its scale."""
     path = run.folder / IMAGES
     if not path.exists():
         return _migrated(run)
@@ -97,7 +99,7 @@ def _write_record(known: KnownImages, path: Path) -> None:
     looks = [ledger.looks[name] for name in examples.names if name in ledger.looks]
     replaced = [digest for digest, _ in known.replaced]
     index = _Index(FORMAT_VERSION, images, list(known.left_out), replaced, known.renamed, known.forgotten)
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as draft, draft.open("wb") as file:
         np.savez(
             file,
             index=np.frombuffer(json.dumps(msgspec.to_builtins(index)).encode(), np.uint8),
@@ -122,7 +124,9 @@ def _read_record(arrays: np.lib.npyio.NpzFile, path: Path, run: Run) -> KnownIma
     ledger = Ledger(ranges=dict(run.result.pixel_ranges), is_strict=False)
     names = [image.path or name_without_file(image.digest) for image in images]
     loaders: list[Loader] = [
-        ImageFile(Path(image.path), run.settings.size, None, ledger.ranges) if image.path else no_file
+        ImageFile(Path(image.path), run.settings.size, None, ledger.ranges, run.settings.crop)
+        if image.path
+        else no_file
         for image in images
     ]
     for name, image in zip(names, images, strict=True):
@@ -183,6 +187,7 @@ def _migrated(run: Run) -> KnownImages:
     texts = sorted({entry.label for entry in entries})
     listing = Listing(texts, entries, [], result.task, mentioned=tuple(result.class_names))
     data = sources.from_listing(listing, run.settings.size)
+    data = data.map(partial(cropped, crop=run.settings.crop))
     data.train.ledger.is_strict = False
     known = KnownImages.of(survey.surveyed(data, result.pixel_ranges))
     numbers = task.renumbered(known.examples.labels, data.class_names, result.class_names)

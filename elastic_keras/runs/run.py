@@ -38,6 +38,8 @@ def run(settings: Settings, outputs: Outputs) -> Run:
 
 def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Outcome:
     pretrained = Pretrained.open(asked)
+    if pretrained.parent and not asked.crop:
+        asked = replace(asked, crop=pretrained.parent.settings.crop)
     sized = replace(asked, input_size=pretrained.side)
     resumption = Resumption(sized, outputs, record.clock, record.warnings)
     session = resumption.session

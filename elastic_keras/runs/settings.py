@@ -13,6 +13,7 @@ from elastic_keras.backbones.records import (
     find_record,
     model_names,
 )
+from elastic_keras.common.crop import Crop
 from elastic_keras.common.declared import count_up_to, or_zero, setting
 from elastic_keras.common.geometry import Size
 from elastic_keras.common.units import check_positive, parse_duration, parse_truth
@@ -97,6 +98,14 @@ class Settings(Options):
         check=count_up_to(10**5),
         on_resume="no effect",
         help="never needed: the data decides, and profiles serve any count",
+    )
+    crop: Crop | None = setting(
+        None,
+        group="learning from the data",
+        metavar="L,T,R,B",
+        parse=Crop.parse,
+        help="the part of each image to look at, in pixels or shares; the model remembers it "
+        "(default: that of an earlier run given as --model, or else all)",
     )
     max_per_class: int | None = setting(
         None,
@@ -231,7 +240,8 @@ class Settings(Options):
     def recorded(self) -> dict[str, Any]:
         """As JSON, with the source of the weights filled in."""
         plan = self.plan and str(Path(self.plan).expanduser().resolve())
-        return {**asdict(self), "weights": self.weights or self.record.source, "plan": plan}
+        crop = self.crop and list(self.crop)
+        return {**asdict(self), "weights": self.weights or self.record.source, "plan": plan, "crop": crop}
 
     @property
     def record(self) -> Record:

@@ -1,7 +1,8 @@
-"""Unpacked copies of archives, in the user's cache.
+"""Unpacked copies of archives, and frames of videos, in the user's cache.
 
 An archive has one copy, whose place follows from its path. So a run finds its images again when the archive
 has been replaced by a fuller one, or when the copy was removed to make room and is then unpacked again.
+A video's few frames need no room to be made, and stay for as long as the video does.
 """
 
 import hashlib
@@ -14,10 +15,11 @@ from pathlib import Path
 
 import msgspec
 import psutil
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from elastic_keras.common import console
 from elastic_keras.common.files import scratch_folder
+from elastic_keras.data.video import has_video_suffix
 from elastic_keras.errors import ElasticError
 
 MAX_FILES = 1_000_000
@@ -66,14 +68,15 @@ def copy_of(file: Path, unpack: Callable[[Path, Path, Room], None]) -> Path:
     path = str(file.resolve())
     tag = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
     folder = _copies() / tag
-    folder.parent.mkdir(exist_ok=True)
-    _origins().mkdir(exist_ok=True)
     facts = file.stat()
-    with FileLock(_origins() / "lock"):
+    with _lock():
         old = _origin(tag)
         if not (old and (old.size, old.modified) == (facts.st_size, facts.st_mtime_ns) and folder.is_dir()):
-            _make_room(tag)
-            console.say(f"Unpacking {console.printable(file)} into {folder}.")
+            if has_video_suffix(file.name):
+                console.say(f"Taking frames from {console.printable(file)}.")
+            else:
+                _make_room(tag)
+                console.say(f"Unpacking {console.printable(file)} into {folder}.")
             _fill(folder, file, unpack)
         users = {os.getpid(), *filter(psutil.pid_exists, old.users if old else [])}
         origin = _Origin(path, facts.st_size, facts.st_mtime_ns, sorted(users))
@@ -85,6 +88,29 @@ def archives_behind(texts: Iterable[str]) -> list[Path]:
     """The archives whose copies these texts have paths into."""
     tags = {tag for text in texts for tag in _COPY.findall(text)}
     return [Path(origin.path) for origin in map(_origin, sorted(tags)) if origin]
+
+
+def remove_frames_of_lost_videos() -> None:
+    """Their origins stay, since a video may come back with its disk or its archive."""
+    with _lock():
+        for record in _origins().glob("*.json"):
+            origin = _origin(record.stem)
+            if origin and _is_video(origin) and not os.path.exists(origin.path) and not _is_in_use(origin):
+                _remove(_copies() / record.stem)
+
+
+def _is_video(origin: _Origin | None) -> bool:
+    return origin is not None and has_video_suffix(origin.path)
+
+
+def _is_in_use(origin: _Origin) -> bool:
+    return any(map(psutil.pid_exists, origin.users))
+
+
+def _lock() -> BaseFileLock:
+    _copies().mkdir(exist_ok=True)
+    _origins().mkdir(exist_ok=True)
+    return FileLock(_origins() / "lock")
 
 
 def _copies() -> Path:
@@ -126,10 +152,10 @@ def _remove(folder: Path) -> None:
 def _make_room(new_tag: str) -> None:
     """Remove all but the copies that were used last, and those that a running program uses."""
     records = sorted(_origins().glob("*.json"), key=lambda record: record.stat().st_mtime_ns, reverse=True)
-    others = [record for record in records if record.stem != new_tag]
+    others = [record for record in records if record.stem != new_tag and not _is_video(_origin(record.stem))]
     for record in others[KEPT - 1 :]:
         origin = _origin(record.stem)
-        if origin and any(map(psutil.pid_exists, origin.users)):
+        if origin and _is_in_use(origin):
             continue
         _remove(_copies() / record.stem)
         if not origin or not Path(origin.path).exists():

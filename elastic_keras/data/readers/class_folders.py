@@ -9,6 +9,7 @@ from elastic_keras.data.decode import is_image
 from elastic_keras.data.readers.listing import Entry, split_by_place
 from elastic_keras.data.readers.names import means_unlabelled, split_in, split_named, tidy, words
 from elastic_keras.data.readers.walk import files_under, subfolders
+from elastic_keras.data.video import has_video_suffix
 from elastic_keras.errors import some, warn
 
 _MOST_WRAPPERS = 8
@@ -31,7 +32,8 @@ class ClassFolders:
         self.top = self._unwrapped(root)
 
     def is_photo(self, path: Path) -> bool:
-        return path not in self._masks and is_image(path)
+        """A video counts, since it stands for its frames."""
+        return path not in self._masks and (has_video_suffix(path.name) or is_image(path))
 
     @cached_property
     def places(self) -> dict[Path, Place]:

@@ -9,13 +9,14 @@ from pathlib import Path
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import is_image
 from elastic_keras.data.examples import Dataset
-from elastic_keras.data.readers import cache, catalogue, packed
+from elastic_keras.data.readers import cache, catalogue, packed, videos
 from elastic_keras.data.readers.columns import Columns, task_suggested_by
 from elastic_keras.data.readers.formats import FORMATS, parquet
 from elastic_keras.data.readers.formats.published import ARCHIVES
 from elastic_keras.data.readers.listing import Listing
 from elastic_keras.data.readers.locate import NoImagesError
 from elastic_keras.data.readers.source import Source
+from elastic_keras.data.video import UnreadableVideoError, has_video_suffix
 from elastic_keras.errors import ElasticError, warn
 
 _CATALOGUE_NAME = re.compile(r"[A-Za-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
@@ -26,16 +27,18 @@ def read(name: str, data_dir: str | None, size: Size | int, columns: Columns) ->
     found = _find(name, Path(data_dir).expanduser() if data_dir else None, size, columns)
     if isinstance(found, Dataset):
         return found
-    return replace(found, task=columns.task or task_suggested_by(found.form))
+    return replace(videos.with_frames(found), task=columns.task or task_suggested_by(found.form))
 
 
 def restore(paths: Iterable[str]) -> None:
-    """Unpack again the archives that these images came from, where the cache has let go of them."""
+    """Unpack again the archives and videos that these images came from, where the cache has lost them."""
     for archive in cache.archives_behind(paths):
         restore([str(archive)])  # a parquet file may itself have come in an archive
-        with suppress(ElasticError, OSError):  # it is gone, so the images are too
+        with suppress(ElasticError, OSError, UnreadableVideoError):  # it is gone, so the images are too
             if packed.is_packed(archive):
                 packed.unpacked(archive)
+            elif has_video_suffix(archive.name):
+                videos.sampled(archive)
             else:
                 parquet.unpacked(archive)
 
@@ -71,8 +74,9 @@ def _find(name: str, data_dir: Path | None, size: Size | int, columns: Columns) 
 def _read_file(file: Path, images: Path | None, columns: Columns) -> Listing:
     if packed.is_packed(file):
         return _read_archive(file, images, columns)
-    if is_image(file):
-        raise ElasticError(f"{file} is a single image. Give the folder that holds the classes' folders.")
+    if is_image(file) or has_video_suffix(file.name):
+        kind = "video" if has_video_suffix(file.name) else "image"
+        raise ElasticError(f"{file} is a single {kind}. Give the folder that holds the classes' folders.")
     source = Source(file, images, columns)
     if file.suffix.lower() == ".csv":  # such as a run's own table
         restore(line for table in source.tables for line in table.lines)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from elastic_keras.data.decode import is_image
 from elastic_keras.data.readers import packed
 from elastic_keras.data.readers.columns import Columns, Roles
 from elastic_keras.data.readers.formats.file_names import named_entries
@@ -55,7 +54,7 @@ def _with_splits_and_groups(entries: list[Entry], roles: Roles) -> list[Entry]:
 
 
 def _no_labels(source: Source) -> ElasticError:
-    if any(map(is_image, source.files)):
+    if any(map(source.folders.is_photo, source.files)):
         return ElasticError(f"The training images in {source.path} have no labels. {_LAYOUTS}")
     archive = next(filter(packed.is_packed, source.files), None)
     fix = f"Give {archive} itself, or unpack the archives." if archive else _LAYOUTS
