@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from elastic_keras.api import steps
@@ -158,7 +157,7 @@ def _with_task(data: Dataset, stated: str | None) -> Dataset:
     task = TASKS[stated or found]
     data = replace(labelled(data, task), task=task.name)
     labels = data.train.labels
-    if len(np.unique(labels, axis=0)) < 2:
+    if (labels == labels[0]).all():
         raise ElasticError("train has examples of only one class or value. Add some that differ.")
     if data.class_names:
         return data
@@ -166,8 +165,7 @@ def _with_task(data: Dataset, stated: str | None) -> Dataset:
         raise ElasticError(
             f"The labels of {len(labels)} examples go up to {labels.max()}. Number the classes from 0."
         )
-    outputs = labels.max() + 1 if labels.ndim == 1 else labels.shape[1]
-    return replace(data, class_names=task.numbered_names(outputs))
+    return replace(data, class_names=task.numbered_names(task.outputs_of(labels)))
 
 
 def _without_met_validation(data: Dataset, parent: Run) -> Dataset:

@@ -21,6 +21,9 @@ from elastic_keras.data.survey import warn_of_duplicates
 from elastic_keras.data.targets import as_task, numbered_like
 from elastic_keras.errors import ElasticError
 from elastic_keras.tasks import DEFAULT_TASK, TASKS
+from elastic_keras.tasks.choice import suggested_by
+from elastic_keras.tasks.detection.boxes import equally_long
+from elastic_keras.tasks.detection.given import from_program, holds_boxes
 from elastic_keras.tasks.task import Task
 
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -133,7 +136,7 @@ def _from_memory(
     elif isinstance(given, keras.utils.PyDataset):
         examples = _gathered(_pairs_of_py_dataset(given, name), name, declared, allocate)
     elif isinstance(given, tuple | list) and len(given) == 2 and not isinstance(given[0], dict):
-        examples = _from_arrays(np.asanyarray(given[0]), np.asarray(given[1]), name)
+        examples = _from_arrays(np.asanyarray(given[0]), _as_array(given[1], task), name)
     else:
         raise ElasticError(
             f"{name} must be (inputs, labels), a tf.data.Dataset or a keras.utils.PyDataset of such pairs, "
@@ -144,9 +147,26 @@ def _from_memory(
     shape = examples.loaders[0]().shape
     if declared and not declared.shape[1:].is_compatible_with(shape):
         raise ElasticError(f"The model takes inputs of shape {declared.shape[1:]}, but {name} has {shape}.")
+    if _has_boxes(examples.labels, task):
+        names, labels = from_program(examples.labels, name, shape[:2])
+        return Dataset(names, replace(examples, labels=labels), None, None, task=suggested_by(labels))
     if examples.labels.dtype.kind in "OSUT":
         return as_task(_with_text_labels(examples, name), task or DEFAULT_TASK)
     return _with_own_names(examples, _class_names_of(given), task or DEFAULT_TASK)
+
+
+def _has_boxes(labels: Any, task: str | None) -> bool:
+    if task is None:
+        return holds_boxes(labels)
+    TASKS.check(task)
+    return TASKS[task].has_boxes
+
+
+def _as_array(labels: Any, task: str | None) -> np.ndarray:
+    """Lists of objects differ in length, so each stays one entry."""
+    if isinstance(labels, list | tuple) and _has_boxes(labels, task):
+        return np.fromiter(labels, object, len(labels))
+    return np.asarray(labels)
 
 
 def _from_arrays(inputs: np.ndarray, labels: np.ndarray, name: str) -> Examples:
@@ -235,7 +255,7 @@ def _gathered(
     for x, y in pairs:
         # Without a declared input, a single example shows itself by a label that does not line up with it.
         batched = x.ndim == declared.shape.rank if declared else np.ndim(y) > 0 and len(y) == len(x)
-        labels.append(y if batched else np.asarray(y)[None])
+        labels.append(np.asarray(y) if batched else np.asarray(y)[None])
         for example in x if batched else [x]:
             if loaders and example.shape != chunk.shape[1:]:
                 raise ElasticError(f"The examples of {name} differ in shape. Resize or pad them to one.")
@@ -247,4 +267,4 @@ def _gathered(
             loaders.append(partial(chunk.__getitem__, used))
             used += 1
     names = [f"{name} example {number}" for number in range(len(loaders))]
-    return Examples(names, loaders, np.concatenate(labels) if labels else np.empty(0))
+    return Examples(names, loaders, np.concatenate(equally_long(labels)) if labels else np.empty(0))

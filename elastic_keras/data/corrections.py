@@ -7,6 +7,7 @@ import numpy as np
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.known import EARLIER, TRAIN, VALIDATION, KnownImages
+from elastic_keras.tasks.detection.boxes import equally_long
 from elastic_keras.tasks.task import Task
 
 
@@ -38,10 +39,12 @@ def rows_by_digest(digests: list[str], chosen: np.ndarray | None = None) -> dict
 
 def corrected(known: KnownImages, given: Examples, task: Task, pooled: set[str]) -> Corrections:
     """The `given` labels replace the known ones, wherever they state anything. `pooled` digests are fixed."""
-    labels = known.examples.labels.copy()
+    earlier = [label[None] for _, label in known.replaced]
+    labels, given_labels, *earlier = equally_long([known.examples.labels.copy(), given.labels, *earlier])
+    replaced = [(digest, label) for (digest, _), [label] in zip(known.replaced, earlier, strict=True)]
     known_rows = rows_by_digest(known.examples.digests, known.roles != EARLIER)
     offers = {
-        digest: given.labels[rows]
+        digest: given_labels[rows]
         for digest, rows in rows_by_digest(given.digests).items()
         if digest in known_rows
     }
@@ -51,11 +54,10 @@ def corrected(known: KnownImages, given: Examples, task: Task, pooled: set[str])
         for digest, offered in offers.items()
     )
     formerly = defaultdict(list)
-    for digest, label in known.replaced:
+    for digest, label in replaced:
         formerly[digest].append(label)
 
     found = Corrections(known, is_collection=2 * agreeing > len(offers))
-    replaced = list(known.replaced)
     for digest, offered in offers.items():
         rows = known_rows[digest]
         if len(offered) > 1:

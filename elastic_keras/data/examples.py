@@ -19,6 +19,7 @@ from elastic_keras.data.deep import Ranges
 from elastic_keras.device.boards import usable_cores
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.tasks import DEFAULT_TASK, TASKS
+from elastic_keras.tasks.detection import boxes
 
 MAX_SKIPPED_SHARE = 0.1
 _MOST_RANGES = 5
@@ -32,6 +33,8 @@ def strata_of(labels: np.ndarray) -> np.ndarray:
         return labels
     if not labels.size:
         return np.zeros(len(labels), np.int64)
+    if boxes.are_boxes(labels):
+        return strata_of(boxes.tally(labels, boxes.class_count(labels)))
     if labels.dtype.kind == "f":
         ranges = min(len(labels) // _LEAST_IN_A_RANGE, _MOST_RANGES)
         return np.searchsorted(
@@ -124,7 +127,7 @@ class Ledger:
 
 @dataclass(frozen=True, eq=False)
 class Examples:
-    """`labels` are class numbers, rows of 1, 0 and -1 (unknown) for several labels, or rows of floats."""
+    """`labels` are class numbers, rows of 1, 0 and -1 (unknown), rows of floats, or boxes."""
 
     names: Sequence[str]
     loaders: Sequence[Loader]
@@ -142,7 +145,7 @@ class Examples:
         return len(self.labels)
 
     def __add__(self, other: "Examples") -> "Examples":
-        labels = np.concatenate([self.labels, other.labels])
+        labels = np.concatenate(boxes.equally_long([self.labels, other.labels]))
         return Examples([*self.names, *other.names], [*self.loaders, *other.loaders], labels, self.ledger)
 
     def subset(self, indices: np.ndarray) -> "Examples":

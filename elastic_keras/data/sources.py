@@ -99,7 +99,7 @@ def check_classes(data: Dataset, name: str) -> None:
     """Refuse data that no model could be trained on."""
     task = TASKS[data.task]
     labels = data.train.labels
-    distinct = len(np.unique(labels, axis=0)) if labels.size else 0
+    distinct = 1 + int((labels != labels[0]).any()) if labels.size else 0
     if distinct < 2:
         if task.is_one_class:
             problem = f"has training images of {distinct} class. Add a second class."

@@ -19,6 +19,7 @@ from elastic_keras.data.families import SMALLEST_SPLITTABLE, find_families
 from elastic_keras.data.likeness import SURE
 from elastic_keras.errors import some, warn
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.detection.boxes import are_boxes
 
 _MARKED_BYTES = 2**14
 _CHUNK_BYTES = 2**20
@@ -178,7 +179,9 @@ def warn_of_near_duplicates(data: Dataset) -> None:
 
 
 def _labelled(examples: Examples) -> Iterator[tuple[str, np.ndarray]]:
-    return zip(examples.names, examples.labels.astype(float), strict=True)
+    """Even near-copies differ in their boxes, so those do not count."""
+    labels = np.zeros(len(examples)) if are_boxes(examples.labels) else examples.labels.astype(float)
+    return zip(examples.names, labels, strict=True)
 
 
 def outline(data: Dataset) -> dict[str, dict[str, list]]:

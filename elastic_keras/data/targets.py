@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -52,11 +54,11 @@ def _once_each(examples: Examples, task: Task) -> Examples:
 
 def check_labels(data: Dataset) -> None:
     """Refuse labels that would ruin a model or its scores, whichever split they are in."""
-    parts = list(data.splits.values())
-    if parts:
-        labels = np.concatenate([part.labels for part in parts])
-        names = data.class_names or TASKS[data.task].numbered_names(labels[:1].size)
-        TASKS[data.task].check_labels(labels, names, [name for part in parts for name in part.names])
+    if data.splits:
+        task = TASKS[data.task]
+        whole = reduce(add, data.splits.values())
+        names = data.class_names or task.numbered_names(task.outputs_of(whole.labels))
+        task.check_labels(whole.labels, names, whole.names)
 
 
 def warn_of_other_targets(data: Dataset, known: list[str]) -> None:

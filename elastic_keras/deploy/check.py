@@ -41,6 +41,8 @@ class Check:
 
         least_agreement, most_drift = _LIMITS[quantize]
         agrees_enough = bdtr(round(shares.sum()), count, least_agreement) >= _CHANCE
-        resamples = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
-        least_drift = np.quantile([compared(rows)[1] for rows in resamples], _CHANCE)
+        least_drift = drift
+        if drift > most_drift:
+            resamples = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
+            least_drift = np.quantile([compared(rows)[1] for rows in resamples], _CHANCE)
         return cls(count, float(shares.mean()), drift, bool(agrees_enough and least_drift <= most_drift))

@@ -77,7 +77,7 @@ def labelled(model: Deployed, data: Any) -> Dataset:
 
 def _names_by_place(task: Task, labels: np.ndarray, known: list[str]) -> list[str]:
     """Labels without names go by the order of the model's outputs. Numbered classes may gain more numbers."""
-    outputs = labels.shape[1] if labels.ndim > 1 else int(labels.max()) + 1
+    outputs = task.outputs_of(labels)
     if task.has_classes and known == task.numbered_names(len(known)):
         if outputs > len(known) + _MOST_UNSEEN_CLASSES:
             raise ElasticError(f"The labels go up to {outputs - 1}. Number new classes from {len(known)} on.")

@@ -20,6 +20,9 @@ _ALWAYS_WRITTEN = (
     "mean_absolute_error",
     "root_mean_square_error",
     "r_squared",
+    "f1",
+    "map50",
+    "count_error",
     "calibration_error",
     "loss",
 )
@@ -27,6 +30,7 @@ _FIELD_NAMES = {
     "examples": "test_examples",
     "classes": "test_classes",
     "labels": "test_labels",
+    "objects": "test_objects",
     "points": "test_points",
 }
 
@@ -54,6 +58,14 @@ class LabelScore(Struct, kw_only=True):
     curve: list[list[float]] = []
 
 
+class ObjectScore(LabelScore, kw_only=True):
+    """Of one class of objects, which its `examples` count. The `curve` is that of the average precision."""
+
+    false_finds: int = 0
+    f1: float | None = None
+    count_error: float = 0.0
+
+
 class Mistake(Struct, kw_only=True):
     """The labels are as `Task.stored` gives them, and in words. The thumbnail is a JPEG file in base64."""
 
@@ -78,6 +90,7 @@ class Scorecard(Struct, kw_only=True, rename=_FIELD_NAMES):
     intervals: dict[str, Interval] = {}
     classes: list[ClassScore] = []
     labels: list[LabelScore] = []
+    objects: list[ObjectScore] = []
     points: list[list[float]] = []
     confusion: list[tuple[int, int, int]] = []
     reliability: list[list[float]] = []

@@ -42,5 +42,6 @@ TASKS = Registry(
     multiclass="elastic_keras.tasks.multiclass:MULTICLASS",
     multilabel="elastic_keras.tasks.multilabel:MULTILABEL",
     regression="elastic_keras.tasks.regression:REGRESSION",
+    detection="elastic_keras.tasks.detection:DETECTION",
 )
 DEFAULT_TASK = "multiclass"

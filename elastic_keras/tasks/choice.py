@@ -3,12 +3,15 @@
 import numpy as np
 
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.detection.boxes import are_boxes
 from elastic_keras.tasks.forms import LastLayer
 from elastic_keras.tasks.task import Task
 
 
 def suggested_by(given: np.ndarray) -> str:
     """Whole numbers are classes, and so are rows that add up to 1."""
+    if are_boxes(given):
+        return "detection"
     if given.dtype.kind not in "biuf" or given.ndim > 2 or not np.isfinite(given).all():
         return "multiclass"
     if given.size == len(given):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 
 class Column(Protocol):
@@ -41,13 +42,34 @@ class Guess(Struct, rename={"name": "class"}):
     probability: float
 
 
+class Found(Struct, rename={"name": "class"}):
+    """One object. Its `box` is left, top, right and bottom."""
+
+    name: str
+    probability: float
+    box: list[float]
+
+
 class Answer(Struct, kw_only=True, omit_defaults=True):
     """For one image. A task fills in the fields that it has."""
 
     value: float | None = None
     top: list[Guess] | None = None
     labels: list[str] | None = None
+    objects: list[Found] | None = None
+    counts: dict[str, int] | None = None
+
+    def in_pixels(self, height: int, width: int) -> "Answer":
+        """For an image of this size. A task gives its boxes as shares of the image."""
+        if not self.objects:
+            return self
+
+        def scaled(found: Found) -> Found:
+            edges = zip(found.box, (width, height, width, height), strict=True)
+            return replace(found, box=[round(min(max(share, 0.0), 1.0) * side, 1) for share, side in edges])
+
+        return replace(self, objects=list(map(scaled, self.objects)))
 
 
-AnswerColumn = Literal["value", "rank", "class", "probability", "present"]
+AnswerColumn = Literal["value", "rank", "class", "probability", "present", "left", "top", "right", "bottom"]
 """What a table of answers can show."""

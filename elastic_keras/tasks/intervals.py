@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import stdtrit
 
 _Z = 1.96
 
@@ -22,6 +23,16 @@ def interval_of_mean(shares: Sequence[tuple[float, float]]) -> list[float]:
     below = [share - wilson(share, count)[0] for share, count in shares]
     above = [wilson(share, count)[1] - share for share, count in shares]
     return [mean - math.hypot(*below) / len(shares), mean + math.hypot(*above) / len(shares)]
+
+
+def interval_of_errors(errors: np.ndarray, worth: float) -> list[float] | None:
+    """For the mean of some examples' errors, if there are enough. Each example counts for `worth`."""
+    count = worth * len(errors)
+    if count <= 1:
+        return None
+    mean = float(errors.mean())
+    margin = float(stdtrit(max(count - 1, 1), 0.975) * errors.std(ddof=1) / count**0.5)
+    return [max(mean - margin, 0.0), mean + margin]
 
 
 def worth_of_one(losses: np.ndarray, groups: np.ndarray) -> float:

@@ -41,6 +41,8 @@ class Task(ABC):
     """Whether the outputs are named after values in the data, so that more data can bring more of them."""
     is_one_class: ClassVar[bool] = False
     """Whether a label is the number of an example's one class."""
+    has_boxes: ClassVar[bool] = False
+    """Whether a label says where each object is. `detection/boxes.py` describes such labels."""
     may_try_logistic: ClassVar[bool] = False
     """Whether a logistic head is worth trying beside the least-squares one."""
     can_keep_columns: ClassVar[bool] = False
@@ -97,6 +99,10 @@ class Task(ABC):
         """Which examples still have a label after they were `renumbered`."""
         return np.ones(len(labels), bool)
 
+    def outputs_of(self, labels: np.ndarray) -> int:
+        """How many outputs these labels call for, where they came without names."""
+        return labels.shape[1] if labels.ndim > 1 else int(labels.max()) + 1
+
     def numbered_names(self, outputs: int) -> list[str]:
         """For labels that came without names."""
         return [str(number) for number in range(outputs)]
@@ -112,7 +118,7 @@ class Task(ABC):
     # The task as it is for some training data
 
     def for_labels(self, labels: np.ndarray, balance: str = "auto") -> "Task":
-        outputs = labels.shape[1] if labels.ndim > 1 else 0
+        outputs = self.outputs_of(labels) if labels.ndim > 1 else 0
         return self.for_counts(self.counts(labels, outputs), balance, self.units_of(labels))
 
     def for_counts(self, counts: np.ndarray, balance: str = "auto", units: Units = (1.0, 0.0)) -> "Task":

@@ -43,6 +43,8 @@ class Columns:
         if self.task is None:
             return None
         TASKS.check(self.task)
+        if TASKS[self.task].has_boxes:
+            return "boxes"
         if TASKS[self.task].takes_several:
             return "list"
         return "name" if TASKS[self.task].has_classes else "number"

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 from elastic_keras.data.readers.names import split_named
 from elastic_keras.errors import some, warn
 
-Form = Literal["name", "list", "number"]
-"""How a label is written: as one name, as a list of names, or as a number."""
+Form = Literal["name", "list", "number", "boxes"]
+"""How a label is written: as one name, as a list of names, as a number, or as the text of boxes."""
 
 
 class Entry(NamedTuple):

@@ -22,6 +22,7 @@ from elastic_keras.data.readers.sheet import Row, Sheet
 from elastic_keras.data.readers.table_files import Table
 from elastic_keras.data.readers.tags import are_joined_by, are_lists, as_list
 from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.tasks.detection.text import looks_like_text
 
 _WESTERN_MARKS = "°€£©®\u00d7\u2013\u2019"
 
@@ -77,6 +78,8 @@ def _form_of(roles: Roles) -> Form:
     if len(roles.label) > 1:  # the user has named several columns of names
         return "list"
     cells = set(labels_in(row.cells[column] for column in roles.label for row in rows).values()) - {""}
+    if all(map(looks_like_text, cells)) and cells - {"{}"}:
+        return "boxes"
     if any(not cell.replace(",", "").isdigit() for cell in cells) and are_lists(cells):  # 1,5 is a number
         return "list"
     if are_joined_by(" ", cells):

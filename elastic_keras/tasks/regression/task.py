@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import stdtrit
 
 from elastic_keras.errors import ElasticError, some
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.forms import Answer, Column, LastLayer
+from elastic_keras.tasks.intervals import interval_of_errors
 from elastic_keras.tasks.regression import origin, outliers
 from elastic_keras.tasks.task import Task, Thresholds, Units
 
@@ -131,11 +131,8 @@ class Regression(Task):
         answers = self.answers(logits)
         pairs = np.c_[labels[:, 0], answers[:, 0]][:: 1 + len(labels) // _POINTS]
         card = Scorecard(points=[[_as_stated(value, names[0]) for value in pair] for pair in pairs])
-        if (count := worth * len(labels)) > 1:
-            errors = np.abs(answers - labels).mean(axis=1)
-            mean = float(errors.mean())
-            margin = float(stdtrit(max(count - 1, 1), 0.975) * errors.std(ddof=1) / count**0.5)
-            card.intervals["mean_absolute_error"] = [max(mean - margin, 0.0), mean + margin]
+        if interval := interval_of_errors(np.abs(answers - labels).mean(axis=1), worth):
+            card.intervals["mean_absolute_error"] = interval
         return card
 
     def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
