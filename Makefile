@@ -1,9 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PIP ?= $(BIN)/python -m pip
 # Each worker holds a TensorFlow of its own, so a small board may need WORKERS=1.
 WORKERS ?= auto
-PYTEST = $(BIN)/python -m pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist worksteal
+# The workers use all the cores, so BLAS's own threads would only spin.
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses $(WORKERS) --maxprocesses 4 --dist worksteal --durations 15
 
 .PHONY: setup test test-all lint demo kills
 
@@ -11,7 +13,7 @@ setup: $(VENV)/.installed
 
 $(VENV)/.installed: setup.cfg
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable ".[demo,flower,test,dev]"
+	$(PIP) install --quiet --editable ".[demo,flower,test,dev]"
 	touch $@
 
 test: setup

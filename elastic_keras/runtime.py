@@ -38,15 +38,18 @@ def start_quietly() -> None:
     """Import TensorFlow without its start-up messages, unless TF_CPP_MIN_LOG_LEVEL asks for them."""
     os.environ["KERAS_BACKEND"] = "tensorflow"
     memory.keep_freed()  # before any thread has a heap of its own
-    if "TF_CPP_MIN_LOG_LEVEL" in os.environ or "tensorflow" in sys.modules:
+    if "tensorflow" in sys.modules:
         grow_gpu_memory()
         return
-    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-    with silenced():  # some lines are written before TensorFlow's logging is set up
+    if "TF_CPP_MIN_LOG_LEVEL" in os.environ:
         grow_gpu_memory()
+    else:
+        os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+        with silenced():  # some lines are written before TensorFlow's logging is set up
+            grow_gpu_memory()
+        for name in ("tensorflow", "absl", "huggingface_hub"):
+            logging.getLogger(name).setLevel(logging.ERROR)
     gc.freeze()  # or every trace's garbage collections would walk all of TensorFlow's modules again
-    for name in ("tensorflow", "absl", "huggingface_hub"):
-        logging.getLogger(name).setLevel(logging.ERROR)
 
 
 def grow_gpu_memory() -> None:

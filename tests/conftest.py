@@ -1,3 +1,4 @@
+import gc
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,9 @@ def _isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
     keras.utils.set_random_seed(0)
+    # A run collects its garbage several times, and need not walk what all the earlier tests have left.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
