@@ -4,6 +4,7 @@ import gc
 import logging
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from importlib import metadata
@@ -18,7 +19,13 @@ _GPU_DEVICES = ("/dev/nvidiactl", "/dev/nvhost-gpu", "/dev/nvgpu", "/dev/dxg", "
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Discard standard output and error at their descriptors, which is all that C++ libraries heed."""
+    """Discard standard output and error at their descriptors, which is all that C++ libraries heed.
+
+    They belong to the whole process, so a thread in the background leaves them alone.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     kept = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     sys.stdout.flush()
     sys.stderr.flush()

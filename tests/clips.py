@@ -12,7 +12,13 @@ import av
 import numpy as np
 from PIL import Image
 
-COLOURS = {"r": (200, 40, 40), "g": (40, 200, 40), "b": (40, 40, 200)}
+COLOURS = {
+    "r": (200, 40, 40),
+    "g": (40, 200, 40),
+    "b": (40, 40, 200),
+    "y": (200, 200, 40),
+    "-": (120, 120, 120),
+}
 
 
 def plain(letter, height=48, width=64):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from elastic_keras import cli
-from elastic_keras.cli import bench, evaluate, export, flags, predict, profile, report, update
+from elastic_keras.cli import bench, evaluate, export, flags, predict, profile, report, update, watch
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[1]
         ("update", update.add_flags),
         ("evaluate", evaluate.add_flags),
         ("bench", bench.add_flags),
+        ("watch", watch.add_flags),
     ],
 )
 def test_a_commands_page_names_all_its_flags(page, add_flags):

@@ -16,6 +16,7 @@ from elastic_keras.cli import (
     report,
     train,
     update,
+    watch,
 )
 from elastic_keras.cli.guard import guarded
 
@@ -26,6 +27,7 @@ _COMMANDS = {
     "update": (update, "Add photos or classes to a run, without its old photos."),
     "evaluate": (evaluate, "Score a run or an export on labelled images."),
     "predict": (predict, "Give the answers of a run or an export for images."),
+    "watch": (watch, "Run a model on a camera, a stream, a video or a folder."),
     "export": (export, "Convert a run's model for deployment, and check it."),
     "report": (report, "Write one HTML page about one or more runs."),
     "federate": (federate, "Train one model on the photos of many boards."),

@@ -1,6 +1,7 @@
 """Flags, made from the settings' fields. `--help` has to be instant, so nothing here may import NumPy."""
 
 import argparse
+import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import fields
@@ -32,6 +33,7 @@ _OUR_TRAINING: Changes = {
         ),
     },
 }
+_ADDRESS = re.compile(r"(\w://)\S+")
 _FIRST_GROUPS = ("data", "learning from the data", "ceilings", "model")
 
 
@@ -41,6 +43,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*args, **{**kwargs, "allow_abbrev": False})
 
     def error(self, message: str) -> NoReturn:
+        message = _ADDRESS.sub(r"\1...", message)  # it quotes what was typed, and that may hold a password
         self.exit(2, f"error: {message}. See '{self.prog} --help'.\n")
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:

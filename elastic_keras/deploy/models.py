@@ -56,16 +56,20 @@ class Deployed:
         ):
             for indices, x in examples.batches(range(len(examples)), self.batch_size):
                 found.append(indices)
-                for name, output in self.serve(x.astype(np.float32)).items():
-                    if name == UNKNOWN:
-                        unknown.append(np.array(output))
-                    elif name == PROBABILITIES:
-                        logits.append(self.task.logits(np.array(output)))
-                    else:
-                        logits.append(np.array(output))
+                batch_logits, batch_unknown = self.on_batch(x)
+                logits.append(batch_logits)
+                if batch_unknown is not None:
+                    unknown.append(batch_unknown)
                 bar.update(len(x))
         scores = np.concatenate(unknown) if unknown else None
         return Outputs(np.concatenate(found), np.concatenate(logits), scores)
+
+    def on_batch(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """The logits and any unknown scores, for up to `batch_size` images of the model's size."""
+        outputs = {name: np.array(y) for name, y in self.serve(x.astype(np.float32, copy=False)).items()}
+        unknown = outputs.pop(UNKNOWN, None)
+        [(name, found)] = outputs.items()
+        return self.task.logits(found) if name == PROBABILITIES else found, unknown
 
     def unlabelled(self, paths: Sequence[str]) -> Examples:
         """A folder stands for the images in and under it. Any share of them may be unreadable."""

@@ -57,7 +57,10 @@ def find_feed(text: str) -> Feed:
     """For what the user gave as --source. A file or folder named like a camera is reached as ./0."""
     if is_address(text):
         address = Address.parse(text, "--source", _SCHEMES, PASSWORD_VARIABLE)
-        return Feed(str(address), partial(_stream, address), "Check the address and its password.", "live")
+        fix = "Check the address and its password."
+        if address.scheme in ("https", "rtsps"):
+            fix += " A private certificate must be named in SSL_CERT_FILE."
+        return Feed(str(address), partial(_stream, address), fix, "live")
     if found := re.fullmatch(r"picamera2?(?::(\d{1,3}))?", text):
         fix = "Check its cable, and that rpicam-hello --list-cameras shows it."
         return Feed("the Pi camera", partial(_pi_camera, int(found[1] or 0)), fix, "live")
@@ -67,7 +70,7 @@ def find_feed(text: str) -> Feed:
         return Feed(f"the camera {printable(text)}", partial(_camera, text), fix, "live")
     if text and path.is_dir():
         return Feed(printable(path), partial(_folder, path), "Check the folder.", "folder")
-    if text and path.exists():
+    if path.is_file():
         return Feed(printable(path), partial(_file, path), "Give a whole video file.", "file")
     is_secret = re.search("[@=]", text)  # an address whose start was left out or mistyped
     raise ElasticError(

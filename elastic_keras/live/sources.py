@@ -11,7 +11,7 @@ from functools import partial
 from elastic_keras.common.console import tell
 from elastic_keras.data.video import UnreadableVideoError
 from elastic_keras.live.feeds import Feed, Pictures, find_feed
-from elastic_keras.live.frames import Every, Frame, Picture
+from elastic_keras.live.frames import Every, Frame
 
 RETRY_SECONDS = 1.0
 _CLOSING_SECONDS = 1.0
@@ -36,10 +36,9 @@ def open_camera(text: str, every: Every = _ALL) -> "LiveSource":
 class Source:
     """Every frame in turn, for one reader. It is opened by `with`."""
 
-    is_live = False
-
     def __init__(self, feed: Feed, every: Every) -> None:
         self.name = feed.name
+        self.kind = feed.kind
         self._feed = feed
         self._is_chosen = every.chooser()
         self._numbers = itertools.count()
@@ -56,14 +55,18 @@ class Source:
         """`on_loss` is called between frames, each time that a live source is lost."""
         try:
             with closing(self._feed.pictures(self._closed)) as pictures:
-                yield from filter(self._is_chosen, itertools.starmap(self._numbered, pictures))
+                yield from filter(self._is_chosen, self._numbered(pictures))
         except UnreadableVideoError as error:
             raise self._feed.failure(error) from None
 
-    def _numbered(self, seconds: float, picture: Picture) -> Frame:
-        if self._start is None:
-            self._start = seconds
-        return Frame(next(self._numbers), seconds - self._start, picture)
+    def _numbered(self, pictures: Pictures) -> Iterator[Frame]:
+        """Until the source is closed."""
+        for seconds, picture in pictures:
+            if self._closed.is_set():
+                return
+            if self._start is None:
+                self._start = seconds
+            yield Frame(next(self._numbers), seconds - self._start, picture)
 
 
 class LiveSource(Source):
@@ -71,8 +74,6 @@ class LiveSource(Source):
 
     Opening it fails if a camera or a stream gives no frame. One that is lost later is tried again and again.
     """
-
-    is_live = True
 
     def __init__(self, feed: Feed, every: Every) -> None:
         super().__init__(feed, every)
@@ -137,9 +138,7 @@ class LiveSource(Source):
         """An orderly end is no loss yet, since an address may serve just one picture at a time."""
         frame = None
         with closing(self._feed.pictures(self._closed)) as pictures:
-            for frame in itertools.starmap(self._numbered, pictures):
-                if self._closed.is_set():
-                    return
+            for frame in self._numbered(pictures):
                 if self._is_chosen(frame) or self.problem:
                     self._offer(frame)
         if frame is None and not self._closed.is_set():

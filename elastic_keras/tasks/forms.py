@@ -1,7 +1,7 @@
 """What a task is given from outside, and what it gives back."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -69,6 +69,14 @@ class Answer(Struct, kw_only=True, omit_defaults=True):
             return replace(found, box=[round(min(max(share, 0.0), 1.0) * side, 1) for share, side in edges])
 
         return replace(self, objects=list(map(scaled, self.objects)))
+
+
+class Reading(NamedTuple):
+    """A part of an answer that can change by itself: a truth, a count, a measured number or a word."""
+
+    name: str
+    value: bool | int | float | str
+    is_problem: bool = False
 
 
 AnswerColumn = Literal["value", "rank", "class", "probability", "present", "left", "top", "right", "bottom"]

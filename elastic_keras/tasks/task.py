@@ -10,7 +10,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
-from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer
+from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, Reading
 from elastic_keras.tasks.intervals import worth_of_one
 
 Thresholds = list[float] | None
@@ -18,6 +18,9 @@ Thresholds = list[float] | None
 
 Units = tuple[Any, Any]
 """A factor and an offset. Each is a number, or has one for each output."""
+
+SURE = 0.8
+"""An answer that is less likely than this is doubtful."""
 
 
 class Task(ABC):
@@ -266,6 +269,19 @@ class Task(ABC):
     @abstractmethod
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
         """From one image's logits, as `predict` gives it."""
+
+    def state(self, answer: Answer) -> str:
+        """An answer in a word or a few, for `watch`."""
+        return answer.top[0].name if answer.top else f"{answer.value:.15g}"
+
+    def readings(self, answer: Answer, names: list[str]) -> list[Reading]:
+        """Its parts, which `watch` steadies and publishes one by one. A model always gives the same ones."""
+        return [] if answer.value is None else [Reading(self.titles(names)[0], float(answer.value))]
+
+    def are_doubtful(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+        """Which answers could well be otherwise, so that a label for their image would teach much."""
+        sureness = self.top_probabilities(logits)
+        return np.zeros(len(logits), bool) if sureness is None else sureness < SURE
 
     @abstractmethod
     def agreement(

@@ -1,5 +1,6 @@
 import base64
 import os
+import ssl
 import struct
 import sys
 import types
@@ -11,6 +12,7 @@ import numpy as np
 import pytest
 from clips import Camera, RtspCamera, free_port, letter_of, plain, until, write_video
 from PIL import Image
+from watched import write_certificate
 
 from elastic_keras import ElasticError
 from elastic_keras.live import feeds, sources
@@ -137,6 +139,21 @@ def test_a_stream_gives_its_newest_frame_and_is_picked_up_again(capfd, monkeypat
 def test_a_wrong_password_is_named_as_the_cause():
     with Camera("Basic other") as camera, pytest.raises(ElasticError, match="401"):
         read(f"http://me:hunter2@127.0.0.1:{camera.port}/")
+
+
+def test_a_stream_over_tls_must_have_a_trusted_certificate(monkeypatch):
+    certificate, key = write_certificate()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with Camera(tls=tls) as camera:
+        with (
+            pytest.raises(ElasticError, match="SSL_CERT_FILE"),
+            open_source(f"https://127.0.0.1:{camera.port}"),
+        ):
+            pass
+        monkeypatch.setenv("SSL_CERT_FILE", certificate)
+        with open_source(f"https://127.0.0.1:{camera.port}") as source:
+            assert letters([source.newest]) == "r"
 
 
 def test_rtsp():

@@ -12,11 +12,11 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import TIE, Bounds, calibration_error, reliability, with_offsets
-from elastic_keras.tasks.forms import Answer, Column, Guess, LastLayer
+from elastic_keras.tasks.forms import Answer, Column, Guess, LastLayer, Reading
 from elastic_keras.tasks.intervals import interval_of_mean, wilson
 from elastic_keras.tasks.multilabel.ranking import average_precision, best_threshold, label_score
 from elastic_keras.tasks.names import MOST_LABELS, places_among
-from elastic_keras.tasks.task import Task, Thresholds
+from elastic_keras.tasks.task import SURE, Task, Thresholds
 
 UNKNOWN = -1
 """Nobody has said whether the image shows this label. In a table, `_UNKNOWN_MARK` follows its name."""
@@ -213,6 +213,17 @@ class Multilabel(Task):
             top=[Guess(names[number], float(expit(logits[number]))) for number in listed],
             labels=[names[number] for number in ranked if is_present[number]],
         )
+
+    def state(self, answer: Answer) -> str:
+        return ", ".join(sorted(answer.labels or [])) or "none"
+
+    def readings(self, answer: Answer, names: list[str]) -> list[Reading]:
+        present = set(answer.labels or [])
+        return [Reading(name, name in present) for name in names]
+
+    def are_doubtful(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+        margins = np.abs(logits - logit(np.asarray(thresholds or 0.5)))
+        return (margins < logit(SURE)).any(axis=1)
 
     def agreement(
         self, expected: np.ndarray, found: np.ndarray, thresholds: Thresholds = None
