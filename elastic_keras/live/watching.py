@@ -88,6 +88,7 @@ class Watcher:
                 steadier.reset()
             [logits], unknown = model.on_batch(pixels)
             answer = model.task.answer(logits, about.class_names, about.thresholds, self.top)
+            answer = answer.in_pixels(*frame.picture.size, crop)
             score = None if unknown is None else float(unknown[0])
             prediction = Prediction(str(frame.picture.file or ""), answer, score)
             readings = model.task.readings(answer, about.class_names)

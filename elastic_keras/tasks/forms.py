@@ -6,6 +6,9 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from elastic_keras.common.crop import Crop
+from elastic_keras.common.geometry import Size
+
 
 class Column(Protocol):
     """The distinct cells of a column of labels. Each method reads them all, in the order of `texts`."""
@@ -59,14 +62,16 @@ class Answer(Struct, kw_only=True, omit_defaults=True):
     objects: list[Found] | None = None
     counts: dict[str, int] | None = None
 
-    def in_pixels(self, height: int, width: int) -> "Answer":
-        """For an image of this size. A task gives its boxes as shares of the image."""
+    def in_pixels(self, height: int, width: int, crop: Crop | None = None) -> "Answer":
+        """For an image of this size. A task gives its boxes as shares of the `crop` that the model saw."""
         if not self.objects:
             return self
+        left, top, right, bottom = crop.box(Size(height, width)) if crop else (0, 0, width, height)
 
         def scaled(found: Found) -> Found:
-            edges = zip(found.box, (width, height, width, height), strict=True)
-            return replace(found, box=[round(min(max(share, 0.0), 1.0) * side, 1) for share, side in edges])
+            shares = [min(max(share, 0.0), 1.0) for share in found.box]
+            edges = zip(shares, (left, top) * 2, (right - left, bottom - top) * 2, strict=True)
+            return replace(found, box=[round(start + share * side, 1) for share, start, side in edges])
 
         return replace(self, objects=list(map(scaled, self.objects)))
 

@@ -14,9 +14,9 @@ from elastic_keras.tasks.detection import boxes, scores
 from elastic_keras.tasks.detection.given import from_program
 from elastic_keras.tasks.detection.matching import Outcome, by_centre, by_overlap, rankings
 from elastic_keras.tasks.detection.text import as_text, from_texts
-from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer
+from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer, Reading
 from elastic_keras.tasks.names import places_among
-from elastic_keras.tasks.task import Task, Thresholds
+from elastic_keras.tasks.task import SURE, Task, Thresholds
 
 
 @dataclass(frozen=True)
@@ -152,6 +152,20 @@ class Detection(Task):
         for found in objects:
             counts[found.name] += 1
         return Answer(objects=objects, counts=counts)
+
+    def state(self, answer: Answer) -> str:
+        return self.in_words({name: count for name, count in (answer.counts or {}).items() if count}, [])
+
+    def readings(self, answer: Answer, names: list[str]) -> list[Reading]:
+        return [Reading(name, count) for name, count in (answer.counts or {}).items()]
+
+    def are_doubtful(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
+        """Those in which a good share of the objects would come or go with slightly other thresholds."""
+        fewer, more = (
+            boxes.are_likely(logits * [1, factor, 1, 1, 1, 1], thresholds).sum(axis=1)
+            for factor in (SURE, 1 / SURE)
+        )
+        return fewer < SURE * more
 
     def agreement(
         self, expected: np.ndarray, found: np.ndarray, thresholds: Thresholds = None
