@@ -14,7 +14,7 @@ from elastic_keras.data.decode import ImageFile, SpooledImage, UnreadableImageEr
 from elastic_keras.data.examples import Examples
 
 _SAMPLE = 64
-_QUARTER_TURNS = (5, 6, 7, 8)
+QUARTER_TURNS = (5, 6, 7, 8)
 
 
 def usual_side(examples: Examples) -> float:
@@ -37,12 +37,18 @@ def _some_sizes(examples: Examples) -> list[Size]:
     return sizes
 
 
+def orientation_of(image: Image.Image) -> int:
+    """EXIF's number for how it is to be turned, from its header alone. It is 1 for an upright one."""
+    with suppress(Exception):  # damaged metadata does not make the pixels unreadable
+        header = Image.Image.getexif(image)  # a PNG file's own method would decode it
+        if (found := header.get(ExifTags.Base.Orientation)) in range(1, 9):
+            return found
+    return 1
+
+
 def upright_size(image: Image.Image) -> Size:
-    """As it is shown, from its header alone."""
-    header = Image.Image.getexif(image)  # a PNG file's own method would decode it
-    is_turned = header.get(ExifTags.Base.Orientation) in _QUARTER_TURNS
-    if image.format == "TIFF":  # whose size Pillow has turned already
-        is_turned = False
+    """As it is shown. Pillow has turned a TIFF file's size already."""
+    is_turned = orientation_of(image) in QUARTER_TURNS and image.format != "TIFF"
     return Size(image.width, image.height) if is_turned else Size(image.height, image.width)
 
 

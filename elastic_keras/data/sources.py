@@ -59,6 +59,8 @@ def load(
     """
     clock = clock or Clock()
     data = _opened(name, data_dir, size, columns or Columns())
+    if crop and TASKS[data.task].has_boxes:
+        raise ElasticError("A model that finds objects learns from whole images. Leave out --crop.")
     if crop:
         data = data.map(partial(cropped, crop=crop))
     if split == "furthest":

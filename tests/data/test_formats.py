@@ -52,7 +52,7 @@ def test_edge_impulse():
     assert rows("d/testing") == {row for row in UNSPLIT if row[1] > "IMG 8"}
     edge_impulse(boundingBoxes=[{"label": "ear", "x": 1, "y": 1, "width": 2, "height": 2}])
     with pytest.raises(ElasticError, match="bounding boxes"):
-        rows("d")
+        rows("d", task="multiclass")
 
 
 def cvat(inside=lambda number, label: f'<tag label="{label}" source="manual"/>'):
@@ -75,7 +75,7 @@ def test_cvat_for_images():
     assert [json.loads(entry.label) for entry in sorted(found.entries, key=lambda e: e.path.name)] == SEVERAL
     cvat(lambda _, label: f'<box label="{label}" xtl="0" ytl="0" xbr="2" ybr="2"/>')
     with pytest.raises(ElasticError, match="bounding boxes"):
-        rows("d")
+        rows("d", task="multiclass")
 
 
 def test_cvats_imagenet_export_without_images():
@@ -186,7 +186,7 @@ def test_what_is_unclear_in_label_studio_is_named():
         label_studio_table([json.dumps([box])] * 10),
     ):
         with pytest.raises(ElasticError, match="bounding boxes"):
-            rows(file)
+            rows(file, task="multiclass")
 
 
 def teachable_machine():

@@ -1,5 +1,6 @@
-"""Masks are not photos, folders of untagged images are not classes, and boxes are not labels."""
+"""Masks are not photos, folders of untagged images are not classes, and boxes are not classes."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -135,7 +136,9 @@ def test_boxes_are_never_read_as_classes(images, file, content):
         put(Path("d", images.format(label), f"{stem}.jpg"))
     for given in ("d", write(f"d/{file}", content)):
         with pytest.raises(ElasticError, match="holds bounding boxes"):
-            rows(given)
+            rows(given, task="multiclass")
+        with suppress(ElasticError):  # most of these are cut short
+            assert listing(given).task == "detection"
 
 
 def test_classes_that_come_with_boxes_are_read():
@@ -151,4 +154,4 @@ def test_classes_that_come_with_boxes_are_read():
 @pytest.mark.parametrize("name", ["blood_cells", "raccoon", "raccoon/boxes.csv"])
 def test_real_boxes(shared_data, name):
     with pytest.raises(ElasticError, match="holds bounding boxes"):
-        rows(shared_data / name)
+        rows(shared_data / name, task="multiclass")

@@ -149,6 +149,9 @@ def _where_the_paths_are(table: Table, roots: list[Path], wanted: str | None) ->
 
 
 def _best(candidates: list[_Candidate]) -> _Candidate | None:
+    """Where an image has many rows, the edges of its boxes may name more files, such as 12.jpg, by chance."""
+    if any(c.has_suffix and c.found > max(1, 0.8 * len(set(c.cells[1:]))) for c in candidates):
+        candidates = [c for c in candidates if not all(map(str.isdecimal, c.cells[1:]))]
     most = max((candidate.found for candidate in candidates), default=0)
     return max((candidate for candidate in candidates if candidate.found >= 0.8 * most), default=None)
 

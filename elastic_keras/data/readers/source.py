@@ -38,6 +38,11 @@ class Source:
         return self.path.is_dir()
 
     @cached_property
+    def home(self) -> Path:
+        """The folder itself, or the one that holds the file."""
+        return self.path if self.is_folder else self.path.parent
+
+    @cached_property
     def files(self) -> list[Path]:
         """The file itself, or all that are in and under the folder."""
         return sorted((path for _, path in files_under([self.path])), key=str)
@@ -91,25 +96,35 @@ class Source:
         return tables
 
     @cached_property
-    def sheets(self) -> tuple[list[Sheet], list[NoImagesError]]:
-        """The tables that name images, and what is wrong with each of the others."""
-        sheets = []
+    def _all_sheets(self) -> tuple[list[Sheet], list[Sheet], list[NoImagesError]]:
+        of_images: list[Sheet] = []
+        of_boxes: list[Sheet] = []
         problems = []
         for table in self.tables:
             try:
                 sheet = read_sheet(table, self.roots_for(table.file), self.columns.path)
-                box_tables.check_table(sheet, is_label_stated=bool(self.columns.label))
-                sheets.append(sheet)
+                (of_boxes if box_tables.holds_boxes(sheet, self.columns) else of_images).append(sheet)
             except NoImagesError as error:
                 problems.append(error)
             except ElasticError as error:
                 self._pass_over(error)
-        return sheets, problems
+        return of_images, of_boxes, problems
+
+    @property
+    def sheets(self) -> tuple[list[Sheet], list[NoImagesError]]:
+        """The tables about whole images, and what is wrong with each table that names no images."""
+        of_images, _, problems = self._all_sheets
+        return of_images, problems
+
+    @property
+    def box_sheets(self) -> list[Sheet]:
+        """The tables with a row for each box or point."""
+        return self._all_sheets[1]
 
     @property
     def folders_suffice(self) -> bool:
         """Whether the folders can give the labels that the user asks for."""
-        if not self.has_class_folders or self.columns.label:
+        if not self.has_class_folders or self.columns.label or self.columns.form == "boxes":
             return False
         return self.columns.form != "number" or all(name[-1:].isdigit() for name in self.folders.classes)
 

@@ -117,14 +117,11 @@ def _folders_around(roots: list[Path], entry: Entry) -> tuple[str, ...]:
     return parts[:-1] if parts and parts[-1].casefold() == entry.label.casefold() else parts
 
 
-def entries_of(roles: Roles, usual_split: str = "", form: Form = "name") -> list[Entry]:
+def placed_rows(roles: Roles, labels: list[str], usual_split: str) -> list[Entry]:
+    """Each row's image, with its one of the `labels`, its split and its group."""
     sheet = roles.sheet
     if strays := [f"line {line} ({' '.join(cells).strip()[:40]})" for line, cells in sheet.strays]:
         warn(f"Ignored {len(strays)} row(s) of {sheet.table} that name no image: {some(strays)}.")
-    if len(roles.label) > 1 and form != "list" and (form == "number" or not roles.has_ticks):
-        raise ElasticError(f"This task learns one column of {sheet.table}. Name it with --label_column.")
-    labels = _lists(roles) if form == "list" else _labels(roles)
-    _check_labels(sheet.table, set(labels) - {""})
     groups = labels_in(row.cells[column] for column in roles.group for row in sheet.rows)
     entries = []
     for row, label in zip(sheet.rows, labels, strict=True):
@@ -133,6 +130,16 @@ def entries_of(roles: Roles, usual_split: str = "", form: Form = "name") -> list
         where = f"on line {row.line} of {sheet.table}" if label else ""
         path = sheet.locator.file([row.cells[sheet.path_column]], where, split, label)
         entries.append(Entry(path, label, split, group))
+    return entries
+
+
+def entries_of(roles: Roles, usual_split: str = "", form: Form = "name") -> list[Entry]:
+    sheet = roles.sheet
+    if len(roles.label) > 1 and form != "list" and (form == "number" or not roles.has_ticks):
+        raise ElasticError(f"This task learns one column of {sheet.table}. Name it with --label_column.")
+    labels = _lists(roles) if form == "list" else _labels(roles)
+    _check_labels(sheet.table, set(labels) - {""})
+    entries = placed_rows(roles, labels, usual_split)
     if form == "list":  # a held-out split whose cells are all empty has yet to be labelled
         labelled = {
             entry.split

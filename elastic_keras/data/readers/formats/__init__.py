@@ -32,10 +32,9 @@ FORMATS: list[Callable[[Source], Listing | None]] = [
     parquet.read,
     label_studio.read,
     predictions.read,
-    boxes.read_file,
+    boxes.read,
     # These have no marker, so they come last.
     tables.read,
-    boxes.read_folder,
     file_names.read,
     folders.read,
 ]

@@ -13,14 +13,17 @@ import msgspec
 
 from elastic_keras.data.decode import has_image_suffix
 from elastic_keras.data.readers import table_files
-from elastic_keras.data.readers.box_tables import refusal
+from elastic_keras.data.readers.box_tables import warn_of_unused
+from elastic_keras.data.readers.boxes.listing import listing_of_boxes
+from elastic_keras.data.readers.boxes.shapes import Marked, Reading
+from elastic_keras.data.readers.formats.label_studio_shapes import is_region, shapes_in, size_in
 from elastic_keras.data.readers.listing import Listing
 from elastic_keras.data.readers.locate import Locator
 from elastic_keras.data.readers.names import split_named, tidy
 from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.table_files import Table
 from elastic_keras.data.readers.tagged import Tagged, listing_of
-from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.errors import ElasticError, brief, some, warn
 
 _KIND = "Label Studio export"
 _STORED = re.compile(r"/data/(upload/|local-files/?\?d=)")
@@ -34,6 +37,8 @@ _TITLE_LINES = 10
 class _Region(msgspec.Struct):
     value: dict[str, Any] = {}
     from_name: str = ""
+    original_width: Any = None
+    original_height: Any = None
 
 
 class _Annotation(msgspec.Struct):
@@ -135,7 +140,8 @@ def _json_votes(file: Path) -> list[_Vote]:
         for annotation in task.annotations:
             answers = defaultdict(list)
             for region in annotation.result:
-                answers[tidy(region.from_name).lower()].append(region.value)
+                size = {"original_width": region.original_width, "original_height": region.original_height}
+                answers[tidy(region.from_name).lower()].append(size | region.value)
             if not annotation.was_cancelled:
                 votes.append(_Vote(task.data, answers, annotation.ground_truth))
     return votes
@@ -163,7 +169,7 @@ def _tags(value: Any) -> list[str] | None:
     """None for a shape, or for free text."""
     if not isinstance(value, dict):
         return [str(value)]
-    if not value.keys().isdisjoint({"x", "points", "rle"}):
+    if is_region(value):
         return None
     if isinstance(paths := value.get("taxonomy"), list):
         return [" / ".join(map(str, path)) if isinstance(path, list) else str(path) for path in paths]
@@ -173,19 +179,24 @@ def _tags(value: Any) -> list[str] | None:
     return list(map(str, chosen)) if isinstance(chosen, list) else [str(chosen)]
 
 
-def _question(votes: list[_Vote], file: Path, source: Source) -> str:
-    """The one whose answers are the labels."""
+def _question(votes: list[_Vote], file: Path, source: Source) -> str | None:
+    """The one whose answers are the labels. None if the regions are."""
     given = [
         (name, value) for vote in votes for name, values in (vote.answers or {}).items() for value in values
     ]
     names = sorted({name for name, value in given if _tags(value) is not None})
+    drawn = {name for name, value in given if is_region(value)}
     wanted = (source.columns.label or "").lower()
+    if source.columns.form == "boxes" or wanted in drawn:
+        return None
     if wanted in names:
         return wanted
-    if not names and any(isinstance(value, dict) and "text" not in value for _, value in given):
-        raise refusal(file, "Label Studio")
     roles = {"split", "group", (source.columns.split or "").lower(), (source.columns.group or "").lower()}
     names = [name for name in names if name not in roles]
+    if drawn and not names:
+        return None
+    if drawn:
+        warn_of_unused(file)
     usual = [name for name in names if name in ("choice", "label")]
     names = usual if len(usual) == 1 else names
     if wanted or len(names) > 1:
@@ -196,8 +207,47 @@ def _question(votes: list[_Vote], file: Path, source: Source) -> str:
     return "".join(names)
 
 
+class _Image(NamedTuple):
+    path: Path
+    votes: list[_Vote]
+    split: str
+    group: str
+
+
 def _listing(votes: list[_Vote], file: Path, source: Source) -> Listing:
     question = _question(votes, file, source)
+    images = _images(votes, file, source)
+    if question is None:
+        marked = [_marked(image, file) for image in images]
+        return listing_of_boxes(source, Reading(marked, f"the {_KIND} {file}"))
+    tagged = []
+    disputed = []
+    for path, its_votes, split, group in images:
+        winners = _winners(its_votes, question)
+        if len(winners) > 1:
+            disputed.append(str(path))
+        tagged.append(Tagged(path, winners[0] if len(winners) == 1 else None, split, group))
+    if disputed:
+        warn(f"In {file}, the annotators of {len(disputed)} image(s) are evenly divided: {some(disputed)}.")
+    return listing_of(tagged, source.columns, str(file), f"a {_KIND}")
+
+
+def _marked(image: _Image, file: Path) -> Marked:
+    """No two people draw the same boxes, so the last annotation counts, unless one is the ground truth."""
+    votes = [vote for vote in image.votes if vote.is_truth] or image.votes
+    answers = next((vote.answers for vote in reversed(votes) if vote.answers is not None), None)
+    regions = [value for values in (answers or {}).values() for value in values if is_region(value)]
+    try:
+        shapes = None if answers is None else shapes_in(regions)
+    except (LookupError, TypeError, ValueError) as error:
+        raise ElasticError(
+            f"Cannot read a region of {image.path.name} in {file}: {brief(error)}. Draw it as a rectangle, "
+            "a polygon, an ellipse or a key point."
+        ) from error
+    return Marked(image.path, file, shapes, size_in(regions), image.split, image.group)
+
+
+def _images(votes: list[_Vote], file: Path, source: Source) -> list[_Image]:
     by_address = defaultdict[str, list[_Vote]](list)
     without_image = []
     for vote in votes:
@@ -212,19 +262,12 @@ def _listing(votes: list[_Vote], file: Path, source: Source) -> Listing:
         )
     uploads = _Uploads(Locator(source.roots_for(file), searches=True), file)
     images = []
-    disputed = []
     for address, its_votes in by_address.items():
         data = {title.lower(): value for title, value in its_votes[0].data.items()}
         split = split_named(str(data.get((source.columns.split or "split").lower())))
         group = str(data.get((source.columns.group or "group").lower(), ""))
-        path = uploads.find(address, split)
-        winners = _winners(its_votes, question)
-        if len(winners) > 1:
-            disputed.append(str(path))
-        images.append(Tagged(path, winners[0] if len(winners) == 1 else None, split, group))
-    if disputed:
-        warn(f"In {file}, the annotators of {len(disputed)} image(s) are evenly divided: {some(disputed)}.")
-    return listing_of(images, source.columns, str(file), f"a {_KIND}")
+        images.append(_Image(uploads.find(address, split), its_votes, split, group))
+    return images
 
 
 def _winners(votes: list[_Vote], question: str) -> list[tuple[str, ...]]:

@@ -13,7 +13,6 @@ from typing import Any
 
 from elastic_keras.data.decode import has_image_suffix
 from elastic_keras.data.readers import cache, table_files
-from elastic_keras.data.readers.box_tables import refusal
 from elastic_keras.data.readers.columns import LABEL_TITLES
 from elastic_keras.data.readers.listing import Form, Listing
 from elastic_keras.data.readers.masks import sounds_like_mask
@@ -129,7 +128,10 @@ def _label_column(file: Path, parquet: Any, source: Source) -> str:
     found = next(filter(None, choices), [])
     has_boxes = any(re.search("bbox|boxes", name + kind) for name, kind in kinds.items())
     if has_boxes and (not found or "list<" in kinds[found[0]]):
-        raise refusal(file, "parquet")
+        raise ElasticError(
+            f"{file} holds bounding boxes, which are not read from parquet. Save its images, and their boxes "
+            "in COCO's format or in a table with a row for each."
+        )
     if not found and len(images) > 1:
         raise ElasticError(f"{file} pairs its photos with masks or other images, and gives them no classes.")
     if not found and not source.columns.label and len(plain) == 1:

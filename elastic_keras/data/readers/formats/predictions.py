@@ -2,6 +2,7 @@
 
 It has a row for each of an image's likeliest classes. The label is that of the best rank that is left, or of
 the rows marked as present. A column `label` that the user has added outranks both, where it is filled.
+A model that finds objects writes a row for each box instead.
 """
 
 import re
@@ -9,6 +10,8 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
+from elastic_keras.data.readers.boxes.listing import listing_of_boxes
+from elastic_keras.data.readers.formats import box_rows
 from elastic_keras.data.readers.listing import Form, Listing
 from elastic_keras.data.readers.names import labels_in, split_named, truth
 from elastic_keras.data.readers.sheet import Sheet, column_called, read_sheet
@@ -21,6 +24,7 @@ from elastic_keras.errors import ElasticError
 
 _KIND = "a table of corrected predictions"
 _OWN_TITLES = {"file", "rank", "class", "probability", "present", "value", "unknown"}
+_BOX_TITLES = {"file", "class", "probability", "left", "top", "right", "bottom"}
 _TITLE_LINES = 10
 
 
@@ -30,6 +34,8 @@ def read(source: Source) -> Listing | None:
     [table] = source.tables
     roots = [*source.roots_for(table.file), Path()]  # its paths start from where predict was run
     titles = _titles(table)
+    if titles >= _BOX_TITLES:
+        return listing_of_boxes(source, *box_rows.readings(source, [read_sheet(table, roots, "file")], []))
     if "class" in titles and ("rank" in titles or ("probability" in titles and titles <= _OWN_TITLES)):
         return _ranked(read_sheet(table, roots, "file"), source)
     if "value" in titles and titles <= _OWN_TITLES and source.columns.form == "number":
