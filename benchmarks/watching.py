@@ -21,11 +21,12 @@ from pathlib import Path
 import av
 import numpy as np
 import psutil
-from PIL import Image
 
 from benchmarks.rows import RESULTS, machine
 from elastic_keras import interpreter
 from elastic_keras.common import console
+from elastic_keras.common.geometry import Size
+from elastic_keras.data.video import resized_rgb
 from elastic_keras.device.boards import usable_cores
 
 _WARM_UP = 100  # frames
@@ -65,18 +66,15 @@ def repeated(clip: Path, frames: int, out: Path) -> Path:
 
 
 def bare(model: Path, video: Path | None) -> Iterator[None]:
-    """As a user would write it. Without a `video`, the interpreter gets one image over and over."""
+    """It resizes as `watch` does. Without a `video`, the interpreter gets one image over and over."""
     loaded = interpreter.load(model.read_bytes(), usable_cores())
     [given] = loaded.get_input_details()
-    _, height, width, _ = given["shape"]
+    _, height, width, _ = given["shape"].tolist()
 
     def images() -> Iterator[np.ndarray]:
         with av.open(str(video)) as container:
             for frame in container.decode(video=0):
-                image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-                yield np.asarray(image.resize((width, height), Image.Resampling.BILINEAR), given["dtype"])[
-                    None
-                ]
+                yield resized_rgb(frame, Size(height, width)).astype(given["dtype"])[None]
 
     still = np.full(given["shape"], 128, given["dtype"])
     for pixels in images() if video else (still for _ in count()):
@@ -136,7 +134,7 @@ def main() -> None:
         rates.setdefault(contestant, []).append(rate)
 
     with tempfile.TemporaryDirectory() as scratch:
-        length = max(given.frames, given.long) + 2000  # so that the command is still running when it is read
+        length = max(given.frames, given.long) + 5000  # so that the command is still running when it is read
         video = repeated(given.clip, length, Path(scratch, "long.mp4"))
         for _ in range(given.rounds):
             record("interpreter alone", given.frames, _rate(bare(given.model, None), given.frames), [])

@@ -1,10 +1,15 @@
 """Run a LiteRT model, which needs no TensorFlow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from queue import SimpleQueue
 from typing import Any
 
 from elastic_keras import runtime
 from elastic_keras.device.boards import usable_cores
+
+_callers = ContextVar("callers", default=1)
 
 
 def interpreter_class() -> Any:
@@ -27,12 +32,36 @@ def load(content: bytes, threads: int) -> Any:
     return loaded
 
 
-def signature(content: bytes) -> Any:
-    """The model's endpoint, which takes `pixels` and gives the outputs by name."""
-    return load(content, usable_cores()).get_signature_runner("serve")
+@contextmanager
+def for_callers(count: int) -> Iterator[None]:
+    """An `Endpoint` that is made inside serves so many threads at once, each on its share of the cores."""
+    token = _callers.set(count)
+    try:
+        yield
+    finally:
+        _callers.reset(token)
+
+
+class Endpoint:
+    """That of a model which takes `pixels` and gives its outputs by name. Any thread may call it."""
+
+    def __init__(self, content: bytes) -> None:
+        callers = _callers.get()
+        self._idle: SimpleQueue[Any] = SimpleQueue()
+        for _ in range(callers):
+            runner = load(content, max(usable_cores() // callers, 1)).get_signature_runner("serve")
+            self._idle.put(runner)
+        self.inputs = runner.get_input_details()
+        self.outputs = runner.get_output_details()
+
+    def __call__(self, pixels: Any) -> dict[str, Any]:
+        runner = self._idle.get()
+        try:
+            return runner(pixels=pixels)
+        finally:
+            self._idle.put(runner)
 
 
 def runner(content: bytes) -> Callable[[Any], dict[str, Any]]:
     """From a batch to the outputs by name."""
-    serve = signature(content)
-    return lambda x: serve(pixels=x)
+    return Endpoint(content)

@@ -77,7 +77,7 @@ def _watch(given: dict[str, Any], stack: ExitStack) -> None:
     from elastic_keras.live.keeping import Keeper
     from elastic_keras.live.mqtt import Broker, broker_address
     from elastic_keras.live.sources import open_source
-    from elastic_keras.live.watching import Watcher
+    from elastic_keras.live.watching import Watcher, callers_for
 
     # Whatever is wrong with the flags is said before the model loads, which can take long.
     source = open_source(given["source"], Every.parse(given["every"], "--every"))
@@ -89,7 +89,7 @@ def _watch(given: dict[str, Any], stack: ExitStack) -> None:
         broker = Broker(address, topics.availability, topics.birth)
         announcer = Announcer(broker, topics)
 
-    model = stack.enter_context(FollowedModel(given["run"]))
+    model = stack.enter_context(FollowedModel(given["run"], callers_for(source)))
     if folder:
         about = model.current.about
         keeper = Keeper(folder, given["keep_limit"], about.pixel_ranges, given["crop"] or about.crop)
@@ -102,15 +102,15 @@ def _watch(given: dict[str, Any], stack: ExitStack) -> None:
     watcher = Watcher(model, source, given["crop"], given["steady"], given["top"])
     sightings = watcher.sightings(on_loss=announcer.show_loss if announcer else lambda: None)
     shown = None
-    for sighting in stack.enter_context(closing(sightings)):
+    for sighting, steady in stack.enter_context(closing(sightings)):
         if announcer:
-            announcer.show(sighting.steady)
+            announcer.show(steady)
         kept = keeper.consider(sighting) if keeper else None
         if given["format"] == "json":
-            _print(json.dumps(sighting.as_fields() | {"kept": kept and str(kept)}))
-        elif sighting.steady.state != shown:
-            shown = sighting.steady.state
-            _print(_line(sighting, source.kind == "file"))
+            _print(json.dumps(sighting.as_fields(steady.state, kept)))
+        elif steady.state != shown:
+            shown = steady.state
+            _print(_line(sighting, shown, source.kind == "file"))
 
 
 def _print(line: str) -> None:
@@ -118,10 +118,10 @@ def _print(line: str) -> None:
     print(f"{line}\n", end="", flush=True)
 
 
-def _line(sighting: "Sighting", is_recording: bool) -> str:
+def _line(sighting: "Sighting", state: str, is_recording: bool) -> str:
     minutes, seconds = divmod(round(sighting.frame.seconds, 2), 60)
     when = f"{minutes:.0f}:{seconds:05.2f}" if is_recording else f"{sighting.time:%Y-%m-%d %H:%M:%S}"
-    return console.printable("  ".join(filter(None, [when, sighting.steady.state, sighting.prediction.file])))
+    return console.printable("  ".join(filter(None, [when, state, sighting.prediction.file])))
 
 
 def _default_name(model: str) -> str:

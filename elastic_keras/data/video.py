@@ -1,12 +1,16 @@
 """Decode video with PyAV, which comes with the extra `live`."""
 
+import io
 import os
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.errors import ElasticError
 
 SUFFIXES = {
@@ -15,6 +19,9 @@ SUFFIXES = {
 }
 INSTALL = "Install the extra 'live', or run: pip install av paho-mqtt"
 _MOST_MISSING = 0.1  # of a file's stated length, and at least a second, before it counts as cut short
+_JPEG_QUALITY = 95
+_BILINEAR_IN_FULL_COLOUR = 0x2002  # FFmpeg's SWS_BILINEAR and SWS_FULL_CHR_H_INT, unnamed in PyAV 17
+_own = threading.local()
 
 
 class UnreadableVideoError(Exception):
@@ -100,6 +107,33 @@ class Video:
 
 def upright_rgb(frame: Any) -> np.ndarray:
     """A phone stores its frames as its sensor lies, with a note of how to turn them."""
-    pixels = frame.to_ndarray(format="rgb24")
-    turns = round(frame.rotation / 90)
-    return np.rot90(pixels, turns) if turns else pixels
+    return np.rot90(_rgb(frame), _turns(frame))
+
+
+def size_of(frame: Any) -> Size:
+    """Once it is upright."""
+    return Size(frame.width, frame.height) if _turns(frame) % 2 else Size(frame.height, frame.width)
+
+
+def resized_rgb(frame: Any, size: Size) -> np.ndarray:
+    """Upright, and squashed by the filter that Pillow uses. Doing so before the conversion is much faster."""
+    height, width = reversed(size) if _turns(frame) % 2 else size
+    pixels = _rgb(frame, height=height, width=width, interpolation=_BILINEAR_IN_FULL_COLOUR)
+    return np.rot90(pixels, _turns(frame))
+
+
+def as_jpeg(frame: Any) -> bytes:
+    content = io.BytesIO()
+    Image.fromarray(upright_rgb(frame)).save(content, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
+    return content.getvalue()
+
+
+def _turns(frame: Any) -> int:
+    return round(frame.rotation / 90)
+
+
+def _rgb(frame: Any, **how: Any) -> np.ndarray:
+    """Each thread keeps a converter, which is dear to make. Its own threads would only fight the model's."""
+    if not hasattr(_own, "converter"):
+        _own.converter = pyav().video.reformatter.VideoReformatter()
+    return _own.converter.reformat(frame, format="rgb24", threads=1, **how).to_ndarray()

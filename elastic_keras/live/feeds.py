@@ -14,11 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
+
 from elastic_keras.common.console import printable, tell
 from elastic_keras.data.decode import UnreadableImageError, has_image_suffix, opened
 from elastic_keras.data.readers.walk import files_under
 from elastic_keras.data.sizes import upright_size
-from elastic_keras.data.video import UnreadableVideoError, Video, upright_rgb
+from elastic_keras.data.video import UnreadableVideoError, Video, pyav
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.live.addresses import Address, is_address
 from elastic_keras.live.frames import Photo, Picture, Shot
@@ -86,7 +88,7 @@ def _file(path: Path, _: threading.Event) -> Pictures:
         for frame in video.frames():
             following = 0.0 if seconds is None else seconds + step
             seconds = following if frame.time is None else frame.time
-            yield seconds, Shot(partial(upright_rgb, frame))
+            yield seconds, Shot(frame)
         if seconds is None:
             raise UnreadableVideoError("it has no frame that can be decoded")
         if video.is_damaged:
@@ -96,7 +98,7 @@ def _file(path: Path, _: threading.Event) -> Pictures:
 def _arriving(place: str, **how: Any) -> Pictures:
     with Video(place, timeout=SILENCE_SECONDS, **how) as video:
         for frame in video.frames():
-            yield time.monotonic(), Shot(partial(upright_rgb, frame))
+            yield time.monotonic(), Shot(frame)
 
 
 def _stream(address: Address, _: threading.Event) -> Pictures:
@@ -123,6 +125,7 @@ def _camera(name: str, _: threading.Event) -> Pictures:
 
 
 def _pi_camera(number: int, _: threading.Event) -> Pictures:
+    as_frame = pyav().VideoFrame.from_ndarray
     os.environ.setdefault("LIBCAMERA_LOG_LEVELS", "*:ERROR")
     try:
         from picamera2 import Picamera2
@@ -138,7 +141,7 @@ def _pi_camera(number: int, _: threading.Event) -> Pictures:
             camera.start()
             while True:
                 pixels = camera.wait(camera.capture_array(wait=False), timeout=SILENCE_SECONDS)
-                yield time.monotonic(), Shot(pixels.view)
+                yield time.monotonic(), Shot(as_frame(np.ascontiguousarray(pixels), format="rgb24"))
     except IndexError as error:
         raise UnreadableVideoError(f"there is no camera {number}") from error
     except Exception as error:  # picamera2 raises several kinds, and its timeout differs between versions

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from elastic_keras import interpreter
 from elastic_keras.common.console import printable, tell
 from elastic_keras.deploy.about import about_file, labels_file
 from elastic_keras.deploy.models import Deployed, open_deployed
@@ -21,7 +22,9 @@ _Stamps = list[tuple[int, int, int] | None]
 class FollowedModel:
     """`current` is always a whole model. Inside `with`, a thread loads the next one while that one serves."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, callers: int = 1) -> None:
+        """So many `callers` will ask it at once."""
+        self.callers = callers
         self._path = Path(name).expanduser()
         self._tried = self._stamps()
         self.current = self._opened()
@@ -60,7 +63,8 @@ class FollowedModel:
 
     def _opened(self) -> Deployed:
         """A model's first answer is slow, and shows whether it works."""
-        model = open_deployed(self._place())
+        with interpreter.for_callers(self.callers):
+            model = open_deployed(self._place())
         model.serve(np.zeros((1, *model.size, 3), np.float32))
         return model
 

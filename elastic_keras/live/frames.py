@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
@@ -15,11 +15,10 @@ from PIL import Image
 from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.common.units import parse_duration, parse_latency
-from elastic_keras.data import decode
+from elastic_keras.data import decode, video
 from elastic_keras.data.deep import Ranges
 from elastic_keras.errors import ElasticError
 
-_JPEG_QUALITY = 95
 _ROUNDING = 1e-6
 
 
@@ -46,26 +45,26 @@ class Picture(Protocol):
 
 @dataclass
 class Shot:
-    """A picture from a camera or a video."""
+    """A picture from a camera or a video, as a frame of PyAV's."""
 
-    convert: Callable[[], np.ndarray]
+    frame: Any
     file = None
 
     @cached_property
     def pixels(self) -> np.ndarray:
-        return self.convert()
+        return video.upright_rgb(self.frame)
 
     @property
     def size(self) -> Size:
-        return Size(*self.pixels.shape[:2])
+        return video.size_of(self.frame)
 
     def fitted(self, size: Size, ranges: Ranges, crop: Crop | None) -> np.ndarray:
-        return decode.resize(Image.fromarray(crop.of(self.pixels) if crop else self.pixels), size)
+        if crop:
+            return decode.resize(Image.fromarray(crop.of(self.pixels)), size)
+        return video.resized_rgb(self.frame, size)
 
     def encoded(self) -> tuple[bytes, str]:
-        content = io.BytesIO()
-        Image.fromarray(self.pixels).save(content, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
-        return content.getvalue(), ".jpg"
+        return video.as_jpeg(self.frame), ".jpg"
 
 
 @dataclass

@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,18 +16,20 @@ from elastic_keras.common.crop import Crop
 from elastic_keras.data.decode import UnreadableImageError
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.deploy.predict import Prediction
+from elastic_keras.device.boards import usable_cores
+from elastic_keras.errors import ElasticError
 from elastic_keras.live.following import FollowedModel
 from elastic_keras.live.frames import Frame
 from elastic_keras.live.sources import Source
 from elastic_keras.live.steady import Steadier, Verdict
 
 FORMAT_VERSION = 1
-_AHEAD = 4
+_MOST_CALLERS = 4  # each has a copy of the model
 
 
 @dataclass(frozen=True)
 class Sighting:
-    """One frame, with the `model` that saw its `crop`. `steady` is the verdict that holds after it."""
+    """One frame, with the `model` that saw its `crop`, and that model's answer."""
 
     frame: Frame
     time: datetime
@@ -33,32 +37,35 @@ class Sighting:
     crop: Crop | None
     logits: np.ndarray
     prediction: Prediction
-    steady: Verdict
+
+    @property
+    def verdict(self) -> Verdict:
+        task = self.model.task
+        answer = self.prediction.answer
+        readings = task.readings(answer, self.model.about.class_names)
+        return Verdict(task.state(answer), readings, bool(self.prediction.unknown))
 
     @property
     def is_doubtful(self) -> bool:
         return bool(self.model.task.are_doubtful(self.logits[None], self.model.about.thresholds)[0])
 
-    def as_fields(self) -> dict[str, Any]:
+    def as_fields(self, state: str, kept: Path | None) -> dict[str, Any]:
         """As `--format json` prints it."""
         return {
             "format_version": FORMAT_VERSION,
             "frame": self.frame.number,
             "seconds": round(self.frame.seconds, 3),
             "time": self.time.isoformat(timespec="milliseconds"),
-            "state": self.steady.state,
+            "state": state,
             **self.prediction.as_fields(),
             "file": self.prediction.file or None,
+            "kept": kept and str(kept),
         }
 
 
-class _Input(NamedTuple):
-    """A frame as that model takes it. The next frame may have another model."""
-
-    frame: Frame
-    model: Deployed
-    crop: Crop | None
-    pixels: np.ndarray
+def callers_for(source: Source) -> int:
+    """A video's frames are all there, so each core takes its own. Any other frame is wanted at once."""
+    return min(usable_cores(), _MOST_CALLERS) if source.kind == "file" else 1
 
 
 @dataclass(frozen=True)
@@ -71,49 +78,58 @@ class Watcher:
     steady: int
     top: int
 
-    def sightings(self, on_loss: Callable[[], None]) -> Generator[Sighting, None, None]:
-        """After a gap, and with a model of other classes, the state starts afresh."""
+    def sightings(self, on_loss: Callable[[], None]) -> Generator[tuple[Sighting, Verdict], None, None]:
+        """Each with the verdict that then holds, which starts afresh after a gap or with other classes."""
         steadier = Steadier(self.steady)
 
         def lost() -> None:
             steadier.reset()
             on_loss()
 
-        inputs = self._inputs(self.source.frames(lost))
         outputs = None
-        for frame, model, crop, pixels in inputs if self.source.kind == "live" else _ahead(inputs):
-            about = model.about
+        for sighting in filter(None, _mapped(self._seen, self.source.frames(lost), self.model.callers)):
+            about = sighting.model.about
             if outputs != (about.task, about.class_names):
                 outputs = about.task, about.class_names
                 steadier.reset()
-            [logits], unknown = model.on_batch(pixels)
-            answer = model.task.answer(logits, about.class_names, about.thresholds, self.top)
-            answer = answer.in_pixels(*frame.picture.size, crop)
-            score = None if unknown is None else float(unknown[0])
-            prediction = Prediction(str(frame.picture.file or ""), answer, score)
-            readings = model.task.readings(answer, about.class_names)
-            steady = steadier.add(Verdict(model.task.state(answer), readings, bool(prediction.unknown)))
-            yield Sighting(frame, datetime.now().astimezone(), model, crop, logits, prediction, steady)
+            yield sighting, steadier.add(sighting.verdict)
 
-    def _inputs(self, frames: Iterator[Frame]) -> Iterator[_Input]:
-        for frame in frames:
-            model = self.model.current
-            crop = self.crop or model.about.crop
+    def _seen(self, frame: Frame) -> Sighting | None:
+        model = self.model.current
+        about = model.about
+        picture = frame.picture
+        crop = self.crop or about.crop
+        try:
+            pixels = picture.fitted(model.size, about.pixel_ranges, crop)
+        except UnreadableImageError as error:
+            tell(printable(f"warning: Passed over {picture.file}: {error}."))
+            return None
+        [logits], unknown = model.on_batch(pixels[None])
+        answer = model.task.answer(logits, about.class_names, about.thresholds, self.top)
+        score = None if unknown is None else float(unknown[0])
+        prediction = Prediction(str(picture.file or ""), answer.in_pixels(*picture.size, crop), score)
+        return Sighting(frame, datetime.now().astimezone(), model, crop, logits, prediction)
+
+
+def _mapped(
+    see: Callable[[Frame], Sighting | None], frames: Iterator[Frame], threads: int
+) -> Iterator[Sighting | None]:
+    """In the frames' order. If those end in an error, it comes after the last of them."""
+    if threads == 1:
+        yield from map(see, frames)
+        return
+    pending: deque[Future[Sighting | None]] = deque()
+    failure = None
+    with ThreadPoolExecutor(threads) as pool:
+        while True:
             try:
-                pixels = frame.picture.fitted(model.size, model.about.pixel_ranges, crop)
-            except UnreadableImageError as error:
-                tell(printable(f"warning: Passed over {frame.picture.file}: {error}."))
-                continue
-            yield _Input(frame, model, crop, pixels[None].astype(np.float32))
-
-
-def _ahead(inputs: Iterator[_Input]) -> Iterator[_Input]:
-    """The next few are made in a thread, while the model is busy. A live source would only lag by that."""
-    maker = ThreadPoolExecutor(1)
-    try:
-        pending = deque(maker.submit(next, inputs, None) for _ in range(_AHEAD))
-        while made := pending.popleft().result():
-            pending.append(maker.submit(next, inputs, None))
-            yield made
-    finally:
-        maker.shutdown(wait=False, cancel_futures=True)  # its thread ends when the source is closed
+                pending.extend(
+                    pool.submit(see, frame) for frame in islice(frames, 3 * threads - len(pending))
+                )
+            except ElasticError as error:
+                failure = error
+            if not pending:
+                break
+            yield pending.popleft().result()
+    if failure:
+        raise failure

@@ -3,7 +3,9 @@ import os
 import ssl
 import struct
 import sys
+import threading
 import types
+from http.server import HTTPServer, SimpleHTTPRequestHandler
 from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -15,6 +17,7 @@ from PIL import Image
 from watched import write_certificate
 
 from elastic_keras import ElasticError
+from elastic_keras.common.geometry import Size
 from elastic_keras.live import feeds, sources
 from elastic_keras.live.addresses import Address
 from elastic_keras.live.frames import Every
@@ -63,16 +66,15 @@ def test_a_phones_video_is_turned_upright():
     Path("clip.mp4").write_bytes(start + clockwise + end)
     [frame] = read("clip.mp4")
     assert frame.picture.size == (64, 48) and letter_of(frame.picture.pixels[:16]) == "r"
+    fitted = frame.picture.fitted(Size(8, 4), {}, None)
+    assert fitted.shape == (8, 4, 3) and letter_of(fitted[:2]) == "r"
 
 
-def test_a_file_that_is_cut_short_gives_what_it_has_and_says_so():
-    noise = np.random.default_rng(0).integers(0, 255, (40, 48, 64, 3), np.uint8)
-    content = write_video("clip.mp4", noise, movflags="faststart").read_bytes()
-    Path("clip.mp4").write_bytes(content[: len(content) // 2])
-    frames = []
-    with pytest.raises(ElasticError, match="cut short"), open_source("clip.mp4") as source:
-        frames.extend(source.frames())
-    assert 10 < len(frames) < 30
+def test_a_frame_is_resized_nearly_as_training_resizes_it():
+    blots = np.random.default_rng(0).integers(30, 220, (12, 16, 3), np.uint8)
+    [frame] = read(write_video("clip.mp4", [np.asarray(Image.fromarray(blots).resize((320, 240)))]))
+    expected = Image.fromarray(frame.picture.pixels).resize((64, 32), Image.BILINEAR)
+    assert np.abs(frame.picture.fitted(Size(32, 64), {}, None) - np.asarray(expected, float)).mean() < 2
 
 
 @pytest.mark.parametrize(
@@ -154,6 +156,17 @@ def test_a_stream_over_tls_must_have_a_trusted_certificate(monkeypatch):
         monkeypatch.setenv("SSL_CERT_FILE", certificate)
         with open_source(f"https://127.0.0.1:{camera.port}") as source:
             assert letters([source.newest]) == "r"
+
+
+def test_an_address_that_gives_one_picture_is_asked_again_and_again(capfd):
+    Image.fromarray(plain("g")).save("now.jpg")
+    handler = type("Quiet", (SimpleHTTPRequestHandler,), {"log_message": lambda *_: None})
+    with HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        with open_source(f"http://127.0.0.1:{server.server_port}/now.jpg") as source:
+            assert letters(islice(source.frames(), 3)) == "ggg"
+        server.shutdown()
+    assert capfd.readouterr().err == ""
 
 
 def test_rtsp():

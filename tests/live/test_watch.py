@@ -5,6 +5,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 from clips import Camera, plain, until, write_video
@@ -76,6 +77,18 @@ def test_bad_input_gets_one_line(words, cause, capsys):
     write_video("clip.mp4", "r")
     [line] = fails(capsys, cli.main, "watch", *words.split()).splitlines()
     assert cause in line and "hunter2" not in line
+
+
+def test_a_video_that_is_cut_short_is_answered_up_to_there(capsys):
+    noise = np.random.default_rng(0).integers(0, 255, (40, 48, 64, 3), np.uint8)
+    content = write_video("clip.mp4", noise, movflags="faststart").read_bytes()
+    Path("clip.mp4").write_bytes(content[: len(content) // 2])
+    with av.open("clip.mp4") as container:
+        whole = [packet for packet in container.demux() if packet.size and not packet.is_corrupt]
+    with pytest.raises(SystemExit):
+        cli.main(["watch", write_export(), "--source", "clip.mp4", "--format", "json"])
+    out, err = capsys.readouterr()
+    assert len(out.splitlines()) == len(whole) and "cut short" in err and len(err.splitlines()) == 1
 
 
 def spotted(letter, place, glare=0):

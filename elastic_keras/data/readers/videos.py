@@ -1,25 +1,22 @@
 """A video among labelled images stands for some of its frames, which form one group."""
 
 import hashlib
-import io
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from elastic_keras.data.decode import has_image_suffix
 from elastic_keras.data.readers import cache
 from elastic_keras.data.readers.listing import Entry, Listing
-from elastic_keras.data.video import UnreadableVideoError, Video, has_video_suffix, pyav, upright_rgb
+from elastic_keras.data.video import UnreadableVideoError, Video, as_jpeg, has_video_suffix, pyav
 from elastic_keras.errors import ElasticError, some, warn
 
 _ONE_IN = 10
 _FEWEST = 12
 _MOST = 60
-_JPEG_QUALITY = 95
 
 
 def with_frames(listing: Listing) -> Listing:
@@ -75,10 +72,9 @@ def _frames_of(videos: list[Entry]) -> tuple[list[Entry], list[str]]:
 
 def _write_frames(video: Path, folder: Path, room: cache.Room) -> None:
     for number, frame in _spread_frames(video):
-        content = io.BytesIO()
-        Image.fromarray(upright_rgb(frame)).save(content, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
-        room.take(content.tell())
-        (folder / f"{video.stem[:50].lstrip('.')}-{number:06d}.jpg").write_bytes(content.getvalue())
+        content = as_jpeg(frame)
+        room.take(len(content))
+        (folder / f"{video.stem[:50].lstrip('.')}-{number:06d}.jpg").write_bytes(content)
     if not any(folder.iterdir()):
         raise UnreadableVideoError("it has no frame that can be decoded")
 

@@ -14,7 +14,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Loaded:
-    """`serve` takes images as float32, and gives floats by name. `widths` are those of its outputs."""
+    """`serve` takes images as float32, in any thread, and gives floats by name.
+
+    `widths` are those of its outputs.
+    """
 
     size: Size
     widths: dict[str, int]

@@ -65,16 +65,14 @@ def recognises(path: Path) -> bool:
 
 
 def load(path: Path) -> Loaded:
-    signature = interpreter.signature(path.read_bytes())
-    pixels = signature.get_input_details()["pixels"]
-    outputs = signature.get_output_details()
+    endpoint = interpreter.Endpoint(path.read_bytes())
+    pixels = endpoint.inputs["pixels"]
+    outputs = endpoint.outputs
 
     def serve(x: np.ndarray) -> dict[str, np.ndarray]:
         if pixels["dtype"] == np.uint8:
             x = np.rint(x).astype(np.uint8)
-        return {
-            name: _as_floats(y, *outputs[name]["quantization"]) for name, y in signature(pixels=x).items()
-        }
+        return {name: _as_floats(y, *outputs[name]["quantization"]) for name, y in endpoint(x).items()}
 
     widths = {name: int(details["shape"][-1]) for name, details in outputs.items()}
     return Loaded(Size(*pixels["shape"][1:3].tolist()), widths, serve)
