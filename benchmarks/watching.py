@@ -88,7 +88,7 @@ def bare(model: Path, video: Path | None) -> Iterator[None]:
 def watched(model: Path, video: Path, frames: int) -> tuple[float, list[float]]:
     """The rate by the command's own times, so that this process can sleep; and the memory."""
     words = "watch", model, "--source", video, "--format", "json"
-    memory = []
+    memory: list[float] = []
     with tempfile.NamedTemporaryFile() as out, open(out.name, "rb") as reader:
         process = psutil.Popen([sys.executable, "-m", "elastic_keras", *map(str, words)], stdout=out)
         done = 0

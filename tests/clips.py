@@ -63,6 +63,7 @@ class Camera:
     def __init__(self, login=None, tls=None):
         self.port = free_port()
         self.colour = "r"
+        self.sent = 0
         self._login = login
         self._tls = tls
         self._server = None
@@ -84,6 +85,7 @@ class Camera:
                     Image.fromarray(plain(camera.colour)).save(jpeg, "JPEG")
                     head = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {jpeg.tell()}\r\n\r\n"
                     self.wfile.write(head.encode() + jpeg.getvalue() + b"\r\n")
+                    camera.sent += 1
                     time.sleep(0.02)
 
             def log_message(self, *_):

@@ -46,6 +46,7 @@ class Video:
 
     def __init__(self, place: Path | str, **how: Any) -> None:
         self._av = pyav()
+        self._is_stopped = False
         self.is_damaged = False
         """Whether any of what has been read was lost."""
         name = f"file:{place}" if isinstance(place, Path) else place  # a file's name may hold a colon
@@ -70,6 +71,8 @@ class Video:
         reached = 0.0
         try:
             for packet in self._container.demux():  # the sound counts too for the stated length
+                if self._is_stopped:
+                    return
                 if packet.pts is not None:
                     reached = max(reached, float((packet.pts + (packet.duration or 0)) * packet.time_base))
                 if packet.stream is self.stream:
@@ -78,6 +81,10 @@ class Video:
             raise self._unreadable(error) from None
         stated = (self._container.duration or 0) / self._av.time_base
         self.is_damaged |= stated - reached > max(_MOST_MISSING * stated, 1)
+
+    def stop(self) -> None:
+        """End the `packets` that another thread is reading."""
+        self._is_stopped = True
 
     def decoded(self, packet: Any) -> list[Any]:
         """The frames that this packet completes. None completes them all."""

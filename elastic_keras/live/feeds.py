@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,10 +23,10 @@ from elastic_keras.data.sizes import upright_size
 from elastic_keras.data.video import UnreadableVideoError, Video, pyav
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.live.addresses import Address, is_address
+from elastic_keras.live.arriving import SILENCE_SECONDS, arriving_frames
 from elastic_keras.live.frames import Photo, Picture, Shot
 
 PASSWORD_VARIABLE = "ELASTIC_KERAS_SOURCE_PASSWORD"
-SILENCE_SECONDS = 10.0
 _SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "tcp", "udp")
 _USUAL_RATE = 25  # frames a second, for a file that states neither times nor a rate
 _PI_SIZE = (1280, 720)
@@ -96,8 +96,8 @@ def _file(path: Path, _: threading.Event) -> Pictures:
 
 
 def _arriving(place: str, **how: Any) -> Pictures:
-    with Video(place, timeout=SILENCE_SECONDS, **how) as video:
-        for frame in video.frames():
+    with closing(arriving_frames(place, **how)) as frames:
+        for frame in frames:
             yield time.monotonic(), Shot(frame)
 
 

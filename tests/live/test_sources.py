@@ -5,6 +5,7 @@ import struct
 import sys
 import threading
 import types
+from contextlib import closing
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from itertools import islice
 from pathlib import Path
@@ -18,7 +19,8 @@ from watched import write_certificate
 
 from elastic_keras import ElasticError
 from elastic_keras.common.geometry import Size
-from elastic_keras.live import feeds, sources
+from elastic_keras.data.video import Video
+from elastic_keras.live import arriving, feeds, sources
 from elastic_keras.live.addresses import Address
 from elastic_keras.live.frames import Every
 from elastic_keras.live.sources import open_camera, open_source
@@ -136,6 +138,30 @@ def test_a_stream_gives_its_newest_frame_and_is_picked_up_again(capfd, monkeypat
         assert letters([next(frames)]) == "b"
     lost, back = capfd.readouterr().err.splitlines()
     assert f"Lost http://127.0.0.1:{camera.port}" in lost and "again" in back and "hunter" not in lost + back
+
+
+def test_a_decoder_that_falls_behind_skips_ahead(monkeypatch):
+    received = []
+    quick = {"analyzeduration": "1"}
+    packets = Video.packets
+    monkeypatch.setattr(Video, "packets", lambda self: (received.append(1) or p for p in packets(self)))
+    with (
+        Camera() as camera,
+        closing(arriving.arriving_frames(f"http://127.0.0.1:{camera.port}", options=quick)) as frames,
+    ):
+        next(frames)
+        until(lambda: len(received) > 30)
+        camera.colour = "g"
+        red = camera.sent + 1
+        until(lambda: len(received) > red + 13)
+        assert letter_of(next(frames).to_ndarray(format="rgb24")) == "g"
+
+
+def test_a_stream_whose_data_holds_no_frames_is_given_up(monkeypatch):
+    monkeypatch.setattr(Video, "decoded", lambda *_: [])
+    monkeypatch.setattr(arriving, "_BLANK_SECONDS", 0.1)
+    with Camera() as camera, pytest.raises(ElasticError, match="gives no frames"):
+        read(f"http://127.0.0.1:{camera.port}")
 
 
 def test_a_wrong_password_is_named_as_the_cause():
