@@ -70,3 +70,12 @@ def test_a_video_that_cannot_be_used_is_never_passed_over_in_silence(monkeypatch
     Image.fromarray(plain("r")).save("d/r/photo.jpg")
     with pytest.warns(ElasticWarning, match="clip.mp4.*extra 'live'"):
         load(split="as given")
+
+
+def test_a_table_may_name_videos_and_their_groups():
+    write_video("clips/a.mp4", "rrr")
+    write_video("clips/b.mp4", "bb")
+    Path("t.csv").write_text("path,label,group\nclips/a.mp4,red,monday\nclips/b.mp4,blue,\n")
+    found = load("t.csv", split="as given").train
+    groups = [found.ledger.groups[name].split()[0] for name in found.names]
+    assert list(found.labels) == [1, 1, 1, 0, 0] and groups == ["monday"] * 3 + ["b.mp4"] * 2
