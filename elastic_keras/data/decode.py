@@ -113,16 +113,18 @@ def decode(
 
 def _pixels(image: Image.Image, size: Size | int, ranges: deep.Ranges, crop: Crop | None) -> np.ndarray:
     if kind := deep.kind_of(image):
-        return resize(deep.in_8_bits(image, kind, ranges), size, crop)
+        return resize(part_of(deep.in_8_bits(image, kind, ranges), crop), size)
     if not crop:  # a large JPEG decodes straight to a fraction of its size
         least = 2 * max(Size.of(size))  # either way up, since the photo may yet be turned
         image.draft("RGB", (least, least))
-    return resize(deep.upright(image), size, crop)
+    return resize(part_of(deep.upright(image), crop), size)
 
 
-def resize(image: Image.Image, size: Size | int, crop: Crop | None = None) -> np.ndarray:
-    if crop:
-        image = image.crop(crop.box(Size(image.height, image.width)))
+def part_of(image: Image.Image, crop: Crop | None) -> Image.Image:
+    return image.crop(crop.box(Size(image.height, image.width))) if crop else image
+
+
+def resize(image: Image.Image, size: Size | int) -> np.ndarray:
     if image.has_transparency_data:
         image = _opaque(image.convert("RGBA"))
     if image.mode != "RGB":

@@ -55,7 +55,7 @@ class Video:
         except self._av.FFmpegError as error:
             raise self._unreadable(error) from None
         streams = [stream for stream in self._container.streams.video if stream.codec_context]
-        if not streams:
+        if not streams or self._container.format.name == "tty":  # FFmpeg would play a text file
             self._container.close()
             raise UnreadableVideoError("it holds no video that FFmpeg can decode")
         self.stream = streams[0]

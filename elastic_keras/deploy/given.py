@@ -14,7 +14,7 @@ from elastic_keras import runtime
 from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep, pixels
-from elastic_keras.data.decode import resize
+from elastic_keras.data.decode import part_of, resize
 from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, some
@@ -54,7 +54,7 @@ def in_memory(model: Deployed, images: list[Any]) -> Examples:
 
 def _as_array(image: Any, size: Size, crop: Crop | None) -> np.ndarray:
     if isinstance(image, Image.Image) and not deep.kind_of(image):
-        return resize(deep.upright(image.copy()), size, crop)
+        return resize(part_of(deep.upright(image.copy()), crop), size)
     array = np.asarray(image)
     return crop.of(array) if crop and pixels.is_image(array.shape) else array
 

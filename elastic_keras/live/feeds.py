@@ -32,6 +32,7 @@ _USUAL_RATE = 25  # frames a second, for a file that states neither times nor a 
 _PI_SIZE = (1280, 720)
 _LOOK_SECONDS = 0.2
 _REST = 5  # times as long as a look at a folder took, so that a huge one does not keep a core busy
+_RESTLESS_SECONDS = 1.0  # after which a file is tried even if a camera keeps overwriting it
 _WRITING_SECONDS = 3.0  # for which a file that cannot be read may just be unfinished
 
 Pictures = Generator[tuple[float, Picture], None, None]
@@ -159,12 +160,18 @@ def _folder(folder: Path, stop: threading.Event) -> Pictures:
     """Each image once, the oldest first, and again if it is written anew."""
     before: dict[Path, _Stamp] = {}
     done: dict[Path, _Stamp] = {}
+    noticed: dict[Path, float] = {}
     while True:
         started = time.monotonic()
         now = _stamps(folder)
         pause = max(_LOOK_SECONDS, _REST * (time.monotonic() - started))
         done = {path: stamp for path, stamp in done.items() if now.get(path) == stamp}
-        settled = [path for path in now if before.get(path) == now[path] and path not in done]
+        noticed = {path: noticed.get(path, started) for path in now if path not in done}
+        settled = [
+            path
+            for path in noticed
+            if before.get(path) == now[path] or started - noticed[path] > _RESTLESS_SECONDS
+        ]
         for written, path in sorted((now[path].written, path) for path in settled):
             try:
                 photo = _photo(path)
@@ -175,6 +182,7 @@ def _folder(folder: Path, stop: threading.Event) -> Pictures:
             else:
                 yield written, photo
             done[path] = now[path]
+            del noticed[path]
         before = now
         if stop.wait(pause):
             return

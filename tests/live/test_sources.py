@@ -87,6 +87,7 @@ def test_a_frame_is_resized_nearly_as_training_resizes_it():
         ("picamera", "needs picamera2"),
         ("missing.mp4", "no file or folder 'missing.mp4'"),
         ("text.mp4", "damaged, or is no video"),
+        ("notes.txt", "holds no video"),
         ("me:hunter2@127.0.0.1/live", "no file or folder of that name"),
         ("rtsp://me:hunter2@127.0.0.1:{port}/live", "Connection refused"),
         ("http://127.0.0.1:{port}/video?pwd=hunter2", "Connection refused"),
@@ -97,6 +98,7 @@ def test_a_frame_is_resized_nearly_as_training_resizes_it():
 )
 def test_a_bad_source_gets_one_line_without_its_password(name, cause, capfd, monkeypatch):
     monkeypatch.setitem(sys.modules, "picamera2", None)
+    Path("notes.txt").write_text("Not a film.\n" * 100)
     Path("text.mp4").write_text("<html>Not found</html>")
     with pytest.raises(ElasticError, match=cause) as failure:
         read(name.format(port=free_port()))
@@ -225,6 +227,20 @@ def test_a_folder_gives_each_image_once_it_is_whole(capfd, monkeypatch):
         assert letters([next(frames)]) == "b"
     [warning] = capfd.readouterr().err.splitlines()
     assert "broken.jpg" in warning
+
+
+def test_an_image_that_is_overwritten_all_the_time_is_seen(monkeypatch):
+    Path("in").mkdir()
+    look = feeds._stamps
+
+    def overwritten(folder):
+        Image.fromarray(plain("g")).save("in/latest.png")
+        return look(folder)
+
+    monkeypatch.setattr(feeds, "_stamps", overwritten)
+    monkeypatch.setattr(feeds, "_RESTLESS_SECONDS", 0.05)
+    with open_camera("in") as camera:
+        assert letters([until(lambda: camera.newest)]) == "g"
 
 
 def test_a_file_as_a_camera_plays_again_and_again():
