@@ -107,10 +107,14 @@ class NormalEquations:
         self.square_targets += other.square_targets
         self.count += other.count
 
-    def factor(self, penalty: float, weights: np.ndarray | None = None) -> np.ndarray:
-        """The Cholesky factor of the penalised squares. `weights` are for the squares of the last inputs."""
+    def factor(self, penalty: float, weights: np.ndarray | None = None, in_place: bool = False) -> np.ndarray:
+        """The Cholesky factor of the penalised squares. `weights` are for the squares of the last inputs.
+
+        `in_place` spares a copy of the squares, and spoils them.
+        """
         weights = np.ones(len(self.squares)) if weights is None else weights
-        squares = np.array(self.squares[-len(weights) :, -len(weights) :], order="F")
+        squares = self.squares[-len(weights) :, -len(weights) :]
+        squares = np.asfortranarray(squares) if in_place else np.array(squares, order="F")
         penalty = max(penalty, _LEAST_PENALTY * self.count)
         squares[np.diag_indices_from(squares)] += penalty / np.maximum(weights, 1e-12)
         return cholesky(squares)

@@ -22,20 +22,21 @@ _LARGEST_BLOCK = 2048  # rows; for a larger group it is cheaper to solve the equ
 
 def solve(sample: Sample, penalty: float, pooled: Pooled | None = None) -> Solution:
     """The head takes projected features, as `sample` has them. `pooled` examples are fitted to as well."""
+    groups = bursts.joined(len(sample.rows), sample.groups, _close_pairs(sample))
+    judged = [members for members in bursts.members_of(groups) if len(members) and members[0] < sample.judged]
+    small = [members for members in judged if len(members) * len(sample.parts) <= _LARGEST_BLOCK]
+    large = [members for members in judged if len(members) * len(sample.parts) > _LARGEST_BLOCK]
+
     equations = NormalEquations.empty(sample.x.shape[1], sample.outputs)
     if pooled:
         equations.merge(pooled.equations)
         sample = replace(sample, class_weights=pooled.class_weights)
     for chunk in _chunks(np.arange(len(sample.rows))):
         equations.add(_rows(sample, chunk), len(chunk))
-    factor = equations.factor(penalty)
+    factor = equations.factor(penalty, in_place=not large)  # only large groups need the sums again
     head = equations.solve_with(factor)
 
-    groups = bursts.joined(len(sample.rows), sample.groups, _close_pairs(sample))
-    judged = [members for members in bursts.members_of(groups) if len(members) and members[0] < sample.judged]
     scores = np.zeros((sample.judged, sample.outputs), np.float32)
-    small = [members for members in judged if len(members) * len(sample.parts) <= _LARGEST_BLOCK]
-    large = [members for members in judged if len(members) * len(sample.parts) > _LARGEST_BLOCK]
     for members, found in _scores_by_downdate(sample, small, factor, head):
         scores[members] = found
     for members in large:

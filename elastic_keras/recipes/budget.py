@@ -37,7 +37,8 @@ _ROUND_TRACES = 12
 _LONG_PASS_SECONDS = 60
 _LONG_PASS_TRACES = 100
 _LAST_PASS_TRACES = 3
-_AMPLE = 3  # times that least; views get only the time beyond it
+_AMPLE = 3  # times that least; views and runners-up get only the time beyond it
+_LIGHT_EFFORT = 2.0
 
 
 class Budget:
@@ -61,6 +62,10 @@ class Budget:
     def goes_on(self) -> bool:
         """Whether more than one pass is wanted. One tap alone is seldom enough."""
         return bool(self._options.has_ceiling or self._options.num_epochs or self._network.in_place)
+
+    @property
+    def is_light(self) -> bool:
+        return self._network.record.effort <= _LIGHT_EFFORT
 
     @property
     def _pace_in_keras(self) -> float:
@@ -177,6 +182,12 @@ class Budget:
     def _rows_seconds(self, rows: int, widths: Widths) -> float:
         return estimates.solve_seconds(rows, width_of(widths), self._problem.outputs)
 
+    def keeps_all_depths(self, pilot: Sample) -> bool:
+        """A light network's last depths cost little, and a pilot is too small to show what they add."""
+        rest = 1.2 * (self._count - len(pilot.rows)) * self._timing.pace
+        needed = rest + self._solve_seconds(self._count, pilot.widths)
+        return self.is_light and needed <= self._session.seconds_left()
+
     def has_time_for_depths(self, pilot: Sample, may_drop: bool) -> bool:
         """To score each depth alone, and to find those that can go. With many classes that is dear."""
         rest = (self._count - len(pilot.rows)) * self._timing.pace
@@ -213,14 +224,25 @@ class Budget:
         return bool(rho and rho < spent)
 
     def has_room_for_view(self, rows: int, widths: Widths, checking: int) -> bool:
-        """After `checking` so many images. Without time for both views and rounds, the rounds come first."""
+        """After `checking` so many images. Without time for both views and rounds, the rounds come first.
+
+        They also do where nobody has asked to spend time, since the head that follows them has no views.
+        """
         left = self._session.seconds_left()
-        least = self.least_for_rounds()
-        reading = 0.8 * (self._count + checking) * self._timing.pace
-        after = left - reading - self._rows_seconds(rows, widths)
-        crowds_out_rounds = least < left and after < _AMPLE * least and self._options.augment != "mirror"
+        seconds = 0.8 * (self._count + checking) * self._timing.pace + self._rows_seconds(rows, widths)
+        is_asked = self._options.has_ceiling or self._options.num_epochs
+        has_backbone = not all(tensor.is_head for tensor in self._network.outline.tensors)
+        if has_backbone and not is_asked:
+            gives_way = self.least_for_rounds() < left
+        else:
+            gives_way = self.crowds_out_rounds(left, seconds)
         fits = ridge.bytes_needed(rows, 0, widths, self._problem.outputs) <= self._session.limit.room()
-        return after > 0 and fits and not crowds_out_rounds
+        return seconds < left and fits and (self._options.augment == "mirror" or not gives_way)
+
+    def crowds_out_rounds(self, left: float, seconds: float) -> bool:
+        """Whether rounds could have the time that is `left`, and would miss so many `seconds` of it."""
+        least = self.least_for_rounds()
+        return least < left and left - seconds < _AMPLE * least
 
     def seconds_for_last_pass(self) -> float:
         if self._progress.head is None:

@@ -91,7 +91,10 @@ class Deeper:
             return problem
         if self._taps and self._plan.exit is None:
             is_short = in_fast_recipe(problem.options.train_type).short_path
-            depth = short_path.exit_for(self._taps, len(floor.tuning.weights)) if is_short else None
+            depth = None
+            if is_short:
+                needed = self._stage.one_pass.depths_to_train(len(floor.tuning.weights))
+                depth = short_path.exit_for(self._taps, needed)
             self._plan.exit = len(self._taps.depths) - 1 if depth is None else depth
         if split.has_head:
             return self._ending_at_exit()

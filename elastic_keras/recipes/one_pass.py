@@ -1,7 +1,7 @@
 """One pass over the examples, and the head that it gives.
 
-The pass narrows as it learns. The first few hundred examples go through the whole model, and show which
-depths are needed. About a thousand then choose the depths' weights and the penalty.
+A heavy network's pass narrows as it learns. The first few hundred examples go through the whole model, and
+show which depths are needed. About a thousand then choose the depths' weights and the penalty.
 """
 
 from collections.abc import Iterator
@@ -159,6 +159,15 @@ class OnePass:
         found, x = self.extractor.through(depth + 1).read(self._problem.train, indices, "Features")
         return found, x[:, place]
 
+    def depths_to_train(self, depths: int) -> int:
+        """Of the head's `depths`, those that the pilot needs. A light network's pass has dropped none."""
+        if depths < len(self._widths) or not self._budget.is_light:
+            return depths
+        table = self._fill("features", self._feature_rows(0), depths, stop=lambda *_: False)
+        pilot = self._sample(table, depths).first(self._pilot_rows)
+        with one_thread():
+            return Search(pilot).depths_needed() if _tells_depths_apart(pilot) else depths
+
     def close(self, *kept: str) -> None:
         self._tables.discard(*kept)
 
@@ -200,7 +209,7 @@ class OnePass:
         if plan.depths is None:
             plan.depths = len(self._widths)
             is_open = self._is_first and not self._problem.stored
-            may_drop = is_open and len(pilot.rows) >= 0.9 * max(PILOT, PER_CLASS * pilot.outputs)
+            may_drop = is_open and _tells_depths_apart(pilot) and not self._budget.keeps_all_depths(pilot)
             if not self._problem.stored and self._budget.has_time_for_depths(pilot, may_drop):
                 with self._solving():
                     search = Search(pilot)
@@ -323,3 +332,7 @@ class OnePass:
         widths = unprojected.widths[tuning.used.start : tuning.used.stop]
         top = self._problem.task.top_probabilities(solution.left_out)
         return Novelty.of(x, solution.groups[: len(rows)], widths, tuning.of_used(), top)
+
+
+def _tells_depths_apart(pilot: Sample) -> bool:
+    return len(pilot.rows) >= 0.9 * max(PILOT, PER_CLASS * pilot.outputs)

@@ -1,7 +1,8 @@
 """More pixels or a larger backbone: which of them, if any, the time left is best spent on.
 
 Each one that could be afforded has a trial on a few hundred images. That measures its pace, and how much of
-the loss it removes. The best is the one whose gain most exceeds the price of its seconds.
+the loss it removes. The best is the one whose gain most exceeds the price of its seconds. So few images
+cannot settle a close contest, so time that would go unspent buys a pass for a larger runner-up.
 """
 
 import math
@@ -20,6 +21,7 @@ from elastic_keras.records.training import Candidate
 # bring its price too.
 _LEAST_GAIN = 0.03
 _PRICE_OF_ALL_TIME = 0.05
+_LEVEL = 0.1  # of the loss. Two trials differ by about as much by chance
 _LEAST_STEP = 1.4  # from one side to the next
 _LEAST_SHARE_OF_SIDE = 0.7  # that a larger backbone may make do with
 _SHORT_OF_GOOD = 0.9  # of the score; with no budget, only a head below it asks for more pixels
@@ -64,10 +66,10 @@ class Upgrades:
         for backbone in self._untried():
             if self._has_time_to_try(backbone):
                 self._try(backbone)
-        best = self._best()
-        if best:
-            self._plan.upgrades.append(Upgrade(best, self.stage(best).plan))
-        return bool(best)
+        chosen = self._next()
+        if chosen:
+            self._plan.upgrades.append(Upgrade(chosen, self.stage(chosen).plan))
+        return bool(chosen)
 
     def close(self) -> None:
         """Only the stage that was kept has any further use."""
@@ -199,11 +201,38 @@ class Upgrades:
         losses = {Backbone(trial.model, trial.input_size): trial.loss for trial in self._plan.trials}
         return losses.get(backbone)
 
-    def _best(self) -> Backbone | None:
+    def _next(self) -> Backbone | None:
+        """The best goes ahead of its runner-up, unless only one fits. A larger one gains more from more
+        images.
+        """
+        best = self._best()
+        left = self._session.seconds_left() - (self._seconds(best) if best else 0)
+        runner_up = self._runner_up(best or self._kept_backbone, left)
+        if best and runner_up and self._seconds(runner_up) > left and self._worth(runner_up) > 0:
+            return runner_up
+        return best or runner_up
+
+    def _waiting(self) -> list[Backbone]:
+        """Those that have had a trial and no pass, and whose pass would fit."""
         taken = {self._leeway.start, *(upgrade.backbone for upgrade in self._plan.upgrades)}
         tried = [Backbone(trial.model, trial.input_size) for trial in self._plan.trials]
-        worth = {b: self._worth(b) for b in tried if b not in taken and self._is_affordable(b)}
+        return [backbone for backbone in tried if backbone not in taken and self._is_affordable(backbone)]
+
+    def _best(self) -> Backbone | None:
+        worth = {backbone: self._worth(backbone) for backbone in self._waiting()}
         return max((b for b in worth if worth[b] > 0), key=worth.__getitem__, default=None)
+
+    def _runner_up(self, leader: Backbone, left: float) -> Backbone | None:
+        """Larger than the `leader` and level with it, if rounds would not miss its share of what is `left`
+        after the leader's pass.
+        """
+        to_match = self._loss(leader)
+        if not self._has_budget or to_match is None:
+            return None
+        losses = {b: self._loss(b) or 0.0 for b in self._waiting() if effort(b) > effort(leader)}
+        level = [backbone for backbone in losses if losses[backbone] <= (1 + _LEVEL) * to_match]
+        spared = (b for b in level if not self.stage(leader).budget.crowds_out_rounds(left, self._seconds(b)))
+        return min(spared, key=losses.__getitem__, default=None)
 
     def _worth(self, backbone: Backbone) -> float:
         before = self._loss(self._kept_backbone)

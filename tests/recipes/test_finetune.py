@@ -102,6 +102,15 @@ def test_without_a_budget_it_stops_at_a_head_that_suffices(tmp_path):
     assert (result.train_examples, result.validation_examples) == (40, 0)
 
 
+@pytest.mark.parametrize(("frozen", "limit", "views"), [(0, None, False), (0, "1h", True), (1, None, True)])
+def test_without_a_budget_views_give_way_to_rounds(monkeypatch, frozen, limit, views):
+    monkeypatch.setattr(rounds.Rounds, "plan", lambda _: "a round was next")
+    model = convnet()
+    model.get_layer("base").trainable = not frozen
+    result = finetune(model, stripes(120), budget=limit, verbose=False)
+    assert (len(result.rungs) > 1) == views and ("a round was next" in result.stop_reason) != frozen
+
+
 @pytest.mark.parametrize("form", ["batched", "unbatched", "one_hot"])
 def test_forms_of_data_give_the_same_model(form):
     x, y = stripes(40)

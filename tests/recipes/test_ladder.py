@@ -17,7 +17,7 @@ from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels import litert
 from elastic_keras.planning import estimates
 from elastic_keras.profiling import profiler
-from elastic_keras.recipes import budget, ladder, one_pass
+from elastic_keras.recipes import budget, ladder, one_pass, short_path
 from elastic_keras.recipes.rounds import Rounds
 from elastic_keras.runs.results import read_result
 
@@ -61,6 +61,19 @@ def test_layers_that_add_nothing_are_skipped_and_dropped():
     result = adapt(backbone, stripes(400), verbose=False)
     assert "blind" not in [layer.name for layer in result.model.layers] and result.depths[-1]["weight"] == 0
     assert accuracy(result.model, *stripes(600, seed=1)) > 0.45
+
+
+def test_a_light_network_drops_depths_only_for_rounds_or_for_want_of_time(a_second_per_batch, monkeypatch):
+    monkeypatch.setattr(budget.Budget, "is_light", True)
+    monkeypatch.setattr(ridge.Search, "depths_needed", lambda _: 1)
+    exits = []
+    monkeypatch.setattr(short_path, "exit_for", lambda _, needed: exits.append(needed))
+    backbone, data = convnet(), stripes(20 * 32)
+    assert adapt(backbone, data, verbose=False).depths[-1]["weight"] > 0
+    assert adapt(backbone, data, budget=24, verbose=False).depths[-1]["weight"] == 0
+    monkeypatch.setattr(Rounds, "plan", lambda _: "no")
+    deeper = adapt(backbone, data, budget="1h", augment="none", verbose=False)
+    assert deeper.depths[-1]["weight"] > 0 and exits == [1]
 
 
 def test_a_budget_climbs_to_rounds_that_beat_the_first_rung(small):

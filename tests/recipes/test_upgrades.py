@@ -19,7 +19,7 @@ from elastic_keras.device import memory
 from elastic_keras.features import passes
 from elastic_keras.networks.in_keras import KerasNetwork
 from elastic_keras.planning import estimates
-from elastic_keras.recipes import local, upgrades
+from elastic_keras.recipes import local, problem, upgrades
 from elastic_keras.recipes.leeway import first_side
 from elastic_keras.recipes.options import Options
 from elastic_keras.runs import identity, settings
@@ -28,7 +28,7 @@ from elastic_keras.session.session import Session
 
 pytestmark = pytest.mark.usefixtures("instant_profile")
 
-EFFORTS = {"blind": 1, "sharp": 4}
+EFFORTS = {"blind": 1, "sharp": 4, "sharper": 8}
 
 
 def parsed(words):
@@ -162,6 +162,35 @@ def test_a_budget_buys_a_larger_model_only_if_its_pass_fits(coarse):
     assert weights_of("again") == weights_of("long")
     train(*coarse, "--model", "blind", "--plan", "long", "--out", "from-its-start")
     assert weights_of("from-its-start") == weights_of("long")
+
+
+@pytest.mark.parametrize(
+    ("losses", "budget", "passes"),
+    [
+        ({"blind": 1, "sharp": 1.05}, 215, ["sharp"]),
+        ({"blind": 1, "sharp": 1.2}, 215, []),
+        ({"blind": 1, "sharp": 1.05}, 300, []),  # rounds could use that time
+        ({"blind": 1, "sharp": 0.5, "sharper": 0.52}, 540, ["sharp", "sharper"]),
+        ({"blind": 1, "sharp": 0.5, "sharper": 0.52}, 430, ["sharper"]),
+    ],
+)
+def test_time_that_would_go_unspent_gives_a_close_runner_up_a_pass(
+    coarse, monkeypatch, losses, budget, passes
+):
+    """The passes take about 34, 136 and 272 seconds, and the trials a fifth of that. Rounds need six
+    passes.
+    """
+    measured = upgrades.Upgrades._loss
+    monkeypatch.setattr(upgrades.Upgrades, "_loss", lambda self, b: measured(self, b) and losses[b.model])
+    monkeypatch.setattr(upgrades.Upgrades, "_is_wanted", lambda _: True)
+    monkeypatch.setattr(upgrades, "LARGER_MODELS", tuple(losses)[1:])
+    monkeypatch.setattr(problem, "PILOT", 64)
+    monkeypatch.setattr("elastic_keras.recipes.budget._ROUND_PASSES", 5)
+    train(*coarse, "--budget", budget, "--out", "run")
+    result = read_result(Path("run"))
+    assert [trial["model"] for trial in result["candidates"]] == list(losses)
+    assert [rung["name"].split()[0] for rung in result["rungs"][1:]] == passes
+    assert result["train_seconds"] <= budget and (result["test_accuracy"] > 0.95) == bool(passes)
 
 
 def test_the_check_of_mirroring_is_not_begun_where_it_would_overrun_the_budget(contestants):

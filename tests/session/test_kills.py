@@ -1,5 +1,6 @@
 """Real signals at random moments. `make kills` runs the long version."""
 
+import gc
 import glob
 import multiprocessing
 import os
@@ -21,6 +22,7 @@ SLOW_TO_IMPORT = ("runs.run", "recipes.deeper", "recipes.paper", "reports.run_pa
 def killable_run(folder, flags):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may be running under nohup
     os.chdir(folder)
+    gc.freeze()  # as a command does once it has imported TensorFlow
     train(*flags)
 
 
@@ -64,7 +66,7 @@ def test_runs_that_are_killed_at_random_lose_no_finished_work(small, restless, t
             partial = f"{out}/checkpoints/.partial-{process.pid}-*"
             mid_write = number == signal.SIGKILL and (kills % 2 == 0 or kills >= wanted)
             while mid_write and process.is_alive() and not glob.glob(partial):
-                pass
+                time.sleep(0.0005)
             if process.is_alive():
                 os.kill(process.pid, number)
             process.join()
