@@ -106,7 +106,7 @@ def adapt(
         if parent:
             data = _without_met_validation(data, parent)
         network = _network(source, data, example, options)
-        its_task = assembly.task_for(data.task, data.train, options)
+        its_task = assembly.task_for(data, options)
         problem = assembly.prepare(network, (data.train, data.validation), its_task, options, session)
         trained = steps.solve(problem, data)
     settings = RecordedSettings(

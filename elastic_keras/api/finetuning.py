@@ -119,7 +119,7 @@ def _with_its_task(network: KerasNetwork, data: Dataset, options: Options) -> tu
     names = data.class_names or task.numbered_names(outputs)
     data = replace(labelled(data, task), class_names=names, task=task.name)
     if task.is_one_class:
-        task = assembly.task_for(task.name, data.train, options)
+        task = assembly.task_for(replace(data, task=task.name), options)
     elif options.balance == "on":
         raise ElasticError(
             "Balancing needs one class per example, and a last layer with one output for each class and no "

@@ -35,6 +35,7 @@ class Record:
     head_scale: float = 1.0
     suits_bfloat16: bool = False
     effort: float = 10.0
+    needs_square: bool = False
 
     @property
     def plain_adam_rate(self) -> float:
@@ -134,6 +135,7 @@ RECORDS = [
         adam_rate=5e-5,
         revision="3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3",
         architecture="elastic_keras.backbones.vit",
+        needs_square=True,
     ),
     Record(
         "dinov2_small",
@@ -145,6 +147,7 @@ RECORDS = [
         revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
         architecture="elastic_keras.backbones.dinov2",
         effort=17,
+        needs_square=True,
     ),
 ]
 # For a model from a file or a program. The rates err low, since one too high destroys what was pretrained.

@@ -34,7 +34,7 @@ _OUR_TRAINING: Changes = {
     },
 }
 _ADDRESS = re.compile(r"(\w://)\S+")
-_FIRST_GROUPS = ("data", "learning from the data", "ceilings", "model")
+_FIRST_GROUPS = ("data", "learning from the data", "inspection", "ceilings", "model")
 
 
 class Parser(argparse.ArgumentParser):

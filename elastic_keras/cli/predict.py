@@ -65,9 +65,13 @@ def _rows(prediction: "Prediction") -> Iterator[dict[str, object]]:
         shared["unknown"] = int(prediction.unknown)
     if answer.value is not None:
         shared["value"] = f"{answer.value:.15g}"
-    if not answer.top:
+    guesses = answer.top or []
+    if answer.fault is not None:
+        shared |= {"fault": int(answer.fault), "fault_score": f"{answer.fault_score:.4f}"}
+        guesses = guesses[:1]
+    if not guesses:
         yield shared
-    for rank, guess in enumerate(answer.top or [], 1):
+    for rank, guess in enumerate(guesses, 1):
         yield {
             **shared,
             "rank": rank,
@@ -90,6 +94,8 @@ def _line(prediction: "Prediction") -> list[str]:
     cells = [prediction.file]
     if answer.value is not None:
         cells.append(f"{answer.value:.15g}")
+    if answer.fault is not None:
+        cells += ["FAULT" if answer.fault else "good", f"score {answer.fault_score:.2f}"]
     if answer.labels is not None:
         cells.append(", ".join(answer.labels) or "no label")
     cells += [f"{guess.probability:6.1%} {guess.name}" for guess in answer.top or []]

@@ -11,7 +11,15 @@ from elastic_keras.runs import results
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import TASKS
 
-_WRITTEN = (results.MODEL, results.HEAD, results.RESULT, results.SPLITS, results.IMAGES, results.DOUBTS)
+_WRITTEN = (
+    results.MODEL,
+    results.HEAD,
+    results.PLACES,
+    results.RESULT,
+    results.SPLITS,
+    results.IMAGES,
+    results.DOUBTS,
+)
 
 Line = tuple[str, str]
 """A title, and what follows it."""

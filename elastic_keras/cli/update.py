@@ -13,6 +13,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="DIR", help="for the new run (default: runs/<RUN's name>-<the time>)"
     )
     flags.add_group(parser, "data", {"dataset": {"default": None}})
+    flags.add_group(
+        parser,
+        "inspection",
+        {"false_alarms": {"help": "of good parts that may raise an alarm (default: as before)"}},
+    )
     classes = parser.add_argument_group(
         "classes", "Each may be given several times, with or without --dataset."
     )
@@ -36,16 +41,19 @@ def command(given: dict[str, Any]) -> None:
     from elastic_keras.runs.results import Run
     from elastic_keras.runs.update import update_run
 
+    roles = {role: given[f"{role}_column"] for role in ("path", "label", "split", "group")}
     run = update_run(
         Run.open(given["run"]),
         given["dataset"],
         given["out"],
         data_dir=given["data_dir"],
-        columns=Columns(*(given[f"{role}_column"] for role in ("path", "label", "split", "group"))),
+        columns=Columns(**roles, normal=given["normal"]),
         remove=given["remove"] or (),
         rename=_targets(given["rename"] or []),
         merge=_targets(given["merge"] or []),
         same_units=given["same_units"],
+        miss_rate=given["miss_rate"],
+        false_alarms=given["false_alarms"],
     )
     summarise(run)
 

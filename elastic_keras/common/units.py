@@ -51,6 +51,20 @@ def parse_size(text: str, name: str = "memory_limit") -> float:
     return _quantity(text, _BYTES, f"{name} must be a positive size such as 1.5GB, 800MB or 2GiB")
 
 
+def parse_share(given: str | float, name: str) -> float:
+    """The share in `5%` or `0.05`."""
+    text = str(given).strip().replace(",", ".")
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 < share < 1:
+        raise ElasticError(
+            f"{name} must be a share above 0 and below 100%, such as 5% or 0.05; got {given!r}."
+        )
+    return share
+
+
 def parse_truth(word: str, name: str) -> bool:
     if word.lower() in ("true", "t", "yes", "y", "1"):
         return True

@@ -238,6 +238,8 @@ class Dataset:
     test: Examples | None
     has_made_test_split: bool = False
     task: str = DEFAULT_TASK
+    normal: str | None = None
+    """The name of the good class, for a task that has one."""
 
     def counts(self, part: Examples) -> np.ndarray:
         """How many of these examples each class or label has. All have a regression's target."""

@@ -73,7 +73,7 @@ def revised(known: KnownImages, data: Dataset, pooled: set[str]) -> Revision:
     is_given_to_train = of_old(np.isin(old_digests, given_digests[splits == TRAIN]))
     wishes = np.concatenate([known.roles, splits[is_new]])
     if not data.test:
-        wishes[(before == _NEW) & (wishes == TRAIN)] = _NEW
+        wishes[(before == _NEW) & (wishes == TRAIN) & ~_is_meant_to_mend(examples, before, data)] = _NEW
     wishes[is_given_to_train & (before == VALIDATION)] = TRAIN
     is_picked = of_old(_picked(known, given, corrections)) | bool(data.test)
     wishes[is_given_to_train & (before == TEST) & is_picked] = TAUGHT
@@ -98,6 +98,13 @@ def revised(known: KnownImages, data: Dataset, pooled: set[str]) -> Revision:
         corrections,
         untested=int((roles == _DROPPED).sum() + is_misplaced.sum()),
     )
+
+
+def _is_meant_to_mend(examples: Examples, before: np.ndarray, data: Dataset) -> np.ndarray:
+    """New good parts are often false alarms, so none is set aside where there are test images already."""
+    if data.normal is None or TEST not in before:
+        return np.zeros(len(examples), bool)
+    return examples.labels == data.class_names.index(data.normal)
 
 
 def _joined(old: Examples, given: Examples, is_new: np.ndarray, data: Dataset) -> Examples:

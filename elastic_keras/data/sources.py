@@ -16,6 +16,7 @@ from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Ledger
 from elastic_keras.data.families import related
+from elastic_keras.data.good_class import with_good_class
 from elastic_keras.data.known import KnownImages
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.entry import read
@@ -81,6 +82,7 @@ def load(
     elif by_content:
         data = surveyed(data, math.ceil(max_per_class / TEST_SHARE))
     if needs_classes:
+        data = with_good_class(data, columns.normal if columns else None)
         check_classes(data, name)
     if callable(split) and not data.test:
         with clock.during("reading"):
@@ -100,6 +102,8 @@ def load(
 def check_classes(data: Dataset, name: str) -> None:
     """Refuse data that no model could be trained on."""
     task = TASKS[data.task]
+    if task.has_good_class:  # one class is enough, and the test may have faults that training lacks
+        return
     labels = data.train.labels
     distinct = 1 + int((labels != labels[0]).any()) if labels.size else 0
     if distinct < 2:

@@ -37,6 +37,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     crop: Crop | None = None
     trained_on: str | None = None
     run: str | None = None
+    normal: str | None = None
 
     @classmethod
     def of(cls, run: Run) -> "About":
@@ -44,6 +45,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return cls(
             class_names=result.class_names,
             task=result.task,
+            normal=result.normal,
             thresholds=result.thresholds,
             pixel_ranges=result.pixel_ranges,
             crop=run.settings.crop,

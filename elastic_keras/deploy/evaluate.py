@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from elastic_keras.common import console
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.good_class import in_classes_of
 from elastic_keras.data.known import KnownImages, by_digest
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.targets import check_labels, warn_of_other_targets
@@ -44,7 +46,12 @@ def evaluate(
 
 def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
     about = model.about
-    task = model.task
+    if model.task.has_good_class:  # any kind of fault can be scored
+        data = in_classes_of(about, data)
+        about = msgspec.structs.replace(
+            about, class_names=list(dict.fromkeys(about.class_names + data.class_names))
+        )
+    task = TASKS.of(about)
     if not data.splits:
         raise _nothing_to_score()
     split, examples = [*data.splits.items()][-1]
@@ -53,7 +60,7 @@ def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
         console.say(console.printable(line))
     check_labels(data)
     warn_of_other_targets(data, about.class_names)
-    known = _known_images(about)
+    known = _known_images(model.about)
     names = known.present_names(data.class_names, about.class_names) if known else data.class_names
     strangers = _unknown_classes(replace(data, class_names=names), examples, about.class_names)
     examples = replace(examples, labels=task.renumbered(examples.labels, names, about.class_names))
@@ -82,6 +89,7 @@ def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
     return Evaluation(
         task=task.name,
         class_names=about.class_names,
+        normal=about.normal,
         split=words,
         test=scoring.scorecard(
             task, about.class_names, about.thresholds, examples.where(is_scored), logits[is_scored]

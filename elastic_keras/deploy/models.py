@@ -23,6 +23,7 @@ from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
 
 _BATCH_SIZE = 8
+_FEATURES = "features"
 
 
 class Outputs(NamedTuple):
@@ -44,11 +45,11 @@ class Deployed:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.about.task]
+        return TASKS.of(self.about)
 
     def __call__(self, examples: Examples, label: str) -> Outputs:
         found = [np.empty(0, int)]
-        logits = [np.empty((0, len(self.about.class_names)), np.float32)]
+        logits = []
         unknown = []
         with (
             console.verbosity(len(examples) > 10 * _BATCH_SIZE),
@@ -62,14 +63,16 @@ class Deployed:
                     unknown.append(batch_unknown)
                 bar.update(len(x))
         scores = np.concatenate(unknown) if unknown else None
-        return Outputs(np.concatenate(found), np.concatenate(logits), scores)
+        nothing = np.empty((0, len(self.about.class_names)), np.float32)
+        return Outputs(np.concatenate(found), np.concatenate(logits or [nothing]), scores)
 
     def on_batch(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The logits and any unknown scores, for up to `batch_size` images of the model's size."""
         outputs = {name: np.array(y) for name, y in self.serve(x.astype(np.float32, copy=False)).items()}
         unknown = outputs.pop(UNKNOWN, None)
-        [(name, found)] = outputs.items()
-        return self.task.logits(found) if name == PROBABILITIES else found, unknown
+        if PROBABILITIES in outputs:
+            return self.task.logits(outputs[PROBABILITIES]), unknown
+        return self.task.from_outputs(outputs), unknown
 
     def unlabelled(self, paths: Sequence[str]) -> Examples:
         """A folder stands for the images in and under it. Any share of them may be unreadable."""
@@ -122,17 +125,19 @@ def from_keras(model: Any, run: Run) -> Deployed:
     from elastic_keras.profiling.steps import inference
 
     size = Size(*model.input_shape[1:3])
-    features = model.layers[-1].input
+    outputs = dict(model.output) if isinstance(model.output, dict) else {"logits": model.output}
     novelty = read_novelty(run.folder)
-    if novelty and len(novelty.mean) != features.shape[-1]:
-        raise ElasticError(f"The files in {run.folder} are not from one run. Put the run's own back.")
-    function = inference(keras.Model(model.input, [model.output, features]), None, False)
+    if novelty:
+        outputs[_FEATURES] = model.layers[-1].input
+        if len(novelty.mean) != outputs[_FEATURES].shape[-1]:
+            raise ElasticError(f"The files in {run.folder} are not from one run. Put the run's own back.")
+    function = inference(keras.Model(model.input, outputs), None, False)
 
     def serve(x: np.ndarray) -> dict[str, Any]:
         batch_size = 1 if len(x) == 1 else _BATCH_SIZE
-        logits, pooled = run_padded(function, x, tf.TensorSpec([batch_size, *size, 3]))
-        if not novelty:
-            return {"logits": logits}
-        return {"logits": logits, UNKNOWN: novelty.score(pooled, logits)}
+        found = run_padded(function, x, tf.TensorSpec([batch_size, *size, 3]))
+        if novelty:
+            found[UNKNOWN] = novelty.score(found.pop(_FEATURES), found["logits"])
+        return found
 
     return Deployed(About.of(run), size, serve, _BATCH_SIZE)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elastic_keras.common import console
-from elastic_keras.common.units import check_positive
+from elastic_keras.common.units import check_positive, parse_share
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.deploy import given
@@ -120,6 +120,8 @@ class Predictor:
         *,
         remove: Iterable[str] = (),
         rename: Mapping[str, str] | None = None,
+        miss_rate: str | float | None = None,
+        false_alarms: str | float | None = None,
         verbose: bool = True,
         **reading: str,
     ) -> "Predictor":
@@ -130,6 +132,8 @@ class Predictor:
             out: The new run's folder. By default it is a new one in runs/.
             remove: Classes to forget.
             rename: New names for classes, by their present ones. Classes that get the same name are merged.
+            miss_rate: For an inspection model: the share of faults that may be missed, such as "5%".
+            false_alarms: Or else the share of good parts that may raise an alarm.
             verbose: Whether to print what is done.
             **reading: As for `evaluate`.
 
@@ -149,6 +153,8 @@ class Predictor:
                 columns=columns,
                 remove=[remove] if isinstance(remove, str) else list(remove),
                 rename=dict(rename or {}),
+                miss_rate=None if miss_rate is None else parse_share(miss_rate, "miss_rate"),
+                false_alarms=None if false_alarms is None else parse_share(false_alarms, "false_alarms"),
             )
         return load(run.folder)
 

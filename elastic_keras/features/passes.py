@@ -40,12 +40,12 @@ class Pass:
         """Whether the pace rests on enough batches to act on, where there are so many examples in all."""
         return len(self._recent) >= min(_TIMED_BATCHES, max(examples // self._batch_size, 1))
 
-    def _run(self, x: np.ndarray) -> np.ndarray:
+    def __call__(self, x: np.ndarray) -> np.ndarray:
         return self._forward(x)
 
     def warm_up(self, x: np.ndarray) -> None:
         """Trace or load it, so that its first batch shows its true pace."""
-        self._run(x)
+        self(x)
 
     def batches(
         self,
@@ -61,7 +61,7 @@ class Pass:
         for found, x in examples.batches(examples.without_skipped(indices), self._batch_size):
             if stop(int(found[0])):
                 return
-            outputs = self._run(view(x, view_number, draws[found]))
+            outputs = self(view(x, view_number, draws[found]))
             # The inputs too, since a fused ReLU can turn NaN into zero.
             finite = _finite_rows(outputs) & _finite_rows(x)
             if not finite.all():

@@ -66,12 +66,16 @@ class KerasClassifier(Classifier):
         return self._model
 
     def save(self, path: Path) -> None:
-        """Keras would put the whole archive together in memory, and set the run's peak with it."""
-        with (
-            replacing(path) as unfinished,
-            tempfile.TemporaryDirectory(prefix=partial_prefix(), dir=path.parent) as unzipped,
-        ):
-            keras.saving.save_model(self._model, unzipped, zipped=False)
-            with zipfile.ZipFile(unfinished, "w", strict_timestamps=False) as archive:
-                for file in filter(Path.is_file, sorted(Path(unzipped).rglob("*"))):
-                    archive.write(file, file.relative_to(unzipped))
+        save_model(self._model, path)
+
+
+def save_model(model: keras.Model, path: Path) -> None:
+    """Keras would put the whole archive together in memory, and set the run's peak with it."""
+    with (
+        replacing(path) as unfinished,
+        tempfile.TemporaryDirectory(prefix=partial_prefix(), dir=path.parent) as unzipped,
+    ):
+        keras.saving.save_model(model, unzipped, zipped=False)
+        with zipfile.ZipFile(unfinished, "w", strict_timestamps=False) as archive:
+            for file in filter(Path.is_file, sorted(Path(unzipped).rglob("*"))):
+                archive.write(file, file.relative_to(unzipped))

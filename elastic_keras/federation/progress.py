@@ -12,7 +12,7 @@ from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.label_check import Pattern
 from elastic_keras.federation.messages import Weights
 from elastic_keras.federation.scored import ScoresByBoard
-from elastic_keras.heads.head import HeldOut
+from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.scaling import Widths
 from elastic_keras.migrations.federation import current_progress
 from elastic_keras.recipes.ladder import ONE_PASS, ROUNDS, Climb
@@ -46,6 +46,7 @@ class Origin(Struct, kw_only=True):
 class Progress(Climb):
     """`origins` and `verdicts` are by the names of the rungs. `weights` are those that rounds have kept."""
 
+    head: Head | None = None
     format_version: int = FORMAT_VERSION
     weights_digest: str
     phases: dict[str, float] = field(default_factory=dict)

@@ -43,6 +43,10 @@ def taps_by_depth(calls: list[Call], last: keras.KerasTensor) -> list[list[keras
     return [*depths, [last]]
 
 
+def block_outputs(calls: list[Call], last: keras.KerasTensor) -> list[keras.KerasTensor]:
+    return [block.output for block in _blocks(calls, last)]
+
+
 def kernels_of(call: Call) -> list[keras.Variable]:
     return [weight for weight in getattr(call.operation, "weights", []) if len(weight.shape) > 1]
 

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from elastic_keras.graph.blocks import kernels_of, taps_by_depth
+from elastic_keras.graph.blocks import block_outputs, kernels_of, taps_by_depth
 from elastic_keras.graph.pooling import pooling_layers, recorded_taps
 from elastic_keras.graph.replay import Call, bottlenecks, leading_to, make_names_unique, makers, replay
 
@@ -41,6 +41,10 @@ class Taps:
             return ["input"]
         made_by = makers(self._calls)
         return [made_by[id(taps[-1])].operation.name for taps in self.depths]
+
+    @property
+    def block_outputs(self) -> list[keras.KerasTensor]:
+        return block_outputs(self._calls, self._deepest)
 
     @property
     def work(self) -> list[int]:

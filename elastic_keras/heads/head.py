@@ -8,6 +8,7 @@ from elastic_keras.heads.leave_out import Calibration, clearly_better
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.statistics import Statistics
 from elastic_keras.heads.tuning import Tuning
+from elastic_keras.records.training import Training
 from elastic_keras.tasks.calibration import LOGIT_SCALES
 from elastic_keras.tasks.task import Task
 
@@ -55,3 +56,10 @@ class Head:
     examples: np.ndarray | None = None
     groups: np.ndarray | None = None
     copies: np.ndarray | None = None
+
+    def describe(self, training: Training) -> None:
+        training.chosen.head_penalty = self.tuning.penalty
+        if self.statistics:
+            training.train_examples = self.statistics.count
+        elif self.examples is not None:
+            training.train_examples = len(self.examples)

@@ -15,7 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 from elastic_keras.common.files import chosen_scratch, replacing, scratch_folder
+from elastic_keras.features.places import PlaceTaps
 from elastic_keras.features.tapped import TappedPass
+from elastic_keras.graph.places import flat_taps
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.scaling import width_of
 from elastic_keras.kernels import litert
@@ -30,11 +32,14 @@ _MOST_BATCH = 8
 _TOLERANCE = 1e-2  # of the features' norm
 
 
-def convert(network: KerasNetwork, path: Path, seconds_to_keras: float) -> None:
+def convert(
+    network: KerasNetwork, path: Path, seconds_to_keras: float, places: PlaceTaps | None = None
+) -> None:
     """Raises NotConvertibleError, or OSError. `seconds_to_keras` is what making the `network` took."""
     start = time.perf_counter()
     outline = network.outline
-    taps = network.taps()
+    pixels, maps = network.place_maps(places) if places else (None, [])
+    taps = flat_taps(pixels, maps) if maps else network.taps()
     heavy_batch = int(np.clip(_HEAVY_BATCH_PIXELS // math.prod(outline.example[:2]), 1, _MOST_BATCH))
     batch_size = 1 if is_light(4 * outline.weights) else heavy_batch
     with (
@@ -43,7 +48,8 @@ def convert(network: KerasNetwork, path: Path, seconds_to_keras: float) -> None:
         tempfile.TemporaryDirectory(dir=scratch_folder(chosen_scratch())) as scratch,
     ):
         archive.writestr(store.EXTRACTOR, _extractor(network, taps, batch_size, Path(scratch, "extractor")))
-        _add_classifiers(taps, archive, Path(scratch, "classifier"))
+        if not maps:
+            _add_classifiers(taps, archive, Path(scratch, "classifier"))
         about = store.About(
             outline=outline,
             conditions=network.conditions(outline.batch_size),
@@ -53,6 +59,7 @@ def convert(network: KerasNetwork, path: Path, seconds_to_keras: float) -> None:
             batch_size=batch_size,
             seconds_to_keras=seconds_to_keras,
             seconds_to_make=seconds_to_keras + time.perf_counter() - start,
+            shapes=[x.shape[1:] for x in maps],
         )
         archive.writestr(store.ABOUT, msgspec.json.encode(about))
     store.make_room(path)

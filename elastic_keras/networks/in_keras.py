@@ -11,10 +11,12 @@ from elastic_keras.backbones.records import UNKNOWN_WEIGHTS, Record
 from elastic_keras.device import memory
 from elastic_keras.engine.policies import depth_within
 from elastic_keras.features.keras_extractors import InPlaceExtractor, KerasExtractor, TapExtractor
+from elastic_keras.features.places import PlaceExtractor, PlaceTaps
 from elastic_keras.features.traced import KerasClassifier
 from elastic_keras.graph.anatomy import Anatomy
 from elastic_keras.graph.head import head_layer
 from elastic_keras.graph.modes import unset_norms
+from elastic_keras.graph.places import flat_taps, place_maps
 from elastic_keras.graph.taps import Taps
 from elastic_keras.kernels import bfloat16, litert
 from elastic_keras.networks.network import Network, Outline, Tensor
@@ -99,6 +101,16 @@ class KerasNetwork(Network):
             return InPlaceExtractor(self.anatomy, inputs, self.profiler.xla, seed)
         fold = self.profiler.kernels == "measured"
         return TapExtractor(taps or self.taps(), inputs, self.profiler.xla, fold, seed)
+
+    def place_maps(self, taps: PlaceTaps) -> tuple[keras.KerasTensor, list[keras.KerasTensor]]:
+        """An input, and a map for each stride. They share the model's layers."""
+        return place_maps(self.anatomy.model, taps.strides, taps.most_channels)
+
+    def place_extractor(self, taps: PlaceTaps, batch_size: int) -> PlaceExtractor:
+        pixels, maps = self.place_maps(taps)
+        return PlaceExtractor(
+            self.extractor(batch_size, 0, flat_taps(pixels, maps)), [x.shape[1:] for x in maps]
+        )
 
     def checksum(self) -> int:
         head = set(map(id, head_layer(self.anatomy).weights))

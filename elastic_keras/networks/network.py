@@ -1,6 +1,7 @@
 """What a recipe needs of a model. All but `in_keras` can be had without TensorFlow."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -8,6 +9,7 @@ from msgspec import Struct
 
 from elastic_keras.backbones.records import Record
 from elastic_keras.features.extractor import Extractor
+from elastic_keras.features.places import PlaceExtractor, PlaceTaps
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.records.conditions import Conditions
 
@@ -81,6 +83,9 @@ class Network(ABC):
         """With all its taps."""
 
     @abstractmethod
+    def place_extractor(self, taps: PlaceTaps, batch_size: int) -> PlaceExtractor: ...
+
+    @abstractmethod
     def checksum(self) -> int:
         """Of all the weights but the head's."""
 
@@ -89,6 +94,10 @@ class Network(ABC):
 
     @abstractmethod
     def stored_profile(self, yardstick_batch_size: int) -> Profile | None: ...
+
+    def stored_beside(self, *key: object) -> Path | None:
+        """Where to keep a file that depends only on the pretrained weights and the `key`, if anywhere."""
+        return None
 
     def may_use_bfloat16(self) -> bool:
         return False

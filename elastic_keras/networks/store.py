@@ -19,6 +19,7 @@ import elastic_keras
 from elastic_keras.backbones.records import Record
 from elastic_keras.common.files import user_cache
 from elastic_keras.common.geometry import Size
+from elastic_keras.features.places import PlaceTaps, Shapes
 from elastic_keras.heads.scaling import Widths
 from elastic_keras.networks.network import Outline
 from elastic_keras.records.conditions import Conditions
@@ -30,6 +31,7 @@ WEIGHTS = "model.weights.h5"
 METADATA = "metadata.json"
 _MOST_BYTES = 10**9
 _ABANDONED_SECONDS = 24 * 3600
+_DAMAGE = OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, msgspec.DecodeError
 
 
 def signature_name(depth: int) -> str:
@@ -43,7 +45,10 @@ def config_name(depths: range) -> str:
 
 
 class About(Struct, kw_only=True):
-    """The extractor takes batches of `batch_size`. The `outline` and the weights are for two outputs."""
+    """The extractor takes batches of `batch_size`. The `outline` and the weights are for two outputs.
+
+    An extractor of maps has their `shapes`, and no classifier's parts are stored with it.
+    """
 
     format_version: int = FORMAT_VERSION
     outline: Outline
@@ -54,6 +59,7 @@ class About(Struct, kw_only=True):
     batch_size: int
     seconds_to_keras: float
     seconds_to_make: float
+    shapes: Shapes = []
 
 
 @dataclass(frozen=True)
@@ -64,14 +70,32 @@ class StoredBackbone:
     about: About
 
 
-def path_for(record: Record, weights: str | None, size: Size | int) -> Path:
+def path_for(record: Record, weights: str | None, size: Size | int, places: PlaceTaps | None = None) -> Path:
     """A file of `weights` counts by its place, its size and its date."""
     key: list[object] = [FORMAT_VERSION, elastic_keras.__version__, metadata.version("keras"), record]
     if weights not in (None, "none", record.source):
         file = Path(str(weights)).expanduser().resolve()
         key += [file, file.stat().st_size, file.stat().st_mtime_ns]
-    digest = hashlib.sha256(ascii(key).encode()).hexdigest()[:12]
-    return user_cache() / "backbones" / f"{record.model}-{size}px-{digest}.zip"
+    if places:
+        key.append(places)
+    return user_cache() / "backbones" / f"{record.model}-{size}px-{_digest(key)}.zip"
+
+
+def path_beside(backbone: StoredBackbone, key: object) -> Path:
+    path = Path(str(backbone.archive.filename))
+    return path.with_stem(f"{path.stem}-{_digest(key)}")
+
+
+def _digest(key: object) -> str:
+    return hashlib.sha256(ascii(key).encode()).hexdigest()[:12]
+
+
+def is_whole(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return not archive.testzip()
+    except _DAMAGE:
+        return False
 
 
 def find(path: Path) -> StoredBackbone | None:
@@ -81,7 +105,7 @@ def find(path: Path) -> StoredBackbone | None:
         about = msgspec.json.decode(archive.read(ABOUT), type=About)
         if archive.testzip():
             return None
-    except (OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, msgspec.DecodeError):
+    except _DAMAGE:
         return None
     with suppress(OSError):  # a cache that cannot be written is still of use
         os.utime(path)

@@ -12,6 +12,7 @@ from elastic_keras.backbones.records import Record
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.features.extractor import Extractor
 from elastic_keras.features.passes import Pass
+from elastic_keras.features.places import PlaceExtractor, PlaceTaps
 from elastic_keras.heads.linear import Linear, one_thread
 from elastic_keras.heads.scaling import columns_of
 from elastic_keras.heads.tuning import Tuning
@@ -82,6 +83,13 @@ class StoredNetwork(Network):
     def extractor(self, batch_size: int, seed: int) -> Extractor:
         return _StoredExtractor(self, batch_size, seed)
 
+    def place_extractor(self, taps: PlaceTaps, batch_size: int) -> PlaceExtractor:
+        """Its backbone must have been stored for these very taps."""
+        return PlaceExtractor(_StoredExtractor(self, batch_size, 0), self.backbone.about.shapes)
+
+    def stored_beside(self, *key: object) -> Path | None:
+        return store.path_beside(self.backbone, key)
+
     def checksum(self) -> int:
         return self.backbone.about.checksum
 
@@ -102,7 +110,7 @@ class _StoredExtractor(Extractor):
 
     def __init__(self, network: StoredNetwork, batch_size: int, seed: int) -> None:
         about = network.backbone.about
-        batch_size = max(batch_size, _LEAST_LIGHT_BATCH if network.is_light else 1)
+        batch_size = max(batch_size, _LEAST_LIGHT_BATCH if network.is_light and not about.shapes else 1)
         whole_batches = -(-batch_size // about.batch_size) * about.batch_size
         super().__init__(about.names, about.widths, whole_batches, seed)
         self.network = network

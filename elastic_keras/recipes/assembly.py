@@ -1,18 +1,19 @@
 """The one way to train, for the API, the commands and the benchmarks: `prepare` a problem, and `train` it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elastic_keras.common import console
 from elastic_keras.common.clock import PROFILING, TESTING
 from elastic_keras.common.units import format_duration
-from elastic_keras.data.examples import Examples
-from elastic_keras.errors import warn
+from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.networks.network import Network
-from elastic_keras.recipes import local
+from elastic_keras.recipes import ladder, local
 from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.places.site import Places
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.progress import PART, Progress
 from elastic_keras.records.training import Training
@@ -24,16 +25,21 @@ from elastic_keras.tasks.task import Task
 
 @dataclass(frozen=True)
 class Solved:
-    """`problem` has the network and the size that training ended with. The classifier is made from it."""
+    """`problem` has the network and the size that training ended with, and what it has `learnt`."""
 
     problem: Problem
     classifier: Classifier
     progress: Progress
 
 
-def task_for(name: str, train: Examples, options: Options) -> Task:
+def task_for(data: Dataset, options: Options) -> Task:
     """The paper recipe is never balanced."""
-    task = TASKS[name].for_labels(train.labels, options.balance if options.recipe == "fast" else "off")
+    task = TASKS.of(data).for_rates(options.miss_rate, options.false_alarms)
+    if task.method and options.recipe != "fast":
+        raise ElasticError(
+            f"The task {task.name} needs the fast recipe and an elastic --train_type. Use those."
+        )
+    task = task.for_labels(data.train.labels, options.balance if options.recipe == "fast" else "off")
     if task.is_balanced:
         console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
     return task
@@ -76,12 +82,16 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
         from elastic_keras.recipes import paper
 
         paper.attach(problem)
+    places = Places(problem, progress) if problem.task.method else None
     if progress.finished:
         problem = _as_it_ended(problem, progress)
     else:
         lasting = session.attached()
         if problem.options.recipe == "paper":
             yardstick = paper.train(problem, progress, on_epoch)
+        elif places:
+            ladder.climb(places, places.climb, session.plan.kept)
+            yardstick = places.finish()
         else:
             problem, yardstick = local.train(problem, progress)
         _conclude(problem, progress, yardstick)
@@ -94,9 +104,11 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
     training.chosen.balanced = problem.task.is_balanced
     training.pixel_ranges = problem.train.ledger.ranges
     training.candidates = session.plan.trials
-    classifier = _classifier(problem, progress)
+    classifier = places.model() if places else _classifier(problem, progress)
     if training.rungs and problem.validation:  # the ladder has no use for it, so this is a test
         _validate(classifier, problem, problem.validation, training)
+    if places:
+        problem = replace(problem, learnt=places.learnt)
     return Solved(problem, classifier, progress)
 
 

@@ -5,13 +5,14 @@ examples are, and what is known of them already. A resumed run starts from the t
 the rungs that it has climbed.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
-from elastic_keras.heads.head import Head, HeldOut
+from elastic_keras.heads.head import HeldOut
 from elastic_keras.records.training import Moment, Rung, Training
 from elastic_keras.tasks.task import Task
 
@@ -19,12 +20,22 @@ ONE_PASS = "one pass"
 ROUNDS = "elastic rounds"
 
 
+class Judged(Protocol):
+    """A head of any kind, with the scores that it is judged by."""
+
+    @property
+    def held_out(self) -> HeldOut: ...
+
+    def describe(self, training: Training) -> None:
+        """Add to the result what only this kind of head knows."""
+
+
 @dataclass
 class Climb:
     """`head` is the best so far. `most_held_out` is of the best that scored as many examples as the first."""
 
     training: Training = field(default_factory=Training)
-    head: Head | None = None
+    head: Judged | None = None
     most_held_out: HeldOut | None = None
 
     def rung(self, name: str) -> Rung | None:
@@ -37,10 +48,10 @@ class Site(Protocol):
     task: Task
     clock: Clock
 
-    def first_head(self) -> Head:
+    def first_head(self) -> Judged:
         """From one pass over the examples."""
 
-    def further_heads(self) -> Iterator[tuple[str, Head]]:
+    def further_heads(self) -> Iterator[tuple[str, Judged]]:
         """With more pixels, a larger model or more views, by their rungs' names. It skips those climbed."""
 
     def plan_round(self) -> str:
@@ -55,7 +66,7 @@ class Site(Protocol):
     def needs_head_again(self) -> bool:
         """Whether the rounds have left a backbone that a head has to be solved for."""
 
-    def head_again(self) -> Head | None:
+    def head_again(self) -> Judged | None:
         """Judged on the examples that the rounds held out. None if the time ran out."""
 
 
@@ -103,30 +114,31 @@ class _Judge:
         console.say(f"{name.capitalize()}: {task.shown(after.score(task))} on held-out images; {verdict}.")
         return self.verdicts[name]
 
-    def offer(self, name: str, head: Head) -> bool:
+    def offer(self, name: str, head: Judged) -> bool:
         task = self.site.task
         best = self.progress.head
         scores = head.held_out
         if name not in self.verdicts:
             self.verdicts[name] = best is None or scores.beats(best.held_out, task)
+        score = scores.score(task)
         rung = Rung(
             name=name,
             seconds=self.site.clock(),
-            estimated_accuracy=scores.score(task),
+            estimated_accuracy=None if math.isnan(score) else score,
             examples=len(scores),
             kept=self.verdicts[name],
         )
         self.progress.training.rungs.append(rung)
         verdict = "; kept" if rung.kept else "; no clear gain, so not kept"
         console.say(
-            f"{name.capitalize()}: {task.shown(rung.estimated_accuracy)} on {len(scores)} held-out images"
+            f"{name.capitalize()}: {task.shown(score)} on {len(scores)} held-out images"
             f"{verdict if best else ''}."
         )
         if rung.kept:
             self._take(head, rung)
         return rung.kept
 
-    def _take(self, head: Head, rung: Rung) -> None:
+    def _take(self, head: Judged, rung: Rung) -> None:
         progress = self.progress
         progress.head = head
         if progress.most_held_out is None or len(head.held_out) >= len(progress.most_held_out):
@@ -142,7 +154,7 @@ class _Judge:
         )
 
 
-def describe(head: Head, task: Task, training: Training) -> None:
+def describe(head: Judged, task: Task, training: Training) -> None:
     """What the result says of the head that was kept. Not every task's main score is an accuracy."""
     logits = head.held_out.logits
     labels = head.held_out.labels
@@ -154,8 +166,6 @@ def describe(head: Head, task: Task, training: Training) -> None:
         training.estimated_accuracy = head.held_out.score(task)
         training.head_validation_accuracy = training.rungs[0].estimated_accuracy
     training.validation_accuracy = training.estimated_accuracy
-    training.chosen.head_penalty = head.tuning.penalty
-    if head.statistics:
-        training.train_examples = head.statistics.count
-    elif head.examples is not None:
-        training.train_examples = len(head.examples)
+    head.describe(training)
+    if sentence := task.about_thresholds(logits, labels, training.thresholds):
+        console.say(sentence)

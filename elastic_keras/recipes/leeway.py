@@ -1,7 +1,7 @@
 """What a run may choose, where the user has named no model or no size, and what it starts with."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE, find_record
@@ -38,9 +38,14 @@ def first_side(model: str, photo_side: float, photos: int, options: Options) -> 
     """About the photos' own, up to that of the pretraining. A budget or a limit on latency may lower it."""
     wanted = max(photo_side, min(_MOST_ENLARGED * photo_side, _ENOUGH_ENLARGED))
     nearest = min(SIDES, key=lambda side: abs(side - min(wanted, DEFAULT_INPUT_SIZE)))
+    return affordable_side(model, [side for side in SIDES if side <= nearest], photos, options)
+
+
+def affordable_side(model: str, sides: Sequence[int], photos: int, options: Options) -> int:
+    """The largest that a budget and a limit on latency allow, as estimated; or else the smallest."""
     allowed = min(_SHARE_OF_BUDGET * (options.budget or math.inf) / photos, options.max_latency or math.inf)
 
     def is_quick(side: int) -> bool:
         return estimates.forward_seconds(effort(Backbone(model, side))) <= allowed
 
-    return max((side for side in SIDES if side <= nearest and is_quick(side)), default=SIDES[0])
+    return max(filter(is_quick, sides), default=min(sides))

@@ -13,11 +13,12 @@ from elastic_keras.common.units import (
     parse_duration,
     parse_energy,
     parse_latency,
+    parse_share,
     parse_size,
 )
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import DEFAULT_SCHEME, SCHEMES, find_scheme
-from elastic_keras.tasks import TASKS
+from elastic_keras.tasks import DEFAULT_TASK, INSPECTION_TASK, TASKS
 
 PAPER_EPOCHS = 12
 PAPER_BATCH_SIZE = 4
@@ -184,9 +185,38 @@ class Options:
         check=check_positive,
         help="on the time that one image takes in LiteRT on this device, such as 20ms",
     )
+    normal: str | None = setting(
+        None,
+        group="inspection",
+        metavar="CLASS",
+        help="the class of good parts; every other is a fault (default: the only one, or one like 'good')",
+    )
+    false_alarms: float | None = setting(
+        None,
+        group="inspection",
+        metavar="SHARE",
+        parse=parse_share,
+        help="of good parts that may raise an alarm (default: 5%%)",
+    )
+    miss_rate: float | None = setting(
+        None,
+        group="inspection",
+        metavar="SHARE",
+        parse=parse_share,
+        help="of faults that may be missed, in place of --false_alarms; needs faults to train on",
+    )
 
     def __post_init__(self) -> None:
         check_declared(self)
+        if self.miss_rate and self.false_alarms:
+            raise ElasticError("One threshold cannot set both miss_rate and false_alarms. Give one of them.")
+        if self.normal is not None or self.miss_rate or self.false_alarms:
+            if self.task not in (None, DEFAULT_TASK, INSPECTION_TASK):
+                raise ElasticError(
+                    f"normal, false_alarms and miss_rate are for good and faulty parts, and the task is "
+                    f"{self.task}. Leave them out."
+                )
+            object.__setattr__(self, "task", INSPECTION_TASK)
 
     @property
     def has_ceiling(self) -> bool:

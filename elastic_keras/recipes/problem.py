@@ -21,6 +21,7 @@ from elastic_keras.networks.network import Network
 from elastic_keras.planning.profiles import Profile
 from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.places.method import Learnt
 from elastic_keras.records.plan import Backbone
 from elastic_keras.records.training import Moment
 from elastic_keras.session.session import Session
@@ -52,6 +53,8 @@ class Problem:
     """Without it, the network and the images' size must stay."""
     stored: Statistics | None = None
     """Of an update. Its rows are the features of the first training examples, which are then never read."""
+    learnt: Learnt | None = None
+    """The same for a task that looks at each place. Its images are not among the training examples."""
     must_score: Sequence[int] = ()
     """The indices of training examples that need a left-out prediction, however many others there are."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from elastic_keras.common.packing import as_tree, from_tree
-from elastic_keras.heads.head import HeldOut
+from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.recipes.ladder import Climb
 from elastic_keras.records.plan import Backbone, Plan
@@ -74,6 +74,7 @@ class Progress(Climb):
     Where the model's own head stays, there is no `head`.
     """
 
+    head: Head | None = None
     weights: Weights = field(default_factory=Weights)
     timings: dict[str, Timing] = field(default_factory=dict)
     rounds: RoundsProgress | None = None

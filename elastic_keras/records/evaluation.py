@@ -15,6 +15,7 @@ class Evaluation(Struct, kw_only=True):
 
     task: str
     class_names: list[str]
+    normal: str | None = None
     split: str
     test: Scorecard = field(default_factory=Scorecard)
     thresholds: list[float] | None = None

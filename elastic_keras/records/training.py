@@ -11,7 +11,7 @@ class Rung(Struct, kw_only=True):
 
     name: str
     seconds: float
-    estimated_accuracy: float
+    estimated_accuracy: float | None
     examples: int
     kept: bool
 
@@ -97,6 +97,7 @@ class Training(Struct, kw_only=True):
     """A recipe fills this in as it goes."""
 
     task: str = "multiclass"
+    normal: str | None = None
     train_seconds: float = 0.0
     profile_seconds: float = 0.0
     rho_requested: float | None = None

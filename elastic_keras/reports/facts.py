@@ -27,7 +27,7 @@ def of_evaluation(evaluation: Evaluation) -> Facts:
 
 
 def of_run(result: Result) -> Facts:
-    task = TASKS[result.task]
+    task = TASKS.of(result)
     settings = result.settings
     tests = {
         f"Test: {title}": shown(readings.tested(task, result.test, m)) for m, title in task.metrics.items()

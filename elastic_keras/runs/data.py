@@ -27,7 +27,7 @@ _CLASSES_SHOWN = 12
 
 def columns_of(settings: Settings) -> Columns:
     roles = settings.path_column, settings.label_column, settings.split_column, settings.group_column
-    return Columns(*roles, settings.task)
+    return Columns(*roles, settings.task, settings.normal)
 
 
 def load(settings: Settings, parent: Run | None, clock: Clock, plan: Plan | None = None) -> Dataset:
@@ -88,7 +88,9 @@ def load_again(run: Run) -> Dataset:
         if TRAIN not in known.roles:
             raise ElasticError(f"The training images that {run.folder / SPLITS} lists are gone.")
         test = known.having(TEST, TAUGHT) or None
-        return Dataset(result.class_names, known.having(TRAIN), None, test, task=result.task)
+        return Dataset(
+            result.class_names, known.having(TRAIN), None, test, task=result.task, normal=result.normal
+        )
     data = sources.load(
         result.source.dataset or "",
         result.source.data_dir,
@@ -144,7 +146,7 @@ def _warn_if_rescaled(data: Dataset, parent: Run) -> None:
 
 
 def describe(data: Dataset) -> None:
-    task = TASKS[data.task]
+    task = TASKS.of(data)
     ledger = data.train.ledger
     kind = task.outputs_in_words(data.class_names)
     lines = _class_table(data) if task.has_classes else []

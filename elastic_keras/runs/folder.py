@@ -22,6 +22,7 @@ from elastic_keras.runs.results import (
     HEAD,
     IMAGES,
     MODEL,
+    PLACES,
     RESULT,
     SAMPLE,
     SPLITS,
@@ -63,7 +64,7 @@ class Outputs:
     @property
     def files(self) -> list[Path]:
         """All that saving the run may write, but for the report, which finds a free name itself."""
-        inside = [self.folder / name for name in (RESULT, HEAD, IMAGES, SAMPLE, SPLITS, DOUBTS)]
+        inside = [self.folder / name for name in (RESULT, HEAD, PLACES, IMAGES, SAMPLE, SPLITS, DOUBTS)]
         text = [self.text] if self.text else []
         return [*inside, *self.models, *text]
 

@@ -3,10 +3,15 @@
 from pathlib import Path
 
 import keras
+import tensorflow as tf
 
 from elastic_keras.backbones.own import OwnModel, load_model
 from elastic_keras.errors import ElasticError
+from elastic_keras.features.places import PlaceTaps
+from elastic_keras.graph.places import place_maps
 from elastic_keras.migrations.models import with_recorded_taps
+from elastic_keras.networks.in_keras import KerasNetwork
+from elastic_keras.recipes.examining import examine
 from elastic_keras.runs.head_file import read_widths
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
@@ -19,6 +24,11 @@ def own_model(settings: Settings, parent: Run | None) -> OwnModel:
         path = Path(settings.model).expanduser()
         return OwnModel(path, with_recorded_taps(load_model(path)), None)
     result = parent.result
+    if TASKS[result.task].method:
+        raise ElasticError(
+            f"{parent.folder} is a model of the task {result.task}, which train cannot carry on from. Use "
+            "update, or leave out --model."
+        )
     # No output has the empty name, so a head for another kind of label is never carried over.
     names = result.class_names if TASKS[result.task].can_keep_columns else [""] * len(result.class_names)
     examples = result.train_examples + result.validation_examples
@@ -27,10 +37,22 @@ def own_model(settings: Settings, parent: Run | None) -> OwnModel:
 
 def load_classifier(run: Run) -> keras.Model:
     model = _model_of(run)
-    expected = ((None, *run.settings.size, 3), (None, len(run.result.class_names)))
-    if (model.input_shape, model.output_shape) != expected:
+    if TASKS[run.result.task].method:
+        is_as_trained = isinstance(model.output_shape, dict)
+    else:
+        is_as_trained = model.output_shape == (None, len(run.result.class_names))
+    if not is_as_trained or model.input_shape != (None, *run.settings.size, 3):
         raise ElasticError(f"{run.model_file} is not the model that {run.folder} trained. Put that one back.")
     return model
+
+
+def backbone_of_places(run: Run, taps: PlaceTaps, settings: Settings) -> KerasNetwork:
+    """The layers ahead of a run's maps. A network needs a last layer, so it gets one that is never used."""
+    model = load_classifier(run)
+    pixels, maps = place_maps(model, taps.strides, taps.most_channels)
+    pooled = keras.ops.concatenate([keras.layers.GlobalAveragePooling2D()(x) for x in maps], axis=-1)
+    backbone = keras.Model(pixels, keras.layers.Dense(2)(pooled), name=model.name)
+    return examine(backbone, tf.TensorSpec(model.input_shape[1:]), settings)
 
 
 def _model_of(run: Run) -> keras.Model:

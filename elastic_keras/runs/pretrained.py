@@ -12,6 +12,7 @@ from elastic_keras.common.files import check_writable
 from elastic_keras.common.geometry import Size
 from elastic_keras.device import memory
 from elastic_keras.errors import ElasticError, brief, warn
+from elastic_keras.features.places import PlaceTaps
 from elastic_keras.networks import store
 from elastic_keras.networks.network import Network
 from elastic_keras.networks.stored import StoredNetwork
@@ -29,9 +30,10 @@ _ANY_TWO = ["", " "]  # no model knows a class by these names
 
 @dataclass(frozen=True, kw_only=True)
 class Pretrained:
-    """What --model and --weights name, for images as large as a square of that `side`, and of that `aspect`.
+    """What --model and --weights name, for images of `side` pixels, or about as large and of that `shape`.
 
     A model from a file or from a `parent` run is `own`. A named one is built only when it is needed.
+    With `places`, it is stored to give those maps, and not pooled features.
     """
 
     name: str
@@ -39,7 +41,8 @@ class Pretrained:
     weights: str | None
     side: int
     seed: int
-    aspect: float = 1.0
+    shape: Size | None = None
+    places: PlaceTaps | None = None
     own: "OwnModel | None" = None
     parent: Run | None = None
 
@@ -64,7 +67,7 @@ class Pretrained:
 
     @property
     def size(self) -> Size:
-        return Size.shaped(self.side, self.aspect)
+        return self.shape or Size.of(self.side)
 
     def as_backbone(self, backbone: Backbone) -> "Pretrained":
         record = self.record if backbone.model == self.name else find_record(backbone.model, None)
@@ -110,7 +113,10 @@ class Pretrained:
 
     @property
     def is_stored(self) -> bool:
-        return self.weights != "none" and store.path_for(self.record, self.weights, self.size).exists()
+        return (
+            self.weights != "none"
+            and store.path_for(self.record, self.weights, self.size, self.places).exists()
+        )
 
     def _suits_litert(self, options: Options) -> bool:
         is_pretrained = self.own is None and self.weights != "none"
@@ -129,7 +135,7 @@ class Pretrained:
 
     def _stored(self, options: Options) -> store.StoredBackbone | None:
         """It is converted if need be. None where that cannot be done, and TensorFlow must do the work."""
-        path = store.path_for(self.record, self.weights, self.size)
+        path = store.path_for(self.record, self.weights, self.size, self.places)
         if found := store.find(path):
             return found
         console.say(f"Converting {self.name} for {self.size} px, once, so that it runs faster.")
@@ -143,7 +149,7 @@ class Pretrained:
 
         try:
             check_writable(path.parent)
-            convert(network, path, time.perf_counter() - start - downloading)
+            convert(network, path, time.perf_counter() - start - downloading, self.places)
         except (ElasticError, OSError) as error:
             warn(f"{self.name} runs in TensorFlow, since it could not be stored for LiteRT: {brief(error)}")
             return None

@@ -16,6 +16,7 @@ from elastic_keras.runs.settings import RecordedSettings, Settings
 RESULT = "result.json"
 MODEL = "model.keras"
 HEAD = "head.npz"
+PLACES = "places.npz"
 SPLITS = "splits.csv"
 IMAGES = "images.npz"
 SAMPLE = "sample.npz"

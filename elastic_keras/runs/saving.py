@@ -24,6 +24,7 @@ from elastic_keras.reports.run_page import write_report
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.head_file import HeadFile
+from elastic_keras.runs.places import PlacesFile
 from elastic_keras.runs.recording import Recording
 from elastic_keras.runs.results import DOUBTS, RESULT, Run
 from elastic_keras.runs.sample import write_sample
@@ -43,7 +44,7 @@ class Outcome:
     settings: Settings
     data: Dataset
     classifier: Classifier
-    head: HeadFile | None
+    head: HeadFile | PlacesFile | None
     training: Training
     conditions: Conditions
     tensor_names: list[str]
@@ -83,6 +84,7 @@ def save_run(outcome: Outcome, recording: Recording, outputs: Outputs) -> Run:
 
 def _result(outcome: Outcome, recording: Recording, folder: Path) -> Result:
     """This also writes the table of the images."""
+    outcome.training.normal = outcome.data.normal
     settings = outcome.settings.recorded()
     settings["num_classes"] = len(outcome.data.class_names)
     settings["resize"] = RESIZE_METHOD

@@ -41,7 +41,7 @@ def doubted(
     names: list[str], trained: Task, thresholds: Thresholds, examples: Examples, left_out: np.ndarray
 ) -> Doubts:
     """`left_out` has each example's logits, in the units of training, from a head fitted without it."""
-    task = TASKS[trained.name]
+    task = trained if trained.method else TASKS[trained.name]
     factor, offset = trained.units
     logits = left_out * factor + offset
     with examples.ledger.lenient():

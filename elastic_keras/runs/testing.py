@@ -37,7 +37,7 @@ class Tester:
         self._problem = problem
         self._data = data
         self._every = every
-        self._task = TASKS[data.task]
+        self._task = TASKS.of(data)
         self._is_paper = problem.options.recipe == "paper"
         self._latest: _Test | None = None
         self._log = _log_of(outputs)

@@ -11,6 +11,7 @@ from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs import scoring
 from elastic_keras.runs.head_file import HeadFile
+from elastic_keras.runs.places import PlacesFile
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
@@ -38,7 +39,9 @@ class Trained:
             settings=settings,
             data=self.data,
             classifier=self.classifier,
-            head=HeadFile.of(self.progress.head, problem.task),
+            head=PlacesFile(problem.learnt)
+            if problem.learnt
+            else HeadFile.of(self.progress.head, problem.task),
             training=self.progress.training,
             conditions=problem.network.conditions(settings.yardstick_batch_size),
             tensor_names=[tensor.name for tensor in problem.network.outline.tensors],

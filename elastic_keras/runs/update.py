@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from elastic_keras import runtime
@@ -14,8 +15,9 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import claimed, plan_outputs
 from elastic_keras.runs.recording import recording
-from elastic_keras.runs.results import HEAD, Run
+from elastic_keras.runs.results import HEAD, PLACES, Run
 from elastic_keras.runs.settings import Settings
+from elastic_keras.tasks import TASKS
 
 
 def update_run(
@@ -29,34 +31,56 @@ def update_run(
     rename: Mapping[str, str] | None = None,
     merge: Mapping[str, str] | None = None,
     same_units: bool = False,
+    miss_rate: float | None = None,
+    false_alarms: float | None = None,
 ) -> Run:
-    """The `parent`'s folder is only read. Without a `dataset`, only classes change."""
+    """The `parent`'s folder is only read. Without a `dataset`, only classes or the threshold change."""
     changes = ClassChanges(remove, rename or {}, merge or {})
-    if dataset is None and not changes:
+    has_wish = bool(miss_rate or false_alarms)
+    if dataset is None and not changes and not has_wish:
         raise ElasticError(
             "An update needs photos, or a class to change. Give --dataset, --remove, --rename or --merge."
         )
     _check_updatable(parent)
+    task = TASKS[parent.result.task]
+    if (has_wish or (columns and columns.normal)) and not task.has_good_class:
+        raise ElasticError(
+            f"{parent.folder} is not an inspection model, so it has no threshold for faults. "
+            "Train one with --normal CLASS."
+        )
+    if miss_rate and false_alarms:
+        raise ElasticError("One threshold cannot set both miss_rate and false_alarms. Give one of them.")
     settings = _settings(
         parent, dataset if isinstance(dataset, str) else "", out, data_dir, columns or Columns()
     )
+    if has_wish:
+        settings = replace(settings, miss_rate=miss_rate, false_alarms=false_alarms)
     outputs = plan_outputs(replace(settings, model=str(parent.folder.resolve())), Path())
     if outputs.folder.resolve().is_relative_to(parent.folder.resolve()):
         raise ElasticError(f"An update leaves {parent.folder} as it is. Give --out a folder outside it.")
     with claimed(outputs, settings):
-        runtime.start_quietly()
         from elastic_keras.runs.saving import save_run
-        from elastic_keras.runs.updating.training import updated
 
+        if task.method:
+            from elastic_keras.runs.updating.places import updated
+        else:
+            runtime.start_quietly()
+            from elastic_keras.runs.updating import training
+
+            updated = partial(training.updated, same_units=same_units)
         with recording(outputs.cache) as record:
             given = _opened(settings, parent, record.clock) if isinstance(dataset, str) else dataset
-            outcome = updated(parent, given, changes, same_units, settings, outputs, record.clock)
+            outcome = updated(parent, given, changes, settings, outputs, record.clock)
         return save_run(outcome, record, outputs)
 
 
 def _check_updatable(parent: Run) -> None:
-    if (parent.folder / HEAD).exists():
+    if (parent.folder / HEAD).exists() or (parent.folder / PLACES).exists():
         return
+    if TASKS[parent.result.task].method:
+        raise ElasticError(
+            f"{parent.folder} has no {PLACES}, so it cannot be updated. Put it back, or train again."
+        )
     if parent.result.depths:
         cause = f"its {HEAD} is missing, or an earlier release made it"
     else:
@@ -84,6 +108,9 @@ def _settings(parent: Run, dataset: str, out: str | None, data_dir: str | None, 
         input_shape=then.input_shape,
         crop=then.crop,
         task=parent.result.task,
+        normal=columns.normal,
+        miss_rate=then.miss_rate,
+        false_alarms=then.false_alarms,
         balance=then.balance,
         kernels=then.kernels,
         seed=then.seed,

@@ -57,6 +57,8 @@ class Answer(Struct, kw_only=True, omit_defaults=True):
     """For one image. A task fills in the fields that it has."""
 
     value: float | None = None
+    fault: bool | None = None
+    fault_score: float | None = None
     top: list[Guess] | None = None
     labels: list[str] | None = None
     objects: list[Found] | None = None
@@ -84,5 +86,17 @@ class Reading(NamedTuple):
     is_problem: bool = False
 
 
-AnswerColumn = Literal["value", "rank", "class", "probability", "present", "left", "top", "right", "bottom"]
+AnswerColumn = Literal[
+    "value",
+    "fault",
+    "fault_score",
+    "rank",
+    "class",
+    "probability",
+    "present",
+    "left",
+    "top",
+    "right",
+    "bottom",
+]
 """What a table of answers can show."""

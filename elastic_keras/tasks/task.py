@@ -1,7 +1,7 @@
 """The interface of a task: how its labels are read, trained on, scored and shown."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -46,6 +46,10 @@ class Task(ABC):
     """Whether a label is the number of an example's one class."""
     has_boxes: ClassVar[bool] = False
     """Whether a label says where each object is. `detection/boxes.py` describes such labels."""
+    has_good_class: ClassVar[bool] = False
+    """Whether one class is that of good parts. Any other is then a fault, even one that training lacks."""
+    method: ClassVar[str | None] = None
+    """For a task that looks at each place of an image: its `Method`, as 'module:name'."""
     may_try_logistic: ClassVar[bool] = False
     """Whether a logistic head is worth trying beside the least-squares one."""
     can_keep_columns: ClassVar[bool] = False
@@ -132,6 +136,14 @@ class Task(ABC):
             )
         return self
 
+    def for_classes(self, names: list[str], normal: str | None) -> "Task":
+        """`normal` names the good class, if the task has one."""
+        return self
+
+    def for_rates(self, miss_rate: float | None, false_alarms: float | None) -> "Task":
+        """With the user's wish for its threshold, if the task has a good class."""
+        return self
+
     def for_last_layer(self, layer: LastLayer, labels: np.ndarray) -> "Task":
         """For training a user's own model in place, on the labels as the program gave them."""
         if layer.activation != "linear":
@@ -197,6 +209,10 @@ class Task(ABC):
         """Chosen on held-out examples, if the task has any."""
         return None
 
+    def about_thresholds(self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds) -> str:
+        """What the user should be told of them, going by those held-out examples. It may warn too."""
+        return ""
+
     # Scores
 
     @abstractmethod
@@ -214,6 +230,10 @@ class Task(ABC):
     @abstractmethod
     def by_output(self, logits: np.ndarray, labels: np.ndarray) -> list[float | None]:
         """Each output's own score, which is called `by_output_name`."""
+
+    def by_class(self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds) -> list[float | None]:
+        """The same, for a task whose score depends on the thresholds."""
+        return self.by_output(logits, labels)
 
     def scorecard(
         self,
@@ -244,6 +264,11 @@ class Task(ABC):
         return Scorecard()
 
     # Answers
+
+    def from_outputs(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The logits, from a model's outputs by name."""
+        [logits] = outputs.values()
+        return logits
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
         return logits

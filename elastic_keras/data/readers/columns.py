@@ -28,7 +28,8 @@ _STARTS_AS_NUMBER = re.compile(r"\W{0,2}\d")
 class Columns:
     """The user's choice for each role: a title, a number from 1, or 'none'. None leaves it to us.
 
-    `label` may name several columns, with commas between. `task` says what kind of label to look for.
+    `label` may name several columns, with commas between. `task` says what kind of label to look for,
+    and `normal` names the good class.
     """
 
     path: str | None = None
@@ -36,6 +37,7 @@ class Columns:
     split: str | None = None
     group: str | None = None
     task: str | None = field(default=None, compare=False)
+    normal: str | None = field(default=None, compare=False)
 
     @property
     def form(self) -> Form | None:

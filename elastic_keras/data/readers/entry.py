@@ -9,7 +9,7 @@ from pathlib import Path
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import is_image
 from elastic_keras.data.examples import Dataset
-from elastic_keras.data.readers import cache, catalogue, packed, videos
+from elastic_keras.data.readers import cache, catalogue, good_parts, packed, videos
 from elastic_keras.data.readers.columns import Columns, task_suggested_by
 from elastic_keras.data.readers.formats import FORMATS, parquet
 from elastic_keras.data.readers.formats.published import ARCHIVES
@@ -27,7 +27,9 @@ def read(name: str, data_dir: str | None, size: Size | int, columns: Columns) ->
     found = _find(name, Path(data_dir).expanduser() if data_dir else None, size, columns)
     if isinstance(found, Dataset):
         return found
-    return replace(videos.with_frames(found), task=columns.task or task_suggested_by(found.form))
+    return replace(
+        videos.with_frames(found), task=columns.task or found.task or task_suggested_by(found.form)
+    )
 
 
 def restore(paths: Iterable[str]) -> None:
@@ -111,5 +113,5 @@ def _read(source: Source) -> Listing:
             warn(f"The folders name the classes. {error}")
             continue
         if listing:
-            return listing
+            return good_parts.recognised(listing, source)
     raise AssertionError("the last format always answers")

@@ -85,7 +85,8 @@ def _classes(entries: list[Entry]) -> dict[tuple[str, str], str]:
         """Repeated spaces never make another class. Letter case does if training has both spellings."""
         known = spellings.get(" ".join(label.casefold().split()), [])
         alike = [name for name in known if name.split() == label.split()]
-        if not known and label and len(labels[split]) == 1:  # such as test/unknown/, or -1
+        is_fault = len(labels["train"]) == 1 and label.casefold() not in ("unknown", "-1")
+        if not known and label and len(labels[split]) == 1 and not is_fault:  # such as test/unknown/, or -1
             warn(f"All the {split} images have the label '{label}', which training lacks. It counts as none.")
             return ""
         return (alike or known or [label])[0]

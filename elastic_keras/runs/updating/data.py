@@ -27,6 +27,7 @@ from elastic_keras.heads.statistics import Statistics
 from elastic_keras.runs.data import numbered_for
 from elastic_keras.runs.images import known_images
 from elastic_keras.runs.results import Run
+from elastic_keras.runs.sample import read_sample
 from elastic_keras.tasks import TASKS
 
 
@@ -55,13 +56,29 @@ class UpdateData:
 
 
 def update_data(parent: Run, stored: Statistics, given: Dataset | None, changes: ClassChanges) -> UpdateData:
-    old_names = parent.result.class_names
     known = _with_rows(known_images(parent), stored)
+    with_rows = stored.digests.tolist()
+    pooled = {*known.having(TRAIN, EARLIER).digests} - set(with_rows) if stored.pooled else set()
+    return revised_data(parent, known, with_rows, pooled, given, changes)
+
+
+def revised_data(
+    parent: Run,
+    known: KnownImages,
+    with_rows: list[str],
+    pooled: set[str],
+    given: Dataset | None,
+    changes: ClassChanges,
+    needs_news: bool = True,
+) -> UpdateData:
+    """The parent has a row of features for the digests `with_rows`, and only sums of the `pooled` ones."""
+    result = parent.result
+    old_names = result.class_names
     restore(known.examples.names)
-    has_row = set(stored.digests.tolist())
-    pooled = {*known.having(TRAIN, EARLIER).digests} - has_row if stored.pooled else set()
     if given is None:
-        given = Dataset(old_names, known.examples.where([]), None, None, task=parent.result.task)
+        given = Dataset(
+            old_names, known.examples.where([]), None, None, task=result.task, normal=result.normal
+        )
     names = fates = old_names
     if TASKS[given.task].has_classes:
         given, fates, known = _with_classes(given, known, old_names, changes)
@@ -74,12 +91,21 @@ def update_data(parent: Run, stored: Statistics, given: Dataset | None, changes:
         given = numbered_for(given, names)
 
     revision = revised(known, given, pooled)
-    training, rows = _training(revision, stored)
+    training, rows = _training(revision, with_rows, pooled)
     found = UpdateData(names, fates, given, revision, training, rows)
-    if fates == old_names and not _has_news(found, known):
+    if needs_news and fates == old_names and not _has_news(found, known):
         raise _nothing_to_learn(parent, found)
     _tell(parent, found)
     return found
+
+
+def sample_of(parent: Run, data: UpdateData) -> Examples | None:
+    """A run that was made from arrays hands its sample on, and the new images join it."""
+    earlier = read_sample(parent)
+    if earlier is None:
+        return None
+    kept = numbered_for(Dataset(data.fates, earlier, None, None, task=data.given.task), data.names)
+    return kept.train + data.given.train.without_unreadable()
 
 
 def _with_rows(known: KnownImages, stored: Statistics) -> KnownImages:
@@ -109,20 +135,31 @@ def _with_classes(
     """The data and the known images in the new run's classes, and what becomes of each old class."""
     task = TASKS[given.task]
     given = replace(given, class_names=known.present_names(given.class_names, old_names))
-    brought = _brought(given, known, old_names)
+    if task.has_good_class:  # any kind of fault can be tested, whether it is trained on or not
+        brought = sorted(set(given.class_names) - set(old_names))
+    else:
+        brought = _brought(given, known, old_names)
     everything = [*old_names, *brought]
     all_fates = changes.fates(everything)
     fates = all_fates[: len(old_names)]
     names = classes.remaining(everything, all_fates)
-    if len(names) < (2 if task.is_one_class else 1):
+    if len(names) < (2 if task.is_one_class and not task.has_good_class else 1):
         raise ElasticError(f"That would leave the model {len(names)} class(es). Remove or merge fewer.")
     _tell_of_classes(everything, all_fates, old_names)
 
     fate_of = dict(zip(everything, all_fates, strict=True))
-    given = replace(given, class_names=[fate_of.get(name, REMOVED) for name in given.class_names])
+    normal = None if given.normal is None else fate_of[given.normal]
+    if normal is not None and (normal == REMOVED or all_fates.count(normal) > 1):
+        raise ElasticError(
+            f"'{given.normal}' is the good class, so it can be renamed, but not removed or merged."
+        )
+    given = replace(
+        given, class_names=[fate_of.get(name, REMOVED) for name in given.class_names], normal=normal
+    )
     given = numbered_for(given, names)
     counts = dict(zip(names, given.counts(given.train), strict=True))
-    if tiny := [name for name in names if name not in fates and counts[name] < TINY_CLASS]:
+    tiny = [name for name in names if name not in fates and counts[name] < TINY_CLASS]
+    if tiny and not task.has_good_class:
         warn(f"{some(tiny)} has fewer than {TINY_CLASS} training images, too few to learn or to score.")
 
     labels = task.renumbered(known.examples.labels, fates, names)
@@ -169,11 +206,11 @@ def _tell_of_classes(names: list[str], fates: list[str], old_names: list[str]) -
         console.say(console.printable(f"New classes: {some(added, 8)}."))
 
 
-def _training(revision: Revision, stored: Statistics) -> tuple[np.ndarray, np.ndarray]:
+def _training(revision: Revision, with_rows: list[str], pooled: set[str]) -> tuple[np.ndarray, np.ndarray]:
     """An old training image without a row lies in sums. Or time ran out, and it is read if it is given."""
     known = revision.known
     is_trained = np.isin(known.roles, [TRAIN, TAUGHT])
-    free_rows = rows_by_digest(stored.digests.tolist())
+    free_rows = rows_by_digest(with_rows)
     row_of = {}
     for index, digest in enumerate(known.examples.digests):
         if is_trained[index] and free_rows.get(digest):
@@ -181,8 +218,7 @@ def _training(revision: Revision, stored: Statistics) -> tuple[np.ndarray, np.nd
     with_row = sorted(row_of, key=row_of.__getitem__)
     is_unread = is_trained & revision.is_at_hand
     is_unread[with_row] = False
-    if stored.pooled:
-        is_unread &= revision.before != TRAIN
+    is_unread &= ~np.isin(known.examples.digests, list(pooled))
     training = np.array([*with_row, *np.flatnonzero(is_unread)], int)
     return training, np.array([row_of[index] for index in with_row], int)
 

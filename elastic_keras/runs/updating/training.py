@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from elastic_keras.common.clock import Clock
 from elastic_keras.data.classes import ClassChanges, mixture
-from elastic_keras.data.examples import Dataset, Examples
+from elastic_keras.data.examples import Dataset
 from elastic_keras.data.families import relations
 from elastic_keras.data.known import TAUGHT, TEST, TRAIN, VALIDATION, KnownImages, have_files
 from elastic_keras.data.splits import balanced_order
@@ -30,12 +30,11 @@ from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.head_file import HeadFile
 from elastic_keras.runs.model import load_classifier
 from elastic_keras.runs.results import HEAD, Run
-from elastic_keras.runs.sample import read_sample
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
 from elastic_keras.runs.updating import units
 from elastic_keras.runs.updating.comparison import Comparison, compare, inputs_of
-from elastic_keras.runs.updating.data import UpdateData, update_data
+from elastic_keras.runs.updating.data import UpdateData, sample_of, update_data
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
@@ -48,10 +47,10 @@ def updated(
     parent: Run,
     given: Dataset | None,
     changes: ClassChanges,
-    same_units: bool,
     settings: Settings,
     outputs: Outputs,
     clock: Clock,
+    same_units: bool,
 ) -> Outcome:
     old_model = load_classifier(parent)
     old_head = HeadFile.read(parent)
@@ -100,17 +99,8 @@ def updated(
         parent=parent,
         images=known.where(is_readable | ~data.revision.is_new),
         update=_summary(parent, old_head, head, data, known, comparison),
-        sample=_sample(parent, data),
+        sample=sample_of(parent, data),
     )
-
-
-def _sample(parent: Run, data: UpdateData) -> Examples | None:
-    """A run that was made from arrays hands its sample on, and the new images join it."""
-    earlier = read_sample(parent)
-    if earlier is None:
-        return None
-    kept = numbered_for(Dataset(data.fates, earlier, None, None, task=data.given.task), data.names)
-    return kept.train + data.given.train.without_unreadable()
 
 
 def _check_units(parent: Run, model: keras.Model, given: Dataset) -> None:
@@ -150,7 +140,7 @@ def _problem(
         task = plain.for_counts(counts, settings.balance, tuple(stored.pooled.units))
         stored = _with_pooled_outputs(stored, task, counts, data)
     else:
-        task = assembly.task_for(plain.name, train, settings)
+        task = assembly.task_for(Dataset(data.names, train, None, None, task=plain.name), settings)
 
     session = Session(clock)
     # In the parent's precision, or its rounding would tell the old photos from the new.

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from elastic_keras.data.readers import packed
+from elastic_keras.data.readers import good_parts, packed
 from elastic_keras.data.readers.columns import Columns, Roles
 from elastic_keras.data.readers.formats.file_names import named_entries
 from elastic_keras.data.readers.listing import Entry, Listing
@@ -11,6 +11,7 @@ from elastic_keras.data.readers.names import is_generic
 from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.table import entries_of
 from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.tasks import INSPECTION_TASK
 
 _LAYOUTS = "Lay them out as <class>/ or {train,test}/<class>/, or add a CSV file of paths and labels."
 
@@ -30,8 +31,7 @@ def read(source: Source) -> Listing:
             f"{source.path} holds photos with masks, such as {min(source.masks)}, and no classes. {_LAYOUTS}"
         )
     if not classes:
-        raise _no_labels(source)
-    warn_of_masks(source.masks)
+        return _one_folder(source)
     entries, notes = source.folders.read()
     if len(classes) == 1 and named_entries(source):
         notes.append("If the files' names hold the classes, give the folder that they are in.")
@@ -42,7 +42,18 @@ def read(source: Source) -> Listing:
             entries = _with_splits_and_groups(entries, roles)
         else:
             warn(f"The folders name the classes, so {sheet.table} is not used. See --label_column.")
-    return Listing.of(entries, notes, source.columns.form)
+    listing = good_parts.recognised(Listing.of(entries, notes, source.columns.form), source)
+    if listing.task != INSPECTION_TASK:
+        warn_of_masks(source.masks)
+    return listing
+
+
+def _one_folder(source: Source) -> Listing:
+    """Images without labels are good parts, unless the user wants another task."""
+    entries = good_parts.loose_entries(source) if source.columns.task in (None, INSPECTION_TASK) else []
+    if not entries:
+        raise _no_labels(source)
+    return Listing.of(entries, [f"Nothing labels the images in {source.path}, so they are all of one class."])
 
 
 def _with_splits_and_groups(entries: list[Entry], roles: Roles) -> list[Entry]:

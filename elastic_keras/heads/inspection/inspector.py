@@ -1,0 +1,117 @@
+"""The solved head: a map of how odd each place is, a classifier of known faults, and one score of both."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from elastic_keras.heads.inspection.lookout import PATCHES, Lookout, smoothed
+from elastic_keras.heads.inspection.statistics import Rows, Scale, Statistics, pooled
+from elastic_keras.heads.linear import Linear
+from elastic_keras.heads.ridge import Search
+from elastic_keras.heads.sample import Sample
+from elastic_keras.tasks.anomaly.task import CLASS_LOGITS, MAP, SCORE
+from elastic_keras.tasks.multiclass.balanced import BALANCED
+
+if TYPE_CHECKING:
+    import keras
+
+_FEWEST_FAULTS = 5  # for a classifier
+_ABSENT = -20.0  # the logit of a class without training images
+
+
+@dataclass(frozen=True, eq=False)
+class KnownFaults:
+    """From pooled features: every class's logit, and for each kind of fault a fault score."""
+
+    logits: Linear
+    scores: Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Inspector:
+    """A `PlaceHead`. A place's fault score is its distance, less its `centres`, over its `widths`."""
+
+    lookout: Lookout
+    centres: np.ndarray
+    widths: np.ndarray
+    known: KnownFaults | None
+
+    def __call__(self, maps: list[np.ndarray]) -> dict[str, np.ndarray]:
+        [x] = maps
+        heat = (np.sqrt(self.lookout.squared_distances(smoothed(x))) - self.centres) / self.widths
+        outputs = {SCORE: heat.max(axis=(1, 2))[:, None], MAP: heat}
+        if self.known:
+            features = pooled(x)
+            outputs[SCORE] = np.maximum(
+                outputs[SCORE], self.known.scores(features).max(axis=1, keepdims=True)
+            )
+            outputs[CLASS_LOGITS] = self.known.logits(features)
+        return outputs
+
+    def weights(self) -> dict[str, list[np.ndarray]]:
+        lookout = self.lookout
+        patches = np.resize(lookout.patches, (PATCHES, len(lookout.offset)))  # so that the shapes never vary
+        unused_count = np.zeros((), np.int64)
+        found = {
+            "whitening": [lookout.whitening[None, None], lookout.offset],
+            "less-means": [lookout.means, np.ones_like(lookout.means), unused_count],
+            "patches": [-2 * patches.T[None, None], np.square(patches).sum(axis=1)],
+            MAP: [self.centres, np.square(self.widths), unused_count],
+        }
+        if self.known:
+            found["known-faults"] = [self.known.scores.kernel, self.known.scores.bias]
+            found[CLASS_LOGITS] = [self.known.logits.kernel, self.known.logits.bias]
+        return found
+
+    def layers(self, maps: "list[keras.KerasTensor]") -> "dict[str, keras.KerasTensor]":
+        from elastic_keras.heads.inspection.in_keras import inspecting
+
+        [x] = maps
+        if self.known is None:
+            return inspecting(x)
+        return inspecting(x, len(self.known.logits.bias), len(self.known.scores.bias))
+
+
+def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, np.ndarray]:
+    """Also the left-out logits of the statistics' rows."""
+    rows = statistics.rows
+    scale = Scale.of(statistics.good_peaks(good))
+    usual = statistics.appearance.usual()
+    scores = scale(rows.peaks)[:, None]
+    known = None
+    if (rows.labels != good).sum() >= _FEWEST_FAULTS:
+        known, left_out = _known_faults(rows, good, classes)
+        scores = np.hstack([np.maximum(scores, left_out[:, :1]), left_out[:, 1:]])
+    inspector = Inspector(statistics.appearance.lookout(), scale.centre * usual, scale.width * usual, known)
+    return inspector, scores.astype(np.float32)
+
+
+def _known_faults(rows: Rows, good: int, classes: int) -> tuple[KnownFaults, np.ndarray]:
+    """Also each row's left-out fault score and logits."""
+    present, labels = np.unique(rows.labels, return_inverse=True)
+    channels = rows.pooled.shape[1] // 2
+    sample = Sample(
+        x=rows.pooled,
+        rows=np.arange(len(rows)),
+        labels=labels,
+        widths=[[channels, channels]],
+        task=BALANCED,
+        outputs=len(present),
+        judged=len(rows),
+        groups=np.unique(rows.groups, return_inverse=True)[1],
+    )
+    search = Search(sample)
+    solution = search.solve(search.best())
+
+    picking = np.eye(len(present), dtype=np.float32)
+    over_good = picking[:, present != good] - picking[:, present == good]
+    odds = (solution.left_out @ over_good).max(axis=1)
+    scale = Scale.of(odds[(rows.labels == good) & rows.typical])
+    scores = Linear(solution.head.kernel @ over_good, solution.head.bias @ over_good)
+
+    placing = np.eye(classes, dtype=np.float32)[present]
+    absent = np.where(placing.any(axis=0), 0, _ABSENT).astype(np.float32)
+    logits = Linear(solution.head.kernel @ placing, solution.head.bias @ placing + absent)
+    known = KnownFaults(logits, scores.then(1 / scale.width, -scale.centre / scale.width))
+    return known, np.column_stack([scale(odds), solution.left_out @ placing + absent])

@@ -1,0 +1,60 @@
+"""A run whose task looks at each place of an image: the size that it sees them at, and places.npz."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from elastic_keras.common import console
+from elastic_keras.common.geometry import Size
+from elastic_keras.common.packing import as_tree, from_tree
+from elastic_keras.data.examples import Examples
+from elastic_keras.data.sizes import usual_aspect, usual_side
+from elastic_keras.recipes.leeway import affordable_side
+from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.places.method import Learnt, method_of
+from elastic_keras.runs import archives
+from elastic_keras.runs.pretrained import Pretrained
+from elastic_keras.runs.results import PLACES, Run
+from elastic_keras.session.session import Session
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.task import Task
+
+FORMAT_VERSION = 1
+_SMALLEST_SIDE = 64
+_SIDE_STEP = 32
+_IF_DAMAGED = "the model works without it, but cannot be updated"
+
+
+def for_places(
+    pretrained: Pretrained, task: Task, train: Examples, options: Options, session: Session, any_size: bool
+) -> Pretrained:
+    """In the shape of the training images, which must be files. With `any_size`, the task sets the size."""
+    method = method_of(task)
+    pretrained = replace(pretrained, places=method.taps(task))
+    if pretrained.own:
+        return pretrained
+    with session.clock.during("reading"):
+        aspect = 1.0 if pretrained.record.needs_square else usual_aspect(train)
+        side = pretrained.side
+        if any_size and session.plan.start:
+            side = session.plan.start.input_size
+        elif any_size:
+            sides = range(_SMALLEST_SIDE, method.side_for(train, usual_side(train)) + 1, _SIDE_STEP)
+            side = affordable_side(pretrained.name, sides, len(train), options)
+    pretrained = replace(pretrained, side=side, shape=Size.shaped(side, aspect))
+    console.say(f"Using {pretrained.name} at {pretrained.size} px.")
+    return pretrained
+
+
+@dataclass(frozen=True)
+class PlacesFile:
+    learnt: Learnt
+
+    def write(self, folder: Path) -> None:
+        archives.write(folder / PLACES, FORMAT_VERSION, as_tree(self.learnt))
+
+    @classmethod
+    def read(cls, run: Run) -> "PlacesFile":
+        kind = method_of(TASKS[run.result.task]).statistics
+        with archives.opened(run.folder / PLACES, FORMAT_VERSION, _IF_DAMAGED) as (about, arrays):
+            tree = archives.with_arrays(about, arrays)
+            return cls(Learnt(from_tree(tree["statistics"], kind), list(tree["digests"])))

@@ -1,0 +1,89 @@
+"""Misses and false alarms: where a threshold goes, and what it then gives. A score above it is an alarm."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+USUAL_FALSE_ALARMS = 0.05
+_SURELY_FAULTY = 6.0  # as a fault score; so far out, a "good" image would spoil the threshold
+_MOST_DISBELIEVED = 0.1  # of the good images
+
+
+@dataclass(frozen=True)
+class Wish:
+    """The share of the faults that may be missed, or else of the good parts that may raise an alarm."""
+
+    share: float = USUAL_FALSE_ALARMS
+    is_of_faults: bool = False
+
+    @property
+    def fewest_images(self) -> int:
+        """With fewer, even the most extreme of them is passed more often than is wished."""
+        return math.ceil(1 / self.share - 1e-9) - 1
+
+    def threshold(self, good: np.ndarray, faulty: np.ndarray) -> float:
+        """From the scores of images that the model was not fitted to."""
+        if self.is_of_faults:
+            return -_bound(-faulty, self.share)
+        return _bound(believed(good), self.share)
+
+
+def believed(good: np.ndarray) -> np.ndarray:
+    """Without the few that are surely faults under a wrong label."""
+    count = min(int((good > _SURELY_FAULTY).sum()), int(_MOST_DISBELIEVED * len(good)))
+    return np.sort(good)[: len(good) - count]
+
+
+def _bound(scores: np.ndarray, share: float) -> float:
+    """A new score exceeds this with at most that probability. It is the conformal quantile.
+
+    Beyond the highest score, the tail is taken to fall off exponentially.
+    """
+    ordered = np.sort(scores).astype(float)
+    rank = math.ceil((len(ordered) + 1) * (1 - share) - 1e-9)
+    if rank <= len(ordered):
+        found = ordered[rank - 1]
+    else:
+        upper = ordered[(len(ordered) - 1) // 2 :]
+        found = ordered[-1] - (upper.mean() - upper[0]) * math.log(share * (len(ordered) + 1))
+    return float(found + 1e-4 * (1 + abs(found)))  # so that another engine's rounding changes no answer
+
+
+def auroc(good: np.ndarray, faulty: np.ndarray) -> float | None:
+    """How often a fault scores higher than a good part. None without both."""
+    if not (len(good) and len(faulty)):
+        return None
+    return float(_shares_below(good, faulty).mean())
+
+
+def auroc_interval(good: np.ndarray, faulty: np.ndarray, worth: float = 1.0) -> list[float] | None:
+    """After DeLong, on the log-odds. It is padded, so that no flawless test implies certainty."""
+    if min(len(good), len(faulty)) < 2:
+        return None
+    value = float(_shares_below(good, faulty).mean())
+    fewest = min(len(good), len(faulty))
+    variance = sum(_shares_below(a, b).var(ddof=1) / len(b) for a, b in ((good, faulty), (faulty, good)))
+    inner = min(max(value, 0.5 / fewest**2), 1 - 0.5 / fewest**2)
+    margin = 1.96 * math.sqrt((variance + 1 / fewest**4) / worth) / (inner * (1 - inner))
+    odds = math.log(inner / (1 - inner))
+    low, high = (0.5 + 0.5 * math.tanh((odds + side * margin) / 2) for side in (-1, 1))
+    return [min(low, value), max(high, value)]
+
+
+def _shares_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each score. A tie counts half."""
+    ordered = np.sort(others)
+    ranks = np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right")
+    return ranks / (2 * len(others))
+
+
+def trade_off(good: np.ndarray, faulty: np.ndarray, most: int = 200) -> list[list[float]]:
+    """Rows of a threshold, its false alarm rate and its miss rate."""
+    if not (len(good) and len(faulty)):
+        return []
+    scores = np.unique(np.concatenate([good, faulty]))
+    thresholds = scores[np.unique(np.linspace(0, len(scores) - 1, most).round().astype(int))]
+    alarms = 1 - np.searchsorted(np.sort(good), thresholds, "right") / len(good)
+    misses = np.searchsorted(np.sort(faulty), thresholds, "right") / len(faulty)
+    return np.column_stack([thresholds, alarms, misses]).tolist()
