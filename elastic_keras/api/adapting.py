@@ -61,8 +61,8 @@ def adapt(
         budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
         rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
             ends after one pass.
-        task: "multiclass", "multilabel" or "regression". By default the labels decide, and whole numbers
-            are classes.
+        task: "multiclass", "multilabel", "regression" or "detection". By default the labels decide, and
+            whole numbers are classes.
         balance: Whether every class counts the same, however rare: "on", "off", or "auto" for when one has
             five times the examples of another.
         augment: As for `finetune`.

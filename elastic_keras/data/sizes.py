@@ -41,7 +41,7 @@ def orientation_of(image: Image.Image) -> int:
     """EXIF's number for how it is to be turned, from its header alone. It is 1 for an upright one."""
     with suppress(Exception):  # damaged metadata does not make the pixels unreadable
         header = Image.Image.getexif(image)  # a PNG file's own method would decode it
-        if (found := header.get(ExifTags.Base.Orientation)) in range(1, 9):
+        if (found := header.get(ExifTags.Base.Orientation, 1)) in range(1, 9):
             return found
     return 1
 

@@ -65,6 +65,10 @@ class ObjectScore(LabelScore, kw_only=True):
     f1: float | None = None
     count_error: float = 0.0
 
+    @property
+    def found(self) -> int:
+        return round((self.recall or 0) * self.examples)
+
 
 class Mistake(Struct, kw_only=True):
     """The labels are as `Task.stored` gives them, and in words. The thumbnail is a JPEG file in base64."""
@@ -75,6 +79,7 @@ class Mistake(Struct, kw_only=True):
     label_name: str | None = None
     predicted_name: str | None = None
     probability: float | None = None
+    description: str | None = None
     thumbnail: str = ""
 
 

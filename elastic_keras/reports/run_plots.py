@@ -48,7 +48,11 @@ def accuracy_against_time(names: list[str], results: list[Result]) -> Figure:
                     seconds / unit, 100 * scores, color=colour, label=prefix + kind, clip_on=False, **looks
                 )
     title = " or ".join(dict.fromkeys(TASKS[result.task].score_name for result in results))
-    axes.set(xlabel=label, ylabel=f"{title[0].upper()}{title[1:]} (%)", xlim=(0, 1.05 * longest / unit or 1))
+    axes.set(
+        xlabel=label,
+        ylabel=f"{title.capitalize() if title.islower() else title} (%)",
+        xlim=(0, 1.05 * longest / unit or 1),
+    )
     axes.set_ylim(top=min(axes.get_ylim()[1], 100))
     if axes.lines:
         figure.legend(loc="outside right upper", frameon=False)

@@ -8,7 +8,7 @@ import numpy as np
 from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.result import Result
 from elastic_keras.records.scores import ClassScore
-from elastic_keras.reports import facts, score_plots, verdict
+from elastic_keras.reports import facts, score_plots, tables, verdict
 from elastic_keras.reports.pages import drawn, write_page
 from elastic_keras.reports.verdict import Verdict
 from elastic_keras.reports.weakness import worst_first
@@ -24,6 +24,7 @@ class ScoresView:
 
     matrix: list[list[int]]
     worst_first: list[tuple[int, ClassScore]]
+    outputs: tables.Table
     heatmap: str | None
     reliability: str | None
     curves: str | None
@@ -35,14 +36,16 @@ class ScoresView:
         counts = np.zeros((len(card.classes), len(card.classes)), int)
         for label, predicted, count in card.confusion:
             counts[label, predicted] = count
+        ranked = [*card.labels, *card.objects]
         is_large = len(counts) > _LARGEST_TABLE
         [title, *_] = TASKS[result.task].titles(result.class_names)
         return cls(
             matrix=[] if is_large else counts.tolist(),
             worst_first=worst_first(card.classes),
+            outputs=tables.outputs(card),
             heatmap=drawn(score_plots.confusion, counts) if is_large else None,
             reliability=drawn(score_plots.reliability, card.reliability) if card.reliability else None,
-            curves=drawn(score_plots.precision_and_recall, card.labels) if card.labels else None,
+            curves=drawn(score_plots.precision_and_recall, ranked) if ranked else None,
             points=drawn(score_plots.values, card.points, title) if card.points else None,
         )
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from elastic_keras.common.units import format_duration
 from elastic_keras.records.federation import BoardRow, SharedRound
 from elastic_keras.records.result import Result
-from elastic_keras.records.scores import Scorecard
-from elastic_keras.reports.weakness import worst_first
+from elastic_keras.records.scores import ObjectScore, Scorecard
+from elastic_keras.reports.weakness import objects_worst_first, worst_first
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
 
@@ -22,6 +22,9 @@ def outputs(card: Scorecard) -> Table:
             if row.examples
         ]
         return _titled(["Class", "Found", "Recall", "Precision"], rows)
+    if card.objects:
+        rows = list(map(_objects, objects_worst_first(card.objects)))
+        return _titled(["Class", "Found", "False finds", "F1", "Average precision", "Count error"], rows)
     tested = sorted((row for row in card.labels if row.examples), key=lambda row: row.average_precision or 0)
     rows = [
         [
@@ -65,6 +68,17 @@ def shared_rounds(result: Result) -> Table:
 
 def _titled(titles: list[str], rows: Table) -> Table:
     return [titles, *rows] if rows else []
+
+
+def _objects(row: ObjectScore) -> list[str]:
+    scores = ["" if score is None else f"{score:.3f}" for score in (row.f1, row.average_precision)]
+    return [
+        row.name,
+        f"{row.found} of {row.examples}",
+        str(row.false_finds),
+        *scores,
+        f"{row.count_error:.2f}",
+    ]
 
 
 def _percent(share: float | None) -> str:

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from elastic_keras.records.scores import ClassScore, LabelScore, Scorecard
+from elastic_keras.records.scores import ClassScore, LabelScore, ObjectScore, Scorecard
 
 _GOOD_RECALL = 0.9
 _GOOD_PRECISION = 0.9  # on average over a label's thresholds
@@ -27,6 +27,8 @@ def worst_first(classes: list[ClassScore]) -> list[tuple[int, ClassScore]]:
 def weakest(card: Scorecard) -> Weakness | None:
     if card.classes:
         return _weakest_class(card)
+    if card.objects:
+        return _weakest_objects(card.objects)
     tested = [row for row in card.labels if row.examples]
     return _weakest_label(min(tested, key=lambda row: row.average_precision or 0)) if tested else None
 
@@ -57,6 +59,29 @@ def _weakest_label(worst: LabelScore) -> Weakness | None:
     )
     advice = f"Add photos that show '{worst.name}', with `update`."
     return Weakness(finding, advice if quality < _GOOD_PRECISION else None)
+
+
+def objects_worst_first(rows: list[ObjectScore]) -> list[ObjectScore]:
+    """The classes that the test images show, and then those that were only found."""
+    return sorted(
+        (row for row in rows if row.examples or row.false_finds), key=lambda row: (row.f1 is None, row.f1)
+    )
+
+
+def _weakest_objects(rows: list[ObjectScore]) -> Weakness | None:
+    worst = next(iter(objects_worst_first(rows)), None)
+    if worst is None or worst.f1 in (None, 1):
+        return None
+    missed = worst.examples - worst.found
+    subject = f"The weakest class is '{worst.name}': the" if len(rows) > 1 else "The"
+    finding = (
+        f"{subject} model misses {missed} of {worst.examples} objects, and makes {worst.false_finds} "
+        "false find(s)."
+    )
+    advice = f"Add photos that show '{worst.name}', with `update`."
+    if worst.false_finds > missed:
+        advice = f"Check in the report whether the false finds of '{worst.name}' are objects that lack a box."
+    return Weakness(finding, advice if (worst.f1 or 0) < _GOOD_RECALL else None)
 
 
 def no_better_than_guessing(card: Scorecard) -> str | None:

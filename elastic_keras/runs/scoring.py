@@ -16,9 +16,6 @@ from elastic_keras.records.scores import Mistake, Scorecard
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task, Thresholds
 
-_SHOWN = 24
-_THUMBNAIL = 112
-
 
 @dataclass(frozen=True)
 class Doubts:
@@ -66,7 +63,7 @@ def _ranked(
 def _answers(task: Task, logits: np.ndarray, thresholds: Thresholds) -> np.ndarray:
     """Numbers keep only the digits that a model's output has."""
     found = task.answers(logits, thresholds)
-    if found.dtype.kind != "f":
+    if found.dtype.kind != "f" or task.has_boxes:
         return found
     return np.vectorize(lambda value: float(f"{value:.7g}"), "d")(found)
 
@@ -74,14 +71,12 @@ def _answers(task: Task, logits: np.ndarray, thresholds: Thresholds) -> np.ndarr
 def _worst(
     task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
 ) -> list[Mistake]:
-    """The wrong answers with the greatest loss."""
     if not len(examples):
         return []
     labels = examples.labels
     answers = _answers(task, logits, thresholds)
     sureness = task.top_probabilities(logits)
-    wrong = np.flatnonzero(task.are_wrong(answers, labels))
-    worst = wrong[np.argsort(-task.losses(logits, labels)[wrong], kind="stable")[:_SHOWN]]
+    worst = task.worst_mistakes(logits, answers, labels)
 
     def mistake(index: int, pixels: np.ndarray) -> Mistake:
         label = task.stored(labels[index], names)
@@ -93,15 +88,16 @@ def _worst(
             label_name=task.in_words(label, names),
             predicted_name=task.in_words(predicted, names),
             probability=None if sureness is None else float(sureness[index]),
-            thumbnail=_thumbnail(pixels),
+            description=task.mistake_in_words(answers[index], labels[index], names),
+            thumbnail=_encoded(
+                task.thumbnail(Image.fromarray(in_bytes(pixels)), answers[index], labels[index])
+            ),
         )
 
     return [mistake(index, pixels) for [index], [pixels] in examples.batches(worst, 1)]
 
 
-def _thumbnail(pixels: np.ndarray) -> str:
-    image = Image.fromarray(in_bytes(pixels))
-    image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+def _encoded(image: Image.Image) -> str:
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=80)
     return base64.b64encode(buffer.getvalue()).decode()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
@@ -21,6 +22,9 @@ Units = tuple[Any, Any]
 
 SURE = 0.8
 """An answer that is less likely than this is doubtful."""
+
+_MISTAKES_SHOWN = 24
+_THUMBNAIL = 112
 
 
 class Task(ABC):
@@ -291,6 +295,16 @@ class Task(ABC):
     def are_wrong(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         return (answers != labels).any(axis=tuple(range(1, labels.ndim)))
 
+    def worst_mistakes(self, logits: np.ndarray, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The examples that a report shows, worst first."""
+        wrong = np.flatnonzero(self.are_wrong(answers, labels))
+        return wrong[np.argsort(-self.losses(logits, labels)[wrong], kind="stable")[:_MISTAKES_SHOWN]]
+
+    def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
+        """Of a mistake."""
+        image.thumbnail((_THUMBNAIL, _THUMBNAIL))
+        return image
+
     @abstractmethod
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
         """From one image's logits, as `predict` gives it."""
@@ -322,6 +336,10 @@ class Task(ABC):
 
     def in_words(self, stored: Any, names: list[str]) -> str:
         return str(stored)
+
+    def mistake_in_words(self, answer: np.ndarray, label: np.ndarray, names: list[str]) -> str | None:
+        """Where the two `in_words` do not show what is wrong."""
+        return None
 
     def titles(self, names: list[str]) -> list[str]:
         """What the user calls the outputs, where their names say more."""

@@ -121,7 +121,7 @@ def darknet():
 
 def coco_document(images):
     annotations = [
-        {"image_id": name, "category_id": 1 + CLASSES.index(label), "iscrowd": 0}
+        {"image_id": name, "category_id": 1.0 + CLASSES.index(label), "iscrowd": "0"}
         | ({"bbox": [x, y, right - x, bottom - y]} if x % 2 else {"segmentation": [[x, y, right, bottom]]})
         for name, boxes in images
         for label, x, y, right, bottom in boxes

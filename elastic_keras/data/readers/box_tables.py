@@ -63,13 +63,13 @@ def warn_of_unused(file: object) -> None:
 def holds_boxes(sheet: Sheet, wanted: Columns) -> bool:
     """Where each image has one row, the user may say that its class is the image's.
 
-    A plain x and y may be anything. They are points if an image has several, or if the user asks for boxes.
+    An x and a y may be anything. They are points if an image has several, or if the user asks for boxes.
     """
     layout = layout_of(sheet)
     if not layout or wanted.form == "boxes":
         return bool(layout)
     images = len({row.cells[sheet.path_column] for row in sheet.rows})
-    if [_plain(sheet.titles[column]) for column in layout.columns] == ["x", "y"]:
+    if layout.meanings == (_POINT,):
         places = {tuple(row.cells[c] for c in (sheet.path_column, *layout.columns)) for row in sheet.rows}
         return len(places) > images and not wanted.form
     return not (wanted.label and wanted.label.lower() != "none" and images == len(sheet.rows))

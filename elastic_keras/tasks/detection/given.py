@@ -21,7 +21,7 @@ def holds_boxes(labels: Any) -> bool:
     """Whether each image has a list, and the first of all their items looks like an object."""
     if not _is_list(labels) or not all(map(_is_list, labels)):
         return False
-    first = next((image[0] for image in labels if len(image)), None)
+    first: Any = next((image[0] for image in labels if len(image)), None)
     return isinstance(first, Mapping) or (_is_list(first) and len(first) in (3, 5))
 
 

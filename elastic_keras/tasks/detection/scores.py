@@ -47,7 +47,7 @@ def map50_interval(rankings: list[Ranking], worth: float = 1.0) -> list[float] |
         return None
     tested = [ranking for ranking in rankings if ranking.objects.any()]
     sway = np.mean([_sway(shortfalls(ranking), ranking.objects) for ranking in tested], axis=0)
-    return _interval(score, sway, sum(ranking.objects for ranking in tested), worth)
+    return _interval(score, sway, np.sum([ranking.objects for ranking in tested], axis=0), worth)
 
 
 def _sway(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:

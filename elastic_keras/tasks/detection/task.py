@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import TIE
 from elastic_keras.tasks.detection import boxes, scores
+from elastic_keras.tasks.detection.drawing import with_mistakes
 from elastic_keras.tasks.detection.given import from_program
 from elastic_keras.tasks.detection.matching import Outcome, by_centre, by_overlap, rankings
 from elastic_keras.tasks.detection.text import as_text, from_texts
 from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer, Reading
 from elastic_keras.tasks.names import places_among
 from elastic_keras.tasks.task import SURE, Task, Thresholds
+
+_MISTAKES_SHOWN = 12
+_THUMBNAIL = 320
 
 
 @dataclass(frozen=True)
@@ -139,8 +144,15 @@ class Detection(Task):
         return boxes.padded([boxes.as_rows(finds[is_likely]) for finds, is_likely in pairs])
 
     def are_wrong(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        outcomes = map(Outcome.of, map(boxes.unpadded, answers), map(boxes.unpadded, labels))
-        return np.array([outcome.is_false.any() or outcome.is_missed.any() for outcome in outcomes], bool)
+        return _mistakes(answers, labels) > 0
+
+    def worst_mistakes(self, logits: np.ndarray, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        counts = _mistakes(answers, labels)
+        return np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MISTAKES_SHOWN)]
+
+    def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
+        fitted = ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL))
+        return with_mistakes(fitted, boxes.unpadded(answer), boxes.unpadded(label))
 
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
         """Every object is listed, whatever `top` is. Its box is in shares, until `Answer.in_pixels`."""
@@ -187,6 +199,16 @@ class Detection(Task):
     def in_words(self, stored: Any, names: list[str]) -> str:
         return ", ".join(f"{count} {name}" for name, count in stored.items()) or "nothing"
 
+    def mistake_in_words(self, answer: np.ndarray, label: np.ndarray, names: list[str]) -> str:
+        found = boxes.unpadded(answer)
+        label = boxes.unpadded(label)
+        outcome = Outcome.of(found, label)
+        kinds = {"Missed": label[outcome.is_missed], "Falsely found": found[outcome.is_false]}
+        said = {
+            kind: self.in_words(self.stored(rows, names), names) for kind, rows in kinds.items() if len(rows)
+        }
+        return " ".join(f"{kind} {words}." for kind, words in said.items())
+
     def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
         return f"The model's F1 is {self.number(value)}. It would be 1 if it found every object and no other."
 
@@ -196,6 +218,12 @@ class Detection(Task):
     def headline(self, scores: Scores) -> str:
         value = scores.get(self.main_metric)
         return f"F1 {'not measured' if value is None else self.number(value)}"
+
+
+def _mistakes(answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The number of each image's missed objects and false finds."""
+    outcomes = map(Outcome.of, map(boxes.unpadded, answers), map(boxes.unpadded, labels))
+    return np.array([outcome.is_false.sum() + outcome.is_missed.sum() for outcome in outcomes], int)
 
 
 def _share_in_common(one: np.ndarray, other: np.ndarray, thresholds: Thresholds) -> float:

@@ -1,6 +1,5 @@
 """From what a format has read to a listing, with the backgrounds, the splits and the groups."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -106,10 +105,8 @@ def _unmentioned(photos: Iterable[Path], images: list[Marked]) -> tuple[list[Mar
     """The photos that no label mentions: those that are background, and those that are unlabelled."""
     mentioned = {image.path for image in images}
     others = [path for path in photos if path not in mentioned]
-    splits = defaultdict[Path, set[str]](set)
-    for image in images:
-        splits[image.path.parent].add(image.split)
-    among = [path for path in others if path.parent in splits]
+    folders = {path.parent for path in mentioned}
+    among = [path for path in others if path.parent in folders]
     if len(among) > _MOST_UNMENTIONED * (len(images) + len(among)):
         warn(
             f"{len(among)} images have no record of boxes, which is too many to take them for background. "
@@ -122,7 +119,7 @@ def _unmentioned(photos: Iterable[Path], images: list[Marked]) -> tuple[list[Mar
             f"{some(list(map(str, among)))}. If they show objects, label them or move them away."
         )
     backgrounds = [Marked(path, path, []) for path in among]
-    return backgrounds, [path for path in others if path.parent not in splits]
+    return backgrounds, [path for path in others if path.parent not in folders]
 
 
 def _summary(reading: Reading, mended: Mended, entries: list[Entry]) -> str:

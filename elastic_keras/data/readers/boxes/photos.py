@@ -73,7 +73,8 @@ class Photos:
         """Of several with this name, those whose folders have most in common with this one."""
         found = self.twins(name, folder) or self._named.get(_folded(name), [])
         shared = [len(set(path.parent.parts) & set(folder.parts)) for path in found]
-        return [path for path, count in zip(found, shared, strict=True) if count == max(shared)]
+        most = max(shared, default=0)
+        return [path for path, count in zip(found, shared, strict=True) if count == most]
 
     def labelled_by(self, file: Path, stated: str = "") -> list[Path]:
         """By the file's own name, since the name `stated` in it is often out of date."""

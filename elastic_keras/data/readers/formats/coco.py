@@ -10,12 +10,13 @@ from elastic_keras.data.readers import table_files
 from elastic_keras.data.readers.boxes.listing import split_of_file
 from elastic_keras.data.readers.boxes.photos import Locators
 from elastic_keras.data.readers.boxes.shapes import Marked, Reading, Shape, number, size_of
+from elastic_keras.data.readers.names import truth
 from elastic_keras.data.readers.source import Source
 from elastic_keras.errors import some
 
 MARKER = r'"(bbox|iscrowd|supercategory)"\s*:|"images"\s*:\s*\[\s*{[^}]*"file_name"'
 _KIND = "COCO file"
-_Id = int | str
+_Id = int | float | str
 
 
 class _Image(msgspec.Struct):
@@ -31,7 +32,11 @@ class _Annotation(msgspec.Struct):
     bbox: list[float | str] | None = None
     segmentation: msgspec.Raw = msgspec.Raw(b"null")
     keypoints: list[float] | None = None
-    iscrowd: bool | int | None = 0
+    iscrowd: Any = 0
+
+    @property
+    def is_crowd(self) -> bool:
+        return bool(truth(str(self.iscrowd)))
 
 
 class _Category(msgspec.Struct):
@@ -59,26 +64,33 @@ def read_boxes(source: Source, files: list[Path]) -> Reading:
         split = split_of_file(file, source)
         for image in document.images:
             path = locators.file(image.file_name, file, split)
-            its_shapes = shapes.get(str(image.id), []) if shapes else None  # or a test's answers are withheld
+            its_shapes = (
+                shapes.get(_key(image.id), []) if shapes else None
+            )  # or a test's answers are withheld
             images.append(Marked(path, file, its_shapes, size_of(image.width, image.height), split))
     return Reading(images, f"the COCO file(s) {some(list(map(str, files)))}")
 
 
+def _key(given: _Id) -> str:
+    """Scripts write one id as 1, 1.0 and "1"."""
+    return str(given).removesuffix(".0")
+
+
 def _shapes(document: _Document) -> dict[str, list[Shape]]:
     """By their image's id. CVAT marks every mask as a crowd, so the mark counts only where it is rare."""
-    names = {str(category.id): str(category.name) for category in document.categories}
-    ids = {str(image.id) for image in document.images}
+    names = {_key(category.id): str(category.name) for category in document.categories}
+    ids = {_key(image.id) for image in document.images}
     if len(ids) < len(document.images):
         raise ValueError("two images have the same id")
-    has_crowds = 2 * sum(bool(row.iscrowd) for row in document.annotations) <= len(document.annotations)
+    has_crowds = 2 * sum(row.is_crowd for row in document.annotations) <= len(document.annotations)
     shapes = defaultdict(list)
     for row in document.annotations:
-        category = "" if row.category_id is None else str(row.category_id)
+        category = "" if row.category_id is None else _key(row.category_id)
         if category and names and category not in names:
             raise ValueError(f"it lacks the category {category}")
         for shape in _shapes_of(row, names.get(category, category)):
-            shapes[str(row.image_id)].append(
-                shape._replace(kind="crowd") if row.iscrowd and has_crowds else shape
+            shapes[_key(row.image_id)].append(
+                shape._replace(kind="crowd") if row.is_crowd and has_crowds else shape
             )
     return shapes
 

@@ -106,7 +106,8 @@ def _shapes(element: ElementTree.Element) -> list[Shape]:
         left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
         return [Shape(name, left, top, right, bottom).turned(degrees, (left + right) / 2, (top + bottom) / 2)]
     if element.tag == "ellipse":
-        return [Shape.ellipse(name, *numbers("cx", "cy", "rx", "ry"), degrees=degrees)]
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")
+        return [Shape.ellipse(name, x, y, across, down, degrees)]
     if element.tag == "mask":
         return [Shape.sized(name, *numbers("left", "top", "width", "height"))]
     listed = " ".join(part.get("points", "") for part in element.iter() if part.get("outside") != "1")

@@ -42,7 +42,9 @@ def read_boxes(source: Source, _: list[Path]) -> Reading:
     places = _places(settings, file, source.images) if file else {}
     if not source.is_folder or not all(place.is_relative_to(source.home) for place in places):
         folders = [twin for place in places for twin in _with_labels(place) if twin.is_dir()]
-        files = [path for _, path in files_under(folders or [source.home])]
+        if source.images or not folders:
+            folders += filter(None, [source.images, source.home])
+        files = [path for _, path in files_under(folders)]
         photos = Photos(files)
     else:
         files = source.other_files
@@ -92,7 +94,7 @@ def _places(settings: _Settings, file: Path, images: Path | None) -> dict[Path, 
         for entry in (text for one in entries for text in ([one] if isinstance(one, str) else one)):
             if place := _found(entry, bases if settings.path else bases[:-2]):
                 places.setdefault(place, split)
-    return places
+    return places if "train" in places.values() else {}
 
 
 def _found(entry: str, bases: list[Path]) -> Path | None:
