@@ -58,7 +58,7 @@ def _print_csv(predictions: list["Prediction"], columns: Sequence[str], with_unk
 
 
 def _rows(prediction: "Prediction") -> Iterator[dict[str, object]]:
-    """One for each guess, or just one for an answer that has none."""
+    """One for each guess or object, or just one for an answer that has none."""
     answer = prediction.answer
     shared: dict[str, object] = {"file": _as_cell(prediction.file)}
     if prediction.unknown is not None:
@@ -69,8 +69,11 @@ def _rows(prediction: "Prediction") -> Iterator[dict[str, object]]:
     if answer.fault is not None:
         shared |= {"fault": int(answer.fault), "fault_score": f"{answer.fault_score:.4f}"}
         guesses = guesses[:1]
-    if not guesses:
+    if not guesses and not answer.objects:
         yield shared
+    for found in answer.objects or []:
+        edges = dict(zip(("left", "top", "right", "bottom"), found.box, strict=True))
+        yield {**shared, "class": _as_cell(found.name), "probability": f"{found.probability:.6f}", **edges}
     for rank, guess in enumerate(guesses, 1):
         yield {
             **shared,
@@ -98,6 +101,9 @@ def _line(prediction: "Prediction") -> list[str]:
         cells += ["FAULT" if answer.fault else "good", f"score {answer.fault_score:.2f}"]
     if answer.labels is not None:
         cells.append(", ".join(answer.labels) or "no label")
+    if answer.counts is not None:
+        counts = [f"{count} {name}" for name, count in answer.counts.items() if count]
+        cells.append(", ".join(counts) or "nothing")
     cells += [f"{guess.probability:6.1%} {guess.name}" for guess in answer.top or []]
     if prediction.unknown:
         cells.append("unknown")

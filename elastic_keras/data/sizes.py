@@ -37,6 +37,13 @@ def _some_sizes(examples: Examples) -> list[Size]:
     return sizes
 
 
+def own_size(examples: Examples, index: int) -> Size:
+    """Of one encoded image, upright and whole."""
+    loader: Any = examples.loaders[index]
+    with opened(loader.source()) as image:
+        return upright_size(image)
+
+
 def orientation_of(image: Image.Image) -> int:
     """EXIF's number for how it is to be turned, from its header alone. It is 1 for an upright one."""
     with suppress(Exception):  # damaged metadata does not make the pixels unreadable

@@ -16,6 +16,7 @@ from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep, pixels
 from elastic_keras.data.decode import part_of, resize
 from elastic_keras.data.examples import Dataset, Examples, Ledger
+from elastic_keras.data.sizes import upright_size
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, some
 from elastic_keras.tasks.task import Task
@@ -50,6 +51,12 @@ def in_memory(model: Deployed, images: list[Any]) -> Examples:
     loaders = [partial(_as_array, image, model.size, model.about.crop) for image in images]
     examples = Examples(names, loaders, np.zeros(len(images), int), Ledger(total=sys.maxsize))
     return pixels.as_photos(examples, model.size, model.about.pixel_ranges)
+
+
+def own_size(images: list[Any], index: int) -> Size:
+    """Of one of the images in memory, upright and whole."""
+    image = images[index]
+    return upright_size(image) if isinstance(image, Image.Image) else Size(*np.shape(image)[:2])
 
 
 def _as_array(image: Any, size: Size, crop: Crop | None) -> np.ndarray:

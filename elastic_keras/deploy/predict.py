@@ -1,11 +1,15 @@
 """A model's answers for images, with the preprocessing of training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.examples import Examples
+from elastic_keras.data.sizes import own_size
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.tasks.forms import Answer
 
@@ -28,14 +32,21 @@ class Prediction:
         return {"file": self.file, **answer, "unknown": self.unknown, "unknown_score": self.unknown_score}
 
 
-def predict(model: Deployed, examples: Examples, top: int) -> list[Prediction]:
-    """For the readable examples. Their ledger says why any others were skipped."""
+def predict(
+    model: Deployed, examples: Examples, top: int, size_of: Callable[[int], Size] | None = None
+) -> list[Prediction]:
+    """For the readable examples. Their ledger says why any others were skipped.
+
+    Boxes are in each image's own pixels. For examples without files, `size_of` gives those by index.
+    """
+    about = model.about
+    size_of = size_of or partial(own_size, examples)
     indices, logits, unknown = model(examples, "Predicting")
-    return [
-        Prediction(
-            file=examples.names[index],
-            answer=model.task.answer(logits[row], model.about.class_names, model.about.thresholds, top),
-            unknown_score=None if unknown is None else float(unknown[row]),
-        )
-        for row, index in enumerate(indices)
-    ]
+    predictions = []
+    for row, index in enumerate(indices):
+        answer = model.task.answer(logits[row], about.class_names, about.thresholds, top)
+        if answer.objects:
+            answer = answer.in_pixels(*size_of(index), about.crop)
+        unknown_score = None if unknown is None else float(unknown[row])
+        predictions.append(Prediction(examples.names[index], answer, unknown_score))
+    return predictions

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,7 +84,8 @@ class Predictor:
         with console.verbosity(verbose):
             if all(map(given.is_path, images)):
                 return self._predict_files([os.fspath(path) for path in images], top)
-            found = predict(self._model, given.in_memory(self._model, images), top)
+            examples = given.in_memory(self._model, images)
+            found = predict(self._model, examples, top, partial(given.own_size, images))
         return [prediction.as_fields() | {"file": None} for prediction in found]
 
     def _predict_files(self, paths: list[str], top: int) -> list[dict[str, Any]]:
