@@ -63,6 +63,7 @@ def voc():
     for short, images in (lists | {"trainval": lists["train"] + lists["val"]}).items():
         write(f"d/VOC2007/ImageSets/Main/{short}.txt", "\r\n".join(name[:-4] for name, _ in images))
     write("d/VOC2007/ImageSets/Segmentation/test.txt", "0")
+    photos("d/VOC2007/previews")
     return ["d", "d/VOC2007"]
 
 
@@ -94,6 +95,7 @@ def yolo():
             write(f"d/labels/{names[split]}/{name[:-4]}.txt", yolo_text(boxes))
     settings = "train: images/a  # most\nval: [images/b]\ntest: images/test\nnames:\n  0: no\n  1: café, big"
     return [
+        "d",
         write("d/data.yaml", f"path: /content/drive/d\n{settings}"),
         write("yolo/data/mine.yml", f"path: ../d\n{settings}"),
     ]

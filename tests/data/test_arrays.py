@@ -79,3 +79,18 @@ def test_pixels_that_were_scaled_for_another_model_are_refused(scale, cause):
     check_pixel_range(splits((PIXELS * 1.04 - 5, NAMES), (PIXELS // 20, NAMES)), "resnet18")
     with pytest.raises(ElasticError, match=rf"0\.\.255, and the images of validation .*{cause}"):
         check_pixel_range(splits((PIXELS, NAMES), (scale(PIXELS), NAMES)), "resnet18")
+
+
+def test_boxes_come_as_lists_or_as_batches_that_are_padded_each_in_their_own_way():
+    listed = [[("dog", 0, 2, 4, 8)], [], [("dog", 4, 4, 8, 8), ("cat", 2, 2, 4, 4)]] * 2
+    data = splits((PIXELS, listed), (PIXELS[:1], [[("Dog", 0, 2, 4, 8)]]))
+    assert (data.task, data.class_names) == ("detection", ["cat", "dog"])
+    assert data.train.labels[0, 0].tolist() == data.validation.labels[0, 0].tolist() == [1, 0, 0.25, 0.5, 1]
+
+    def pairs():
+        for pixels, label in zip(PIXELS, data.train.labels, strict=True):
+            yield pixels, label[label[:, 0] >= 0]
+
+    signature = tf.TensorSpec([8, 8, 3]), tf.TensorSpec([None, 5])
+    batches = tf.data.Dataset.from_generator(pairs, output_signature=signature).padded_batch(2)
+    assert np.array_equal(splits(batches).train.labels, data.train.labels)

@@ -100,12 +100,18 @@ def _shows(file: Path, kind: _Format) -> bool:
 
 
 def _has_classes(source: Source, example: Path) -> bool:
-    """Folders that hold an `images` folder are parts, and no classes."""
+    """Folders are none if one is `images`, if they hold that and the boxes, or if there is a data.yaml."""
     if not source.box_sheets and any(_says_more(sheet, source) for sheet in source.sheets[0]):
         return True
+    if not source.has_class_folders or any(map(_says_images, source.folders.classes)):
+        return False
     inner = [folder for folder in {file.parent for file in source.files} if source.folders.place_of(folder)]
-    has_parts = any(is_generic(folder.name) and not split_named(folder.name) for folder in inner)
-    return source.has_class_folders and not (has_parts and source.folders.place_of(example))
+    has_parts = any(_says_images(folder.name) for folder in inner) and source.folders.place_of(example)
+    return not has_parts and not _find(source, [_YOLO_SETTINGS])
+
+
+def _says_images(name: str) -> bool:
+    return is_generic(name) and not split_named(name)
 
 
 def _says_more(sheet: Sheet, source: Source) -> bool:
