@@ -38,7 +38,7 @@ def own_model(settings: Settings, parent: Run | None) -> OwnModel:
 def load_classifier(run: Run) -> keras.Model:
     model = _model_of(run)
     if TASKS[run.result.task].method:
-        is_as_trained = isinstance(model.output_shape, dict)
+        is_as_trained = isinstance(model.output, dict)
     else:
         is_as_trained = model.output_shape == (None, len(run.result.class_names))
     if not is_as_trained or model.input_shape != (None, *run.settings.size, 3):

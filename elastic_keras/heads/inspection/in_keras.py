@@ -20,7 +20,10 @@ def inspecting(x: keras.KerasTensor, classes: int = 0, faults: int = 0) -> dict[
     outputs = {MAP: heat}
     scores = layers.Flatten(name="every-place")(heat)
     if classes:
-        pools = [layers.GlobalAveragePooling2D(name="average")(x), layers.GlobalMaxPooling2D(name="max")(x)]
+        pools = [
+            layers.GlobalAveragePooling2D(name="places-average")(x),
+            layers.GlobalMaxPooling2D(name="places-max")(x),
+        ]
         features = layers.Concatenate(name="pooled")(pools)
         outputs[CLASS_LOGITS] = layers.Dense(classes, name=CLASS_LOGITS)(features)
         scores = layers.Concatenate(name="every-score")(
