@@ -1,12 +1,15 @@
 """`export`: convert a run's model for another runtime."""
 
 import argparse
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from elastic_keras.common.console import printable
 from elastic_keras.deploy import formats
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import TASKS
+
+if TYPE_CHECKING:
+    from elastic_keras.deploy.export import Exported
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -42,24 +45,26 @@ def command(given: dict[str, Any]) -> None:
         print(f"Test     {task.headline(found.scores)} on {found.tested} images")
         if found.tested == run.result.test.examples:
             print(f"         The run has {task.headline(run.result.test.metrics)}")
-    _print_interface(run, given, formats.FORMATS[found.format].batch_size)
+    _print_interface(run, found, is_uint8=given["quantize"] == "uint8")
     print(f"Saved    {found.path}, {labels_file(found.path)}, {about_file(found.path)}")
 
 
-def _print_interface(run: Run, given: dict[str, Any], batch_size: int | None) -> None:
-    task = TASKS[run.result.task]
-    side = run.settings.input_size
-    is_uint8 = given["quantize"] == "uint8"
+def _print_interface(run: Run, found: "Exported", is_uint8: bool) -> None:
+    task = TASKS.of(run.result)
+    height, width = run.settings.size
+    batch_size = formats.FORMATS[found.format].batch_size
     dtype = "uint8" if is_uint8 else "float32"
-    print(f"Takes    {dtype} [{batch_size or 'N'}, {side}, {side}, 3], RGB in 0..255")
+    print(f"Takes    {dtype} [{batch_size or 'N'}, {height}, {width}, 3], RGB in 0..255")
     if run.settings.crop:
         print(f"         Crop each image to {run.settings.crop} first, as left,top,right,bottom")
     for kind, (black, white) in run.result.pixel_ranges.items():
         inputs = "arrays like those it learnt from" if kind == "array" else f"deep {kind} images"
         print(f"         Scale {inputs} first, so that {black:g} becomes 0 and {white:g} becomes 255")
-    meaning = "probabilities" if given["probabilities"] else task.output_meaning
+    (_, meaning), *others = found.outputs.items()
     print(f"Returns  {meaning} ({printable(task.outputs_in_words(run.result.class_names))})")
-    if given["unknown"]:
-        print("         and a score that is 1 or more for an unknown image")
+    if task.has_good_class and run.result.thresholds:
+        print(f"         which marks a fault above {run.result.thresholds[0]:.4g}")
+    for name, meaning in others:
+        print(f"         and {meaning}, named {name}")
     if is_uint8:
         print("         in uint8, where q stands for scale * (q - zero_point); the file holds both")

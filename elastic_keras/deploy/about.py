@@ -11,6 +11,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.migrations.exports import about_from_labels
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import DEFAULT_TASK, TASKS
+from elastic_keras.tasks.forms import ModelOutput
 
 FORMAT_VERSION = 3
 PROBABILITIES = "probabilities"
@@ -25,6 +26,10 @@ def labels_file(export: Path) -> Path:
 
 def about_file(export: Path) -> Path:
     return export.with_name(f"{export.stem}.about.json")
+
+
+def as_lines(labels: list[str]) -> str:
+    return "".join(f"{printable(label)}\n" for label in labels)
 
 
 class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -55,7 +60,15 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def labels(self) -> str:
-        return "".join(f"{printable(name)}\n" for name in self.class_names)
+        return as_lines(self.class_names)
+
+    def outputs(self, with_probabilities: bool) -> dict[str, ModelOutput]:
+        """All that an export of this model may give, in order. It always gives the first."""
+        task = TASKS[self.task]
+        own = task.model_outputs(self.class_names)
+        if with_probabilities and task.activation:
+            own = {PROBABILITIES: ModelOutput(PROBABILITIES, self.class_names)}
+        return {**own, UNKNOWN: ModelOutput("a score that is 1 or more for an unknown image", [UNKNOWN])}
 
     def check_place(self, export: Path) -> None:
         """Exports of one run may share these files, even if its folder has moved."""
@@ -73,30 +86,34 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @classmethod
     def read(cls, export: Path, widths: dict[str, int]) -> "About":
         """`widths` are those of the export's outputs. Their names tell one task's from another's."""
-        name = next(name for name in widths if name != UNKNOWN)
-        width = widths[name]
-        if name == _UNNAMED:
-            name = TASKS[DEFAULT_TASK].output_name
+        logits = TASKS[DEFAULT_TASK].output_name
+        widths = {logits if name == _UNNAMED else name: width for name, width in widths.items()}
         path = about_file(export)
         if path.exists():
             found = _read(path, _FIX)
-        elif labels_file(export).exists() and name == TASKS[DEFAULT_TASK].output_name:
+        elif labels_file(export).exists() and set(widths) - {UNKNOWN} == {logits}:
             path = labels_file(export)
             found = cls(**about_from_labels(path))
         else:
             raise ElasticError(
                 f"{export} needs {path.name} beside it. Copy that file too. Or: {_FIX.lower()}"
             )
-        if not found._describes(name, width):
+        if not found._describes(widths):
             raise ElasticError(f"{path} belongs to another model than {export}. {_FIX}")
         return found
 
-    def _describes(self, output: str, width: int) -> bool:
+    def _describes(self, widths: dict[str, int]) -> bool:
         if self.task not in TASKS:
             return False
-        task = TASKS[self.task]
-        is_named_so = bool(task.activation) if output == PROBABILITIES else output == task.output_name
-        return is_named_so and len(self.class_names) == len(self.thresholds or self.class_names) == width
+        outputs = self.outputs(PROBABILITIES in widths)
+        if next(iter(outputs)) not in widths or not set(widths) <= set(outputs):
+            return False
+        labelled = {name: output.labels for name, output in outputs.items() if name != UNKNOWN}
+        if any(labels and widths.get(name, len(labels)) != len(labels) for name, labels in labelled.items()):
+            return False
+        if TASKS[self.task].has_good_class:
+            return self.normal in self.class_names and len(self.thresholds or []) == 1
+        return len(self.thresholds or self.class_names) == len(self.class_names)
 
 
 def _read(path: Path, fix: str) -> About:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from elastic_keras.graph.modes import all_layers
 from elastic_keras.heads.unknown import Novelty
 from elastic_keras.kernels.litert import Forward
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.forms import ModelOutput
 from elastic_keras.tasks.task import Task
 
 
@@ -37,17 +39,28 @@ class Conversion:
 
     @property
     def task(self) -> Task:
-        return TASKS[self.about.task]
+        return TASKS.of(self.about)
 
     @property
     def output_name(self) -> str:
         return PROBABILITIES if self.activation else self.task.output_name
+
+    @property
+    def outputs(self) -> dict[str, ModelOutput]:
+        """The export's, in order."""
+        given = set(self.model.output) if self.task.method else {self.output_name}
+        if self.novelty:
+            given.add(UNKNOWN)
+        possible = self.about.outputs(bool(self.activation))
+        return {name: output for name, output in possible.items() if name in given}
 
     def inputs(self, batch_size: int | None) -> tf.TensorSpec:
         return tf.TensorSpec([batch_size, *self.model.input_shape[1:]], name="pixels")
 
     def forward(self) -> Forward:
         """From pixels to the export's outputs, by name."""
+        if self.task.method:
+            return partial(self.model, training=False)
         both = keras.Model(self.model.input, [self.model.output, self.model.layers[-1].input])
         activate = keras.activations.get(self.activation)
 

@@ -39,7 +39,10 @@ _CHECKED_SHARE = 0.25  # of the images, where there is no test split
 
 @dataclass(frozen=True)
 class Exported:
-    """`size` is in bytes, and `latency` is one image's seconds. `scores` are on `tested` images."""
+    """`size` is in bytes, and `latency` is one image's seconds. `scores` are on `tested` images.
+
+    `outputs` has the meaning of each, by its name.
+    """
 
     path: Path
     format: str
@@ -48,6 +51,7 @@ class Exported:
     latency: float
     tested: int
     scores: dict[str, Any]
+    outputs: dict[str, str]
 
 
 def export(
@@ -103,9 +107,10 @@ def export(
         check = Check.of(original, expected, converted(checked, "Checking"), quantize)
         if not check.passed:
             _object(check, kind, quantize, force)
-        exported = Exported(
-            out, kind, check, _size(draft), _latency(converted, checked), *_scores(converted, test, run)
-        )
+        tested, scores = _scores(converted, test, run)
+        outputs = {name: output.meaning for name, output in conversion.outputs.items()}
+        latency = _latency(converted, checked)
+        exported = Exported(out, kind, check, _size(draft), latency, tested, scores, outputs)
         original.about.write(out)
         _move(draft, out)
     return exported
@@ -133,11 +138,20 @@ def _format(out: Path, stated: str | None, quantize: str | None) -> str:
 def _activation(run: Run) -> str:
     task = TASKS[run.result.task]
     if not task.activation:
-        raise ElasticError(f"This model gives {task.output_meaning}, not classes. Leave out --probabilities.")
+        raise ElasticError(
+            f"This model gives {task.output_meaning}, which no softmax or sigmoid turns into probabilities. "
+            "Leave out --probabilities."
+        )
     return task.activation
 
 
 def _novelty(run: Run) -> Novelty:
+    task = TASKS[run.result.task]
+    if task.method:
+        raise ElasticError(
+            f"This model gives {task.output_meaning}, and has no other score for unknown images. "
+            "Leave out --unknown."
+        )
     if novelty := read_novelty(run.folder):
         return novelty
     raise ElasticError(

@@ -100,3 +100,10 @@ AnswerColumn = Literal[
     "bottom",
 ]
 """What a table of answers can show."""
+
+
+class ModelOutput(NamedTuple):
+    """One output of a model. `labels` name the numbers along its last axis, if they have names."""
+
+    meaning: str
+    labels: list[str] | None = None

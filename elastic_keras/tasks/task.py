@@ -11,7 +11,7 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
-from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, Reading
+from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, ModelOutput, Reading
 from elastic_keras.tasks.intervals import worth_of_one
 
 Thresholds = list[float] | None
@@ -268,6 +268,10 @@ class Task(ABC):
         return Scorecard()
 
     # Answers
+
+    def model_outputs(self, names: list[str]) -> dict[str, ModelOutput]:
+        """All that a model may give, by name and in an export's order. It always gives the first."""
+        return {self.output_name: ModelOutput(self.output_meaning, names)}
 
     def from_outputs(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         """The logits, from a model's outputs by name."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from elastic_keras import interpreter
 from elastic_keras.common.geometry import Size
-from elastic_keras.deploy.about import UNKNOWN
 from elastic_keras.deploy.formats import Loaded, first_bytes
 from elastic_keras.errors import ElasticError
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def write(conversion: "Conversion", path: Path) -> None:
-    from elastic_keras.deploy.tflite.metadata import Output, described
+    from elastic_keras.deploy.tflite.metadata import described
     from elastic_keras.kernels.litert import NotConvertibleError
 
     try:
@@ -27,11 +26,7 @@ def write(conversion: "Conversion", path: Path) -> None:
             f"The model does not convert to LiteRT's built-in ops: {error}\nUse --format savedmodel."
         ) from error
     graph.narrow_concatenations()
-    meaning = "probabilities" if conversion.activation else conversion.task.output_meaning
-    outputs = [Output(conversion.output_name, meaning, conversion.about.labels)]
-    if conversion.novelty:
-        outputs.append(Output(UNKNOWN, "1 or more for an unfamiliar image", f"{UNKNOWN}\n"))
-    path.write_bytes(described(graph, conversion.model.name, outputs))
+    path.write_bytes(described(graph, conversion.model.name, conversion.outputs))
 
 
 def _graph(conversion: "Conversion") -> "Graph":
@@ -54,8 +49,11 @@ def _graph(conversion: "Conversion") -> "Graph":
     if conversion.quantize == "float16":
         halves = tf.lite.TargetSpec(supported_types=[tf.float16])
         graph = converted(conversion.forward(), optimizations=[tf.lite.Optimize.DEFAULT], target_spec=halves)
-        graph.set_metadata("reduced_precision_support", b"fp16accfp16")  # or LiteRT computes in float32
+        if not conversion.task.has_good_class:  # distances are small differences, which it would drown
+            graph.set_metadata("reduced_precision_support", b"fp16accfp16")  # or LiteRT computes in float32
         return graph
+    if conversion.task.method:
+        raise ElasticError("This model has no integer form. Use --quantize float16.")
     body = keras.Model(model.input, model.layers[-1].input)
     return in_integers(converted(lambda pixels: body(pixels, training=False)), conversion)
 

@@ -6,13 +6,14 @@ MediaPipe's metadata_schema.fbs.
 
 import io
 import zipfile
-from dataclasses import dataclass
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
+from elastic_keras.deploy.about import as_lines
 from elastic_keras.deploy.tflite.graph import Graph
+from elastic_keras.tasks.forms import ModelOutput
 
 # The place of each field that we write. A union takes two: its type, and then its table.
 _PLACES = {
@@ -41,26 +42,13 @@ _NORMALIZATION_OPTIONS = 1
 _TENSOR_AXIS_LABELS = 2
 
 
-@dataclass(frozen=True)
-class Output:
-    """`labels` has a line for each of its numbers."""
-
-    name: str
-    description: str
-    labels: str
-
-    @property
-    def file(self) -> str:
-        return f"{self.name}.txt"
-
-
-def described(graph: Graph, name: str, outputs: list[Output]) -> bytes:
+def described(graph: Graph, name: str, outputs: dict[str, ModelOutput]) -> bytes:
     """The file's content, with these outputs in this order."""
-    graph.outputs = {output.name: graph.outputs[output.name] for output in outputs}
+    graph.outputs = {each: graph.outputs[each] for each in outputs}
     subgraph = _Table(
         "SubGraphMetadata",
         input_tensor_metadata=[_pixels()],
-        output_tensor_metadata=[_scores(output) for output in outputs],
+        output_tensor_metadata=[_scores(*each) for each in outputs.items()],
     )
     root = _Table("ModelMetadata", name=name, subgraph_metadata=[subgraph], min_parser_version="1.0.0")
     builder = flatbuffers.Builder()
@@ -69,8 +57,9 @@ def described(graph: Graph, name: str, outputs: list[Output]) -> bytes:
 
     file = io.BytesIO(graph.content())
     with zipfile.ZipFile(file, "a") as archive:  # the standard puts the labels behind the model, unpacked
-        for output in outputs:
-            archive.writestr(zipfile.ZipInfo(output.file), output.labels)
+        for each, output in outputs.items():
+            if output.labels:
+                archive.writestr(zipfile.ZipInfo(_labels_file(each)), as_lines(output.labels))
     return file.getvalue()
 
 
@@ -93,13 +82,18 @@ def _pixels() -> _Table:
     )
 
 
-def _scores(output: Output) -> _Table:
+def _labels_file(output: str) -> str:
+    return f"{output}.txt"
+
+
+def _scores(name: str, output: ModelOutput) -> _Table:
+    labels = _Table("AssociatedFile", name=_labels_file(name), type=_TENSOR_AXIS_LABELS)
     return _Table(
         "TensorMetadata",
-        name=output.name,
-        description=output.description,
+        name=name,
+        description=output.meaning,
         content=_Table("Content", type=_FEATURE_PROPERTIES, properties=_Table("FeatureProperties")),
-        associated_files=[_Table("AssociatedFile", name=output.file, type=_TENSOR_AXIS_LABELS)],
+        associated_files=[labels] if output.labels else [],
     )
 
 

@@ -17,7 +17,7 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.anomaly import rates
 from elastic_keras.tasks.anomaly.rates import Wish
-from elastic_keras.tasks.forms import Answer, Column, Guess, Reading
+from elastic_keras.tasks.forms import Answer, Column, Guess, ModelOutput, Reading
 from elastic_keras.tasks.intervals import wilson
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.task import Task, Thresholds, Units
@@ -29,6 +29,7 @@ UNNAMED_FAULT = -1
 """The answer for a fault, from a model that knows no kinds of them."""
 
 _USUAL_THRESHOLD = 1.3  # about that of 5% false alarms
+_HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate": "false alarms"}
 _NEAR = 0.5  # of the threshold, as a fault score
 
 
@@ -198,6 +199,13 @@ class Anomaly(Task):
 
     # Answers
 
+    def model_outputs(self, names: list[str]) -> dict[str, ModelOutput]:
+        return {
+            SCORE: ModelOutput(self.output_meaning, ["fault"]),
+            MAP: ModelOutput("each place's own fault score"),
+            CLASS_LOGITS: ModelOutput("a logit for each class", names),
+        }
+
     def from_outputs(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
         return np.hstack([outputs[name] for name in (SCORE, CLASS_LOGITS) if name in outputs])
 
@@ -257,6 +265,11 @@ class Anomaly(Task):
 
     def shown(self, main_score: float) -> str:
         return "no faults to score" if np.isnan(main_score) else super().shown(main_score)
+
+    def headline(self, scores: Scores) -> str:
+        known = {name: value for name in _HEADLINE if (value := scores.get(name)) is not None}
+        parts = [f"{_HEADLINE[name]} {self.number(value, name)}" for name, value in known.items()]
+        return ", ".join(parts) or "not measured"
 
     def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
         return f"The model scores a fault higher than a good part in {value:.1%} of pairs."
