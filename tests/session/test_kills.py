@@ -55,10 +55,11 @@ def test_runs_that_are_killed_at_random_lose_no_finished_work(small, restless, t
     wanted, stages, torn, runs = int(os.environ.get("ELASTIC_KERAS_TEST_KILLS", 3)), Counter(), 0, 0
     while stages.total() < wanted or not torn:
         runs += 1
-        out, safe = Path(f"killed-{runs}"), 0
+        out, safe, tested_before = Path(f"killed-{runs}"), 0, stages["testing"]
         while True:
             (process, _), kills = start(out), stages.total()
-            if kills >= wanted and torn:
+            # Testing starts afresh each time, so it could take all the kills.
+            if (kills >= wanted and torn) or stages["testing"] >= tested_before + 2:
                 process.join()
                 break
             number = SIGNALS[kills % 3] if kills < wanted else signal.SIGKILL
