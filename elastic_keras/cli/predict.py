@@ -24,16 +24,23 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--top", type=int, default=3, metavar="N", help="classes per image (default: 3)")
     parser.add_argument("--format", choices=("table", "csv", "json"), default="table", help="default: table")
     parser.add_argument("--unknown", action="store_true", help="add the column unknown to CSV")
+    parser.add_argument(
+        "--maps", metavar="FOLDER", help="for a picture of each image, with its heat map or its boxes"
+    )
 
 
 def command(given: dict[str, Any]) -> None:
     check_positive("top", given["top"], whole=True)
     from elastic_keras.deploy.models import open_deployed
+    from elastic_keras.deploy.pictures import Pictures
     from elastic_keras.deploy.predict import predict
 
     model = open_deployed(given["run"])
     examples = model.unlabelled(given["files"])
-    predictions = predict(model, examples, given["top"])
+    pictures = None if given["maps"] is None else Pictures(given["maps"], model, examples)
+    predictions = predict(model, examples, given["top"], pictures=pictures)
+    if pictures:
+        console.say(console.printable(f"Saved {len(predictions)} picture(s) in {given['maps']}."))
     skipped = examples.ledger.skipped
     if given["format"] == "json":
         fields = [prediction.as_fields() for prediction in predictions]

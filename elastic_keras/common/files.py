@@ -61,13 +61,15 @@ def nearest_existing(folder: Path) -> Path:
     return next(path for path in [folder.absolute(), *folder.absolute().parents] if path.exists())
 
 
-def check_writable(folder: Path) -> None:
+def check_writable(folder: Path, choice: str = "--out") -> None:
     """Before the work, and without making the folder."""
     nearest = nearest_existing(folder)
     try:
         tempfile.TemporaryFile(dir=nearest).close()
     except OSError as error:
-        raise ElasticError(f"Cannot write to {nearest}: {error.strerror}. Choose another --out.") from error
+        raise ElasticError(
+            f"Cannot write to {nearest}: {error.strerror}. Choose another {choice}."
+        ) from error
 
 
 def partial_prefix() -> str:

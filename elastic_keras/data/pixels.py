@@ -52,7 +52,7 @@ def as_photos(examples: Examples, size: Size, ranges: Ranges) -> Examples:
             f"The model learnt from values between {scale[0]:.3g} and {scale[1]:.3g}, and these run from "
             f"{low:.3g} to {high:.3g}. Scale them as before, or give 8-bit images as uint8."
         )
-    loaders = [partial(_photo, loader, size, ranges) for loader in examples.loaders]
+    loaders = [partial(as_photo, loader, size, ranges) for loader in examples.loaders]
     return replace(examples, loaders=loaders)
 
 
@@ -75,7 +75,7 @@ def _part(loader: Loader, crop: Crop) -> np.ndarray:
     return crop.of(_checked(loader()))
 
 
-def _photo(loader: Loader, size: Size, ranges: Ranges) -> np.ndarray:
+def as_photo(loader: Loader, size: Size, ranges: Ranges) -> np.ndarray:
     """An array of the right size keeps its precision. Any other is resized as a file would be."""
     pixels = np.atleast_3d(_checked(loader()))
     if scale := _range_for(pixels.dtype, ranges):

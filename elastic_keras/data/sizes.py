@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from elastic_keras.common.crop import Crop
 from elastic_keras.common.geometry import Size
-from elastic_keras.data.decode import ImageFile, SpooledImage, UnreadableImageError, opened
+from elastic_keras.data.decode import ImageFile, SpooledImage, UnreadableImageError, decode, opened
 from elastic_keras.data.examples import Examples
 
 _SAMPLE = 64
@@ -42,6 +43,12 @@ def own_size(examples: Examples, index: int) -> Size:
     loader: Any = examples.loaders[index]
     with opened(loader.source()) as image:
         return upright_size(image)
+
+
+def own_pixels(examples: Examples, index: int) -> np.ndarray:
+    """Of one image file, upright and whole."""
+    loader: Any = examples.loaders[index]
+    return decode(loader.source(), own_size(examples, index), loader.ranges)
 
 
 def orientation_of(image: Image.Image) -> int:

@@ -66,7 +66,7 @@ def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
     examples = replace(examples, labels=task.renumbered(examples.labels, names, about.class_names))
 
     with examples.ledger.lenient():
-        indices, logits, unknown = model(examples, "Evaluating")
+        indices, logits, unknown, _ = model(examples, "Evaluating")
     examples.ledger.warn_of_skipped()
     examples = examples.subset(indices)
     has_output = task.has_output(examples.labels)

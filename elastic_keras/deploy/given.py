@@ -59,6 +59,13 @@ def own_size(images: list[Any], index: int) -> Size:
     return upright_size(image) if isinstance(image, Image.Image) else Size(*np.shape(image)[:2])
 
 
+def own_pixels(model: Deployed, images: list[Any], index: int) -> np.ndarray:
+    """Of one of the images in memory, upright and whole."""
+    size = own_size(images, index)
+    loader = partial(_as_array, images[index], size, None)
+    return pixels.in_bytes(pixels.as_photo(loader, size, model.about.pixel_ranges))
+
+
 def _as_array(image: Any, size: Size, crop: Crop | None) -> np.ndarray:
     if isinstance(image, Image.Image) and not deep.kind_of(image):
         return resize(part_of(deep.upright(image.copy()), crop), size)

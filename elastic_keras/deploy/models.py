@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from elastic_keras import runtime
+from elastic_keras.backbones.records import counts_from_corner
 from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import ImageFile
@@ -20,55 +21,76 @@ from elastic_keras.errors import ElasticError, brief
 from elastic_keras.runs.head_file import read_novelty
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.task import Task
+
+if TYPE_CHECKING:
+    from elastic_keras.deploy.contributions import Contributions
 
 _BATCH_SIZE = 8
 _FEATURES = "features"
 
 
 class Outputs(NamedTuple):
-    """For the readable examples, which have these `indices`. From 1 on, an `unknown` score marks an input."""
+    """For the readable examples, which have these `indices`. From 1 on, an `unknown` score marks an input.
+
+    Each has one of the `maps` if those were asked for, and the model gives them.
+    """
 
     indices: np.ndarray
     logits: np.ndarray
     unknown: np.ndarray | None
+    maps: Sequence[Heat] = ()
 
 
 @dataclass(frozen=True)
 class Deployed:
-    """`serve` takes up to `batch_size` images as float32, and gives its outputs by name."""
+    """`serve` takes up to `batch_size` images as float32, and gives its outputs by name.
+
+    A run's model can be opened up, to see the `contributions` of an image's places to a pooled head.
+    """
 
     about: About
     size: Size
     serve: Callable[[np.ndarray], dict[str, Any]]
     batch_size: int
+    contributions: "Callable[[], Contributions] | None" = None
 
     @property
     def task(self) -> Task:
         return TASKS.of(self.about)
 
-    def __call__(self, examples: Examples, label: str) -> Outputs:
+    def __call__(self, examples: Examples, label: str, with_maps: bool = False) -> Outputs:
         found = [np.empty(0, int)]
         logits = []
         unknown = []
+        maps: list[Heat] = []
         with (
             console.verbosity(len(examples) > 10 * _BATCH_SIZE),
             console.progress(label, len(examples), "image") as bar,
         ):
             for indices, x in examples.batches(range(len(examples)), self.batch_size):
                 found.append(indices)
-                batch_logits, batch_unknown = self.on_batch(x)
+                outputs = self._served(x)
+                if with_maps:
+                    maps += [Heat(y, self.size, self.about.from_corner) for y in self.task.maps_in(outputs)]
+                batch_logits, batch_unknown = self._read(outputs)
                 logits.append(batch_logits)
                 if batch_unknown is not None:
                     unknown.append(batch_unknown)
                 bar.update(len(x))
         scores = np.concatenate(unknown) if unknown else None
         nothing = np.empty((0, len(self.about.class_names)), np.float32)
-        return Outputs(np.concatenate(found), np.concatenate(logits or [nothing]), scores)
+        return Outputs(np.concatenate(found), np.concatenate(logits or [nothing]), scores, maps)
 
     def on_batch(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """The logits and any unknown scores, for up to `batch_size` images of the model's size."""
-        outputs = {name: np.array(y) for name, y in self.serve(x.astype(np.float32, copy=False)).items()}
+        return self._read(self._served(x))
+
+    def _served(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: np.array(y) for name, y in self.serve(x.astype(np.float32, copy=False)).items()}
+
+    def _read(self, outputs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray | None]:
         unknown = outputs.pop(UNKNOWN, None)
         if PROBABILITIES in outputs:
             return self.task.logits(outputs[PROBABILITIES]), unknown
@@ -122,6 +144,7 @@ def from_keras(model: Any, run: Run) -> Deployed:
     import tensorflow as tf
 
     from elastic_keras.data.pipeline import run_padded
+    from elastic_keras.deploy.contributions import Contributions
     from elastic_keras.profiling.steps import inference
 
     size = Size(*model.input_shape[1:3])
@@ -140,4 +163,7 @@ def from_keras(model: Any, run: Run) -> Deployed:
             found[UNKNOWN] = novelty.score(found.pop(_FEATURES), found["logits"])
         return found
 
-    return Deployed(About.of(run), size, serve, _BATCH_SIZE)
+    def contributions() -> Contributions:
+        return Contributions(model, novelty.mean if novelty else None, counts_from_corner(run.settings.model))
+
+    return Deployed(About.of(run), size, serve, _BATCH_SIZE, contributions)

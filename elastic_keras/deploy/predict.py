@@ -3,14 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.sizes import own_size
 from elastic_keras.deploy.models import Deployed
+from elastic_keras.deploy.pictures import Pictures
 from elastic_keras.tasks.forms import Answer
 
 
@@ -21,6 +24,7 @@ class Prediction:
     file: str
     answer: Answer
     unknown_score: float | None
+    picture: Path | None = None
 
     @property
     def unknown(self) -> bool | None:
@@ -29,11 +33,16 @@ class Prediction:
     def as_fields(self) -> dict[str, Any]:
         """As `--format json` prints it."""
         answer = msgspec.to_builtins(self.answer)
-        return {"file": self.file, **answer, "unknown": self.unknown, "unknown_score": self.unknown_score}
+        fields = {"file": self.file, **answer, "unknown": self.unknown, "unknown_score": self.unknown_score}
+        return fields | {"map": str(self.picture)} if self.picture else fields
 
 
 def predict(
-    model: Deployed, examples: Examples, top: int, size_of: Callable[[int], Size] | None = None
+    model: Deployed,
+    examples: Examples,
+    top: int,
+    size_of: Callable[[int], Size] | None = None,
+    pictures: Pictures | None = None,
 ) -> list[Prediction]:
     """For the readable examples. Their ledger says why any others were skipped.
 
@@ -41,12 +50,16 @@ def predict(
     """
     about = model.about
     size_of = size_of or partial(own_size, examples)
-    indices, logits, unknown = model(examples, "Predicting")
+    indices, logits, unknown, maps = model(examples, "Predicting", with_maps=bool(pictures))
     predictions = []
-    for row, index in enumerate(indices):
-        answer = model.task.answer(logits[row], about.class_names, about.thresholds, top)
-        if answer.objects:
-            answer = answer.in_pixels(*size_of(index), about.crop)
-        unknown_score = None if unknown is None else float(unknown[row])
-        predictions.append(Prediction(examples.names[index], answer, unknown_score))
+    with console.verbosity(bool(pictures)), console.progress("Drawing", len(indices), "image") as bar:
+        for row, index in enumerate(indices):
+            answer = model.task.answer(logits[row], about.class_names, about.thresholds, top)
+            heat = maps[row] if maps else None
+            picture = pictures.save(index, answer, logits[row], heat) if pictures else None
+            if answer.objects:
+                answer = answer.in_pixels(*size_of(index), about.crop)
+            unknown_score = None if unknown is None else float(unknown[row])
+            predictions.append(Prediction(examples.names[index], answer, unknown_score, picture))
+            bar.update()
     return predictions

@@ -12,6 +12,7 @@ from elastic_keras.data.examples import Dataset
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.deploy import given
 from elastic_keras.deploy.models import Deployed, open_deployed
+from elastic_keras.deploy.pictures import Pictures
 from elastic_keras.deploy.predict import predict
 from elastic_keras.errors import ElasticError, some
 from elastic_keras.runs.results import MODEL, RESULT, Run
@@ -62,13 +63,17 @@ class Predictor:
         """The height and the width that images are resized to."""
         return self._model.size.height, self._model.size.width
 
-    def predict(self, images: Any, *, top: int = 3, verbose: bool = False) -> list[dict[str, Any]]:
+    def predict(
+        self, images: Any, *, top: int = 3, maps: PathLike | None = None, verbose: bool = False
+    ) -> list[dict[str, Any]]:
         """The model's answers, as in `predict --format json`.
 
         Args:
             images: A path, an array or a Pillow image, or a list of them, or an array of many images.
                 A folder stands for the images in and under it. Arrays are RGB or grey, in 0..255.
             top: How many of the likeliest classes to give for each image.
+            maps: A folder, which gets a picture of each image with its heat map or its boxes. An answer's
+                `map` is then the path of its picture.
             verbose: Whether to show the progress.
 
         Returns:
@@ -78,19 +83,24 @@ class Predictor:
             ElasticError: If a file in `images` is unreadable. One inside a folder is skipped, with a warning.
         """
         check_positive("top", top, whole=True)
+        if maps is not None and not given.is_path(maps):
+            raise ElasticError(f"maps must be a folder's path; got a {type(maps).__name__}.")
         images = given.listed(images)
         if not images:
             return []
         with console.verbosity(verbose):
             if all(map(given.is_path, images)):
-                return self._predict_files([os.fspath(path) for path in images], top)
+                return self._predict_files([os.fspath(path) for path in images], top, maps)
             examples = given.in_memory(self._model, images)
-            found = predict(self._model, examples, top, partial(given.own_size, images))
+            photo_of = partial(given.own_pixels, self._model, images)
+            pictures = None if maps is None else Pictures(maps, self._model, examples, photo_of)
+            found = predict(self._model, examples, top, partial(given.own_size, images), pictures)
         return [prediction.as_fields() | {"file": None} for prediction in found]
 
-    def _predict_files(self, paths: list[str], top: int) -> list[dict[str, Any]]:
+    def _predict_files(self, paths: list[str], top: int, maps: PathLike | None) -> list[dict[str, Any]]:
         examples = self._model.unlabelled(paths)
-        found = predict(self._model, examples, top)
+        pictures = None if maps is None else Pictures(maps, self._model, examples)
+        found = predict(self._model, examples, top, pictures=pictures)
         for path in paths:  # or the answers would no longer line up with the paths
             if reason := examples.ledger.skipped.get(str(Path(path).expanduser())):
                 raise ElasticError(f"Could not read {path}: {reason}. Repair it, or leave it out.")

@@ -12,6 +12,7 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
 from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, ModelOutput, Reading
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.intervals import worth_of_one
 
 Thresholds = list[float] | None
@@ -331,6 +332,22 @@ class Task(ABC):
         self, expected: np.ndarray, found: np.ndarray, thresholds: Thresholds = None
     ) -> tuple[np.ndarray, float]:
         """Where an export's logits give the model's answers, a row for each image; and how far they moved."""
+
+    # Pictures
+
+    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+        """Each image's heat map, if a model's outputs have those."""
+        return ()
+
+    def behind_answer(self, logits: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        """Where they have none: a weight for each of one image's outputs, whose sum its map then explains."""
+        return np.arange(len(logits)) == logits.argmax()
+
+    def marked(
+        self, image: Image.Image, answer: Answer, heat: Heat | None, names: list[str], thresholds: Thresholds
+    ) -> Image.Image:
+        """What the model saw, with where its answer comes from."""
+        return heat.laid_over(image, heat.own_scale()) if heat else image
 
     # Words
 

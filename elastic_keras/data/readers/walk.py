@@ -8,6 +8,9 @@ from pathlib import Path
 
 from elastic_keras.data.decode import is_image
 
+MAP_SUFFIX = ".ek-map.jpg"
+"""Ends the names of the pictures that `predict` draws, so that they are never taken for photos."""
+
 _SYSTEM_NAMES = {
     "$recycle.bin",
     "@eadir",
@@ -22,8 +25,12 @@ _SYSTEM_NAMES = {
 
 def _visible(folder: Path) -> list[os.DirEntry[str]]:
     with os.scandir(folder) as entries:
-        found = [e for e in entries if not e.name.startswith(".") and e.name.lower() not in _SYSTEM_NAMES]
+        found = [entry for entry in entries if not _is_passed_over(entry.name)]
     return sorted(found, key=lambda entry: entry.name)
+
+
+def _is_passed_over(name: str) -> bool:
+    return name.startswith(".") or name.endswith(MAP_SUFFIX) or name.lower() in _SYSTEM_NAMES
 
 
 def files_under(folders: Sequence[Path], depth: float = math.inf) -> Iterator[tuple[Path, Path]]:

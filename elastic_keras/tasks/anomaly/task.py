@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from PIL import Image
 from scipy.special import softmax
 
 from elastic_keras.errors import ElasticError, some, warn
@@ -18,6 +19,7 @@ from elastic_keras.records.training import Scores
 from elastic_keras.tasks.anomaly import rates
 from elastic_keras.tasks.anomaly.rates import Wish
 from elastic_keras.tasks.forms import Answer, Column, Guess, ModelOutput, Reading
+from elastic_keras.tasks.heat import COOL, HOT, WARM, Heat
 from elastic_keras.tasks.intervals import wilson
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.task import Task, Thresholds, Units
@@ -31,6 +33,7 @@ UNNAMED_FAULT = -1
 _USUAL_THRESHOLD = 1.3  # about that of 5% false alarms
 _HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate": "false alarms"}
 _NEAR = 0.5  # of the threshold, as a fault score
+_HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 3.0: 0.7, 10.0: HOT}  # by the fault score beyond the threshold
 
 
 @dataclass(frozen=True)
@@ -249,6 +252,18 @@ class Anomaly(Task):
         is_tie = np.abs(before - threshold) < 1e-2
         drift = np.abs(after - before) / (2 + np.abs(before - threshold))
         return is_tie | ((before > threshold) == (after > threshold)), float(drift.mean())
+
+    # Pictures
+
+    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+        return list(outputs.get(MAP, ()))
+
+    def marked(
+        self, image: Image.Image, answer: Answer, heat: Heat | None, names: list[str], thresholds: Thresholds
+    ) -> Image.Image:
+        """The scale is the same for all images, so a good part stays cool."""
+        scale = {_threshold(thresholds) + beyond: level for beyond, level in _HEAT_LEVELS.items()}
+        return heat.laid_over(image, scale) if heat else image
 
     # Words
 

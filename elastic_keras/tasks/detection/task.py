@@ -12,11 +12,12 @@ from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import TIE
 from elastic_keras.tasks.detection import boxes, scores
-from elastic_keras.tasks.detection.drawing import with_mistakes
+from elastic_keras.tasks.detection.drawing import with_mistakes, with_objects
 from elastic_keras.tasks.detection.given import from_program
 from elastic_keras.tasks.detection.matching import Outcome, by_centre, by_overlap, rankings
 from elastic_keras.tasks.detection.text import as_text, from_texts
 from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer, Reading
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.names import places_among
 from elastic_keras.tasks.task import SURE, Task, Thresholds
 
@@ -153,6 +154,11 @@ class Detection(Task):
     def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
         fitted = ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL))
         return with_mistakes(fitted, boxes.unpadded(answer), boxes.unpadded(label))
+
+    def marked(
+        self, image: Image.Image, answer: Answer, heat: Heat | None, names: list[str], thresholds: Thresholds
+    ) -> Image.Image:
+        return with_objects(image, answer.objects or [], names)
 
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
         """Every object is listed, whatever `top` is. Its box is in shares, until `Answer.in_pixels`."""

@@ -214,6 +214,11 @@ class Multilabel(Task):
             labels=[names[number] for number in ranked if is_present[number]],
         )
 
+    def behind_answer(self, logits: np.ndarray, thresholds: Thresholds) -> np.ndarray:
+        """The labels that are present, or else the likeliest."""
+        is_present = self.answers(logits, thresholds).astype(bool)
+        return is_present if is_present.any() else super().behind_answer(logits, thresholds)
+
     def state(self, answer: Answer) -> str:
         return ", ".join(sorted(answer.labels or [])) or "none"
 

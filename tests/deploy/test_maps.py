@@ -1,0 +1,143 @@
+"""`predict --maps`: what the pictures show, and where they go."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from helpers import convnet, fails, run_json, train
+from keras import layers
+from PIL import Image
+from scipy import ndimage
+from spotter import GREY, part, save, spotter
+
+import elastic_keras as ek
+from elastic_keras import cli
+from elastic_keras.common.crop import Crop
+from elastic_keras.common.geometry import Size
+from elastic_keras.deploy import models
+from elastic_keras.deploy.about import About
+from elastic_keras.deploy.contributions import Contributions
+from elastic_keras.deploy.predictor import Predictor
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
+
+pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
+SPOT = (140, 20, 170, 50)
+
+
+def warmth(path):
+    pixels = np.asarray(Image.open(path), int)
+    return pixels[..., 0] - pixels[..., 2]
+
+
+@pytest.mark.parametrize("crop", [None, Crop(0.5, 0, 1, 0.6)])
+def test_a_fault_is_hot_where_it_is_and_a_good_part_stays_cool(crop, monkeypatch, capsys):
+    monkeypatch.setattr(models, "open_deployed", lambda _: spotter(crop))
+    save(part(SPOT), "d/bad.png", on_its_side=True)
+    save(part(SPOT, shade=GREY + 15), "d/good.png")
+    bad, good = run_json(capsys, "predict", "run", "d", "--maps", "maps")["predictions"]
+    assert warmth(bad["map"]).shape == (100, 200)
+    assert ndimage.center_of_mass(warmth(bad["map"]) > 40) == pytest.approx((35, 155), abs=3)
+    assert warmth(good["map"]).max() < 15  # JPEG rings at the edge of a crop
+    assert (np.abs(warmth(good["map"])[70:, :90]).max() < 3) == bool(crop)
+
+
+def test_pictures_replace_only_earlier_ones_of_the_same_image():
+    model = Predictor(Path("run"), spotter())
+    names = ["d/a/0.png", "d/a/0.bmp", "d/b/0.png", "d/a-0.png", f"d/{'ü' * 120}.png"]
+    for name in names:
+        save(part(), name)
+    save(part(SPOT), "d/b-0.ek-map.jpg")
+    before = {path: path.read_bytes() for path in Path("d").rglob("*.*")}
+    first = [answer["map"] for answer in model.predict("d", maps="d")]
+    assert len(set(first)) == len(names)
+    assert [answer["map"] for answer in model.predict("d", maps="d")] == first
+    assert all(path.read_bytes() == content for path, content in before.items())
+
+    in_memory = [model.predict(image, maps="m")[0]["map"] for image in (part(), np.asarray(part(SPOT)))]
+    assert [warmth(path).max() > 40 for path in in_memory] == [False, True]
+    assert "map" not in model.predict(part())[0]
+
+
+def test_an_export_without_a_map_and_a_bad_folder_are_refused(monkeypatch, capsys):
+    monkeypatch.setattr(models, "open_deployed", lambda _: replace(spotter(), about=About(["a", "b"])))
+    save(part(), "0.png")
+    assert "give the run" in fails(capsys, cli.main, "predict", "m.tflite", "0.png", "--maps", "maps")
+    assert not Path("maps").exists()
+    assert "folder for the maps" in fails(capsys, cli.main, "predict", "m.tflite", "0.png", "--maps", "0.png")
+
+
+@pytest.mark.parametrize(
+    ("side", "from_corner", "centre"), [(96, True, 48), (90, True, 48), (96, False, 55.5)]
+)
+def test_a_place_is_drawn_where_its_layers_look(side, from_corner, centre):
+    values = np.zeros((6, 6))
+    values[3, 3] = 1
+    pixels = Heat(values, Size(side, side), from_corner).at(Size(side, side))
+    assert ndimage.center_of_mass(pixels) == pytest.approx((centre, centre), abs=0.01)
+
+
+def pooled_model():
+    """With the average and the maximum of a map and of tokens, and a vector that has no places."""
+    pixels = keras.Input((16, 16, 3))
+    x = layers.Conv2D(4, 3, 2, "same", activation="relu")(pixels)
+    tokens = layers.ZeroPadding1D((1, 0))(layers.Reshape((64, 4))(x))
+    vectors = [layers.GlobalAveragePooling2D()(x), layers.GlobalMaxPooling2D()(x)]
+    vectors += [layers.GlobalAveragePooling1D()(tokens), layers.GlobalMaxPooling1D()(tokens)]
+    features = layers.Concatenate()([*vectors, layers.Dense(2)(vectors[0])])
+    return keras.Model(pixels, layers.Dense(3, bias_initializer="normal")(features))
+
+
+@pytest.mark.parametrize("build", [pooled_model, convnet])
+def test_the_contributions_add_up_to_the_logit(build):
+    model = build()
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=model.input_shape[1:]).astype("float32")
+    [logits] = model(x[None]).numpy()
+    contributions = Contributions(model, rng.random(model.layers[-1].kernel.shape[0]), True)
+    found = [contributions(x, weights).values.sum() for weights in (*np.eye(3), np.ones(3))]
+    assert found == pytest.approx([*logits, logits.sum()], abs=1e-4)
+
+
+def test_a_maximum_counts_at_its_own_place_alone():
+    pixels = keras.Input((48, 48, 3))
+    head = layers.Dense(1)
+    model = keras.Model(pixels, head(layers.GlobalMaxPooling2D()(pixels)))
+    head.set_weights([np.ones((3, 1)), np.zeros(1)])
+    x = np.zeros((48, 48, 3))
+    x[10, 30, 0] = 1
+    x[25:40, 5:20, 0] = 0.9
+    values = Contributions(model, None, False)(x, np.ones(1)).values
+    assert np.unravel_index(values.argmax(), values.shape) == (10, 30)
+    assert values[32, 12] == pytest.approx(np.median(values))
+
+    flat = keras.Model(pixels, layers.Dense(1)(layers.Flatten()(pixels)))
+    with pytest.raises(ek.ElasticError, match="no map"):
+        Contributions(flat, None, False)
+
+
+def test_a_map_explains_the_labels_that_are_present_or_else_the_likeliest():
+    behind = TASKS["multilabel"].behind_answer
+    assert behind(np.array([2.0, -1, 1]), None).tolist() == [True, False, True]
+    assert behind(np.array([-2.0, -1, -3]), None).tolist() == [False, True, False]
+
+
+def test_a_classifiers_run_shows_what_it_goes_by():
+    rng = np.random.default_rng(0)
+
+    def dotted(channel, row, column):
+        pixels = rng.integers(90, 110, (32, 32, 3), np.uint8)
+        pixels[row : row + 5, column : column + 5, channel] = 255
+        return Image.fromarray(pixels)
+
+    for number in range(60):
+        save(dotted(number % 3, *rng.integers(2, 25, 2)), f"d/{'rgb'[number % 3]}/{number}.png")
+    keras.Sequential([keras.Input((32, 32, 3)), layers.Rescaling(1 / 40, -2.5), convnet(size=32)]).save(
+        "m.keras"
+    )
+    train("--dataset", "d", "--model", "m.keras", "--out", "run")
+    [answer] = ek.load("run").predict(dotted(1, 4, 22), maps="maps")
+    assert answer["top"][0]["class"] == "g"
+    assert ndimage.center_of_mass(warmth(answer["map"]) > 40) == pytest.approx((6, 24), abs=3)
