@@ -4,14 +4,17 @@ import base64
 import csv
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
 from elastic_keras import cli
+from elastic_keras.cli.summary import summarise
 from elastic_keras.common.geometry import Size
 from elastic_keras.data import sources
 from elastic_keras.deploy import models
@@ -19,6 +22,7 @@ from elastic_keras.deploy.about import About
 from elastic_keras.deploy.evaluate import evaluate
 from elastic_keras.deploy.predictor import Predictor
 from elastic_keras.records.scores import Scorecard
+from elastic_keras.runs.results import Run, write_result
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
 NAMES = ["<red>", "=green"]
@@ -97,6 +101,18 @@ def test_predict_gives_objects_in_each_images_own_pixels(model, photos, capsys):
     assert [answer["objects"][0]["box"] for answer in answers] == [RED, [60, 20, 180, 80]]
 
 
+def test_maps_have_each_box_drawn_on_the_upright_image(model, photos, capsys):
+    out = printed(capsys, "predict", "run", "d", "--format", "json", "--maps", "maps")
+    both, _, void = (
+        np.asarray(Image.open(row["map"]).convert("L")) for row in json.loads(out)["predictions"]
+    )
+    plain = np.asarray(picture(red=RED, lime=GREEN).convert("L"), int)
+    changes = np.abs(both - plain)
+    for left, top, _, bottom in (RED, GREEN):
+        assert changes[top + 3 : bottom - 3, left - 1 : left + 1].max(axis=1).min() > 50
+    assert changes[60:80, 110:170].max() < 20 and void.max() < 20
+
+
 def test_predicts_table_is_a_data_set(model, photos, capsys):
     Path("tables").mkdir()
     table = Path("tables/answers.csv")
@@ -108,11 +124,15 @@ def test_predicts_table_is_a_data_set(model, photos, capsys):
     assert data.train.labels[0, :, 1:] * [200, 100, 200, 100] == pytest.approx(np.array([RED, GREEN]))
 
 
-def test_evaluate_scores_each_class_and_draws_the_mistakes(model, photos, capsys):
+@pytest.fixture
+def card(model, photos):
     rows = [("both", "<red>", RED), ("both", "blue", RED), ("red", "<red>", RED), ("void", "<red>", GREEN)]
     lines = [f"{file}.png,{name},{','.join(map(str, box))}" for file, name, box in rows]
     Path("d/boxes.csv").write_text("\n".join(["file,class,xmin,ymin,xmax,ymax", *lines]))
-    card = evaluate(model, "d").test
+    return evaluate(model, "d").test
+
+
+def test_evaluate_scores_each_class_and_draws_the_mistakes(card, capsys):
     assert card.metrics["f1"] == pytest.approx(2 * 2 / (3 + 3))
     assert card.metrics["map50"] == pytest.approx(67 / 101)
     assert card.metrics["count_error"] == pytest.approx(2 / 3)
@@ -129,3 +149,19 @@ def test_evaluate_scores_each_class_and_draws_the_mistakes(model, photos, capsys
     assert "<red> 2 of 3 0 0.800 0.663 0.33 =green 0 of 0 1 0.33 F1 0.667 (95% interval" in out
     page = Path("evaluation.html").read_text("utf-8")
     assert "<red>" not in page and "Missed 1 &lt;red&gt;." in page and "misses 1 of 3 objects" in page
+
+
+def test_a_runs_summary_and_report_give_the_scores(card, capsys):
+    earlier = Run.open(Path(__file__).parents[1] / "fixtures" / "run_v5").result
+    Path("run").mkdir()
+    write_result(
+        Path("run"),
+        replace(earlier, task="detection", class_names=NAMES, test=card, doubted=card.mistakes).as_fields(),
+    )
+    assert json.loads(Path("run/result.json").read_text())["test_map50"] == card.metrics["map50"]
+    capsys.readouterr()
+    summarise(Run.open("run"))
+    assert re.search(r"F1 0.667 .*; mAP50 0.663 .*; count error 0.667 .*on 3 images", capsys.readouterr().out)
+    cli.main(["report", "run"])
+    page = Path("run/report.html").read_text("utf-8")
+    assert "F1 is 0.667" in page and "Falsely found 1 =green." in page and "Confusion" not in page
