@@ -20,7 +20,8 @@ from elastic_keras import cli
 from elastic_keras.live import mqtt
 from elastic_keras.live.home_assistant import Announcer, Topics, identifier
 from elastic_keras.live.steady import Verdict
-from elastic_keras.tasks.forms import Reading
+from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.forms import Answer, Reading
 
 STATE = "elastic_keras/door/state"
 AVAILABILITY = "elastic_keras/door/availability"
@@ -118,13 +119,15 @@ def test_each_change_is_published_and_the_last_is_retained(broker, capsys):
 
 
 def test_entities_follow_the_model_and_are_sent_again_when_home_assistant_starts(broker):
+    fault = TASKS["anomaly"].readings(Answer(fault=True), ["good"])
+    counts = TASKS["detection"].readings(Answer(counts={"cars": 2}), ["cars"])
     address = mqtt.broker_address(f"{broker.address}/line/one")
     topics = Topics.of(address, "Line 1", "homeassistant")
     with broker.listener() as listener, mqtt.Broker(address, topics.availability, topics.birth) as connection:
         announcer = Announcer(connection, topics)
-        announcer.show(Verdict("fault", [Reading("Fault", True, is_problem=True), Reading("cars", 2)], False))
+        announcer.show(Verdict("fault", [*fault, *counts], False))
         until(lambda: listener.last("line/one/availability"))
-        assert entities(listener)["Fault"] == ("binary_sensor", "problem", "ON")
+        assert entities(listener)["fault"] == ("binary_sensor", "problem", "ON")
         assert entities(listener)["cars"] == ("sensor", "measurement", "2")
         announcer.show(Verdict("7.5", [Reading("mass", 7.5)], False))
         until(lambda: entities(listener).keys() == {"State", "mass"})

@@ -12,10 +12,14 @@ from clips import Camera, plain, until, write_video
 from colours import rows_of
 from helpers import fails, run_json, train, write_model
 from PIL import Image
+from spotter import part, spotter
 from watched import watch, watching, write_export
 
 import elastic_keras as ek
 from elastic_keras import cli
+from elastic_keras.common.geometry import Size
+from elastic_keras.deploy.about import About
+from elastic_keras.deploy.models import Deployed
 from elastic_keras.live import following, keeping
 from elastic_keras.live.following import FollowedModel
 
@@ -46,6 +50,32 @@ def test_each_task_has_its_kind_of_state(capsys):
     assert states(several) == ["green, red"] * 7 + ["none"] and several[2]["labels"] == ["green"]
     number = watch(capsys, write_export(names=["redness"], task="regression"), "clip.mp4")
     assert list(map(float, states(number))) == pytest.approx([4] * 7 + [-4], abs=0.2)
+
+
+def test_an_inspection_model_says_good_or_fault_and_doubts_what_is_near_its_threshold(capsys, monkeypatch):
+    monkeypatch.setattr(following, "open_deployed", lambda _: spotter())
+    shades = [100, 255, 100, 100, 133, 255, 255, 255]
+    write_video("clip.mp4", [np.asarray(part((40, 20, 90, 70), shade)) for shade in shades], rate=1)
+    lines = watch(capsys, "model", "clip.mp4", "--keep", "kept")
+    assert states(lines) == ["good"] * 7 + ["fault"] and lines[1]["fault"]
+    assert [line["frame"] for line in lines if line["kept"]] == [4]
+
+
+def test_a_detector_has_counts_and_its_boxes_are_in_the_whole_frames_pixels(capsys, monkeypatch):
+    def serve(x):
+        """A car is always there. A green frame shows another, and a blue one perhaps a bus."""
+        _, green, blue = x.mean(axis=(0, 1, 2)) > 128
+        rows = [[0, 0.9, 0, 0, 0.5, 0.5], [0, 0.9 * green, 0.5, 0.5, 1, 1], [1, 0.55 * blue, 0, 0, 1, 1]]
+        return {"finds": np.array([rows], np.float32)}
+
+    model = Deployed(About(["car", "bus"], "detection", [0.5, 0.5]), Size(8, 8), serve, 1)
+    monkeypatch.setattr(following, "open_deployed", lambda _: model)
+    monkeypatch.setattr(type(model.task), "from_outputs", lambda _, outputs: outputs["finds"])
+    write_video("clip.mp4", "rgrgggbbb", rate=1)
+    lines = watch(capsys, "model", "clip.mp4", "--crop", "20,8,60,48", "--keep", "kept")
+    assert states(lines) == ["1 car"] * 5 + ["2 car"] * 3 + ["1 car, 1 bus"]
+    assert lines[1]["counts"] == {"car": 2, "bus": 0} and lines[1]["objects"][1]["box"] == [40, 28, 60, 48]
+    assert [line["frame"] for line in lines if line["kept"]] == [6]
 
 
 def test_a_crop_takes_the_place_of_the_models_own(capsys):
