@@ -3,20 +3,15 @@
 import keras
 from keras import layers, ops
 
-from elastic_keras.heads.inspection.lookout import PATCHES
+from elastic_keras.heads.inspection.inspector import Gauge
 from elastic_keras.tasks.anomaly.task import CLASS_LOGITS, MAP, SCORE
 
 
-def inspecting(x: keras.KerasTensor, classes: int = 0, faults: int = 0) -> dict[str, keras.KerasTensor]:
+def inspecting(
+    x: keras.KerasTensor, gauges: list[Gauge], classes: int = 0, faults: int = 0
+) -> dict[str, keras.KerasTensor]:
     """With so many `classes`, of which so many are `faults` that it has learnt from, it classifies too."""
-    smooth = layers.AveragePooling2D(3, 1, "same", name="smoothing")(x)
-    white = layers.Conv2D(x.shape[-1], 1, name="whitening")(smooth)
-    to_mean = ops.sum(ops.square(layers.Normalization((1, 2, 3), name="less-means")(white)), axis=-1)
-    products = layers.Conv2D(PATCHES, 1, name="patches")(white)
-    to_patch = ops.min(products, axis=-1) + ops.sum(ops.square(white), axis=-1)
-    distances = ops.sqrt(ops.relu(ops.minimum(to_mean, to_patch)))
-    heat = layers.Normalization((1, 2), name=MAP)(distances)
-
+    heat = layers.Maximum(name=MAP)([_gauged(x, gauge) for gauge in gauges])
     outputs = {MAP: heat}
     scores = layers.Flatten(name="every-place")(heat)
     if classes:
@@ -31,3 +26,18 @@ def inspecting(x: keras.KerasTensor, classes: int = 0, faults: int = 0) -> dict[
         )
     outputs[SCORE] = layers.Identity(name=SCORE)(ops.max(scores, axis=1, keepdims=True))
     return outputs
+
+
+def _gauged(x: keras.KerasTensor, gauge: Gauge) -> keras.KerasTensor:
+    name = gauge.name
+    if gauge.style.smooths:
+        x = layers.AveragePooling2D(3, 1, "same", name=f"{name}-smoothing")(x)
+    white = layers.Conv2D(len(gauge.lookout.offset), 1, name=f"{name}-whitening")(x)
+    norms = to_mean = ops.sum(ops.square(white), axis=-1)
+    if gauge.style.by_place:
+        rest = layers.Normalization((1, 2, 3), name=f"{name}-less-means")(white)
+        to_mean = ops.sum(ops.square(rest), axis=-1)
+    products = layers.Conv2D(gauge.style.patches, 1, name=f"{name}-patches")(white)
+    to_patch = ops.min(products, axis=-1) + norms
+    distances = ops.sqrt(ops.relu(ops.minimum(to_mean, to_patch)))
+    return layers.Normalization((1, 2), name=f"{name}-scores")(distances)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elastic_keras.heads.inspection.lookout import PATCHES, Lookout, smoothed
+from elastic_keras.heads.inspection.lookout import Lookout, Style
 from elastic_keras.heads.inspection.statistics import Rows, Scale, Statistics, pooled
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.ridge import Search
@@ -29,17 +29,42 @@ class KnownFaults:
 
 
 @dataclass(frozen=True, eq=False)
-class Inspector:
-    """A `PlaceHead`. A place's fault score is its distance, less its `centres`, over its `widths`."""
+class Gauge:
+    """A lookout on the common scale. A place's fault score is its distance, less `centres`, over `widths`."""
 
+    name: str
+    style: Style
     lookout: Lookout
     centres: np.ndarray
     widths: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        return (np.sqrt(self.lookout.squared_distances(self.style.seen(x))) - self.centres) / self.widths
+
+    def weights(self) -> dict[str, list[np.ndarray]]:
+        lookout = self.lookout
+        patches = np.resize(lookout.patches, (self.style.patches, len(lookout.offset)))  # so no shape varies
+        unused_count = np.zeros((), np.int64)
+        found = {
+            f"{self.name}-whitening": [lookout.whitening[None, None], lookout.offset],
+            f"{self.name}-patches": [-2 * patches.T[None, None], np.square(patches).sum(axis=1)],
+            f"{self.name}-scores": [self.centres, np.square(self.widths), unused_count],
+        }
+        if self.style.by_place:
+            found[f"{self.name}-less-means"] = [lookout.means, np.ones_like(lookout.means), unused_count]
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Inspector:
+    """A `PlaceHead`. An image's fault score is the highest that any gauge gives any place."""
+
+    gauges: list[Gauge]
     known: KnownFaults | None
 
     def __call__(self, maps: list[np.ndarray]) -> dict[str, np.ndarray]:
         [x] = maps
-        heat = (np.sqrt(self.lookout.squared_distances(smoothed(x))) - self.centres) / self.widths
+        heat = np.max([gauge(x) for gauge in self.gauges], axis=0)
         outputs = {SCORE: heat.max(axis=(1, 2))[:, None], MAP: heat}
         if self.known:
             features = pooled(x)
@@ -50,15 +75,7 @@ class Inspector:
         return outputs
 
     def weights(self) -> dict[str, list[np.ndarray]]:
-        lookout = self.lookout
-        patches = np.resize(lookout.patches, (PATCHES, len(lookout.offset)))  # so that the shapes never vary
-        unused_count = np.zeros((), np.int64)
-        found = {
-            "whitening": [lookout.whitening[None, None], lookout.offset],
-            "less-means": [lookout.means, np.ones_like(lookout.means), unused_count],
-            "patches": [-2 * patches.T[None, None], np.square(patches).sum(axis=1)],
-            MAP: [self.centres, np.square(self.widths), unused_count],
-        }
+        found = {name: arrays for gauge in self.gauges for name, arrays in gauge.weights().items()}
         if self.known:
             found["known-faults"] = [self.known.scores.kernel, self.known.scores.bias]
             found[CLASS_LOGITS] = [self.known.logits.kernel, self.known.logits.bias]
@@ -69,22 +86,26 @@ class Inspector:
 
         [x] = maps
         if self.known is None:
-            return inspecting(x)
-        return inspecting(x, len(self.known.logits.bias), len(self.known.scores.bias))
+            return inspecting(x, self.gauges)
+        return inspecting(x, self.gauges, len(self.known.logits.bias), len(self.known.scores.bias))
 
 
 def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, np.ndarray]:
     """Also the left-out logits of the statistics' rows."""
     rows = statistics.rows
-    scale = Scale.of(statistics.good_peaks(good))
-    usual = statistics.appearance.usual()
-    scores = scale(rows.peaks)[:, None]
+    scale = statistics.scale(good)
+    gauges = [
+        Gauge(name, seen.style, seen.lookout(), centre * seen.usual(), width * seen.usual())
+        for (name, seen), centre, width in zip(
+            statistics.appearances.items(), scale.centre, scale.width, strict=True
+        )
+    ]
+    scores = scale(rows.peaks).max(axis=1, keepdims=True)
     known = None
     if (rows.labels != good).sum() >= _FEWEST_FAULTS:
         known, left_out = _known_faults(rows, good, classes)
         scores = np.hstack([np.maximum(scores, left_out[:, :1]), left_out[:, 1:]])
-    inspector = Inspector(statistics.appearance.lookout(), scale.centre * usual, scale.width * usual, known)
-    return inspector, scores.astype(np.float32)
+    return Inspector(gauges, known), scores.astype(np.float32)
 
 
 def _known_faults(rows: Rows, good: int, classes: int) -> tuple[KnownFaults, np.ndarray]:

@@ -1,21 +1,36 @@
 """How far each place of a feature map is from what good parts have shown.
 
 A place is as far as the nearer of two things: the good parts' mean at that very place, which suits parts on a
-rig (after PaDiM, arXiv 2011.08785), and the remembered patches that those means explained worst, wherever
-they were, which suits free textures (after PatchCore, arXiv 2106.08265). Both are measured under one shared
-covariance, and then against what left-out good images get at that place.
+rig (after PaDiM, arXiv 2011.08785), and remembered patches, wherever they were, which suits free textures
+(after PatchCore, arXiv 2106.08265). That is then set against what left-out good images get at that place.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import blas, lapack
 
-PATCHES = 512
-_CANDIDATES = 4096
-_SHRINKAGE = 0.02  # of each channel's variance
+_CANDIDATES = 4  # new ones for each patch that is remembered
+_AT_ONCE = 32  # patches are picked so many at a time
 _PRIOR_IMAGES = 2  # a place's usual distance starts as that of so many images at its neighbours
 _TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Style:
+    """How a lookout measures. It remembers so many `patches`, and looks along so many main `directions`.
+
+    With little `shrinkage`, as a share of each channel's variance, faint directions count as much as strong.
+    Unless it goes `by_place`, all places share one mean.
+    """
+
+    by_place: bool
+    smooths: bool
+    directions: int
+    shrinkage: float
+    patches: int
+
+    def seen(self, x: np.ndarray) -> np.ndarray:
+        return smoothed(x) if self.smooths else x
 
 
 def smoothed(x: np.ndarray) -> np.ndarray:
@@ -65,14 +80,21 @@ class Sums:
     def __sub__(self, other: "Sums") -> "Sums":
         return Sums(self.count - other.count, self.places - other.places, self.products - other.products)
 
-    def whitening(self) -> np.ndarray:
-        """The matrix after which a place's features vary about their mean by 1 in all."""
-        means = self.places.reshape(-1, len(self.products)) / self.count
+    def means(self, style: Style) -> np.ndarray:
+        own = self.places / self.count
+        return own if style.by_place else np.broadcast_to(own.mean(axis=(0, 1)), own.shape)
+
+    def whitening(self, style: Style) -> np.ndarray:
+        """The matrix after which a place's features vary about their mean by up to 1 in all."""
+        means = self.means(style).reshape(-1, len(self.products))
         covariance = self.products / (self.count * len(means)) - means.T @ means / len(means)
-        variances = covariance.diagonal()
-        floor = 1e-3 * variances.mean() + _TINY * (means**2).mean() + _TINY**2  # for dead channels and copies
-        upper = np.linalg.cholesky(covariance + np.diag(_SHRINKAGE * np.maximum(variances, 0) + floor)).T
-        return (lapack.dtrtri(upper)[0] / np.sqrt(len(upper))).astype(np.float32)
+        variances = np.maximum(covariance.diagonal(), 0)
+        floor = 1e-2 * variances.mean() + _TINY * (means**2).mean() + _TINY**2  # for dead channels and copies
+        spreads = np.sqrt(variances + floor)
+        strengths, directions = np.linalg.eigh(covariance / np.outer(spreads, spreads))
+        found = directions / np.sqrt(np.maximum(strengths, 0) + style.shrinkage) / spreads[:, None]
+        main = found[:, -style.directions :]
+        return (main / np.sqrt(main.shape[1])).astype(np.float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +107,9 @@ class Lookout:
     patches: np.ndarray
 
     @classmethod
-    def of(cls, sums: Sums, patches: np.ndarray) -> "Lookout":
-        whitening = sums.whitening()
-        means = _times((sums.places / sums.count).astype(np.float32), whitening)
+    def of(cls, sums: Sums, patches: np.ndarray, style: Style) -> "Lookout":
+        whitening = sums.whitening(style)
+        means = _times(sums.means(style).astype(np.float32), whitening)
         offset = -means.mean(axis=(0, 1))
         return cls(whitening, offset, means + offset, patches @ whitening + offset)
 
@@ -104,9 +126,14 @@ class Lookout:
 def _to_nearest(white: np.ndarray, patches: np.ndarray) -> np.ndarray:
     if not len(patches):
         return np.full(white.shape[:-1], np.inf, np.float32)
-    products = _times(white, -2 * patches.T)
-    products += _squared_norms(patches)
-    return np.maximum(products.min(axis=-1) + _squared_norms(white), 0)
+    kernel = -2 * patches.T
+    bias = _squared_norms(patches)
+    nearest = np.empty(white.shape[:-1], np.float32)
+    for number, image in enumerate(white):  # one at a time, so that the products stay in the cache
+        products = _times(image, kernel)
+        products += bias
+        nearest[number] = products.min(axis=-1)
+    return np.maximum(nearest + _squared_norms(white), 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +141,11 @@ class Appearance:
     """What good parts look like in one map.
 
     Each of the `patches` is from the place with that number in `origins`. `distances` has the sum of
-    `measured` images' squared distances at each place, each from statistics without that image.
+    `measured` images' distances at each place, each from statistics without that image. They are to the
+    fourth power, so that a place where good parts differ now and then counts for less.
     """
 
+    style: Style
     sums: Sums
     patches: np.ndarray
     origins: np.ndarray
@@ -124,12 +153,14 @@ class Appearance:
     measured: int
 
     @classmethod
-    def empty(cls, rows: int, columns: int, channels: int) -> "Appearance":
+    def empty(cls, style: Style, rows: int, columns: int, channels: int) -> "Appearance":
         sums = Sums(0, np.zeros((rows, columns, channels)), np.zeros((channels, channels)))
-        return cls(sums, np.empty((0, channels), np.float32), np.empty(0, int), np.zeros((rows, columns)), 0)
+        return cls(
+            style, sums, np.empty((0, channels), np.float32), np.empty(0, int), np.zeros((rows, columns)), 0
+        )
 
     def lookout(self) -> Lookout:
-        return Lookout.of(self.sums, self.patches)
+        return Lookout.of(self.sums, self.patches, self.style)
 
     def usual(self) -> np.ndarray:
         """The distance that a new good image has at each place."""
@@ -137,20 +168,22 @@ class Appearance:
 
     def merged(self, other: "Appearance") -> "Appearance":
         both = Appearance(
+            self.style,
             self.sums + other.sums,
             np.concatenate([self.patches, other.patches]),
             np.concatenate([self.origins, other.origins]),
             self.distances + other.distances,
             self.measured + other.measured,
         )
-        kept = _hardest(both.sums, both.patches, both.origins, both.usual())
+        kept = _hardest(both.lookout(), both.origins, both.usual(), self.style)
         return replace(both, patches=both.patches[kept], origins=both.origins[kept])
 
     def with_images(self, folds: list[np.ndarray], remembers: bool = True) -> tuple["Appearance", np.ndarray]:
         """Also each new image's distances as shares of the usual ones, from statistics without its fold."""
+        folds = list(map(self.style.seen, folds))
         parts = [Sums.of(x) for x in folds]
         sums = sum(parts, self.sums)
-        lookouts = [Lookout.of(sums - part, self.patches[:0]) for part in parts]
+        lookouts = [Lookout.of(sums - part, self.patches[:0], self.style) for part in parts]
         whites = [lookout.whitened(x) for lookout, x in zip(lookouts, folds, strict=True)]
         squares = [_squared_norms(w - lookout.means) for lookout, w in zip(lookouts, whites, strict=True)]
 
@@ -161,19 +194,30 @@ class Appearance:
                 others = lookout.whitened(patches[owners != fold])
                 squares[fold] = np.minimum(squares[fold], _to_nearest(white, others))
 
-        distances = self.distances + sum(part.sum(axis=0) for part in squares)
+        own = [np.square(part, dtype=float).sum(axis=0) for part in squares]
+        distances = sum(own, self.distances)
         measured = self.measured + sum(map(len, folds))
-        shares = [np.sqrt(d) / _usual(distances - d.sum(axis=0), measured - len(d)) for d in squares]
-        return Appearance(sums, patches, origins, distances, measured), np.concatenate(shares)
+        shares = [
+            np.sqrt(part) / _usual(distances - its_own, measured - len(part))
+            for part, its_own in zip(squares, own, strict=True)
+        ]
+        return Appearance(self.style, sums, patches, origins, distances, measured), np.concatenate(shares)
+
+    def shares(self, x: np.ndarray) -> np.ndarray:
+        """The distances of other images, as shares of the usual ones."""
+        return np.sqrt(self.lookout().squared_distances(self.style.seen(x))) / self.usual()
 
     def _remembered(
         self, sums: Sums, folds: list[np.ndarray], squares: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The patches to keep, with their places and their folds. An old one has the fold -1."""
         all_squares = np.concatenate(squares)
-        usual = _usual(self.distances + all_squares.sum(axis=0), self.measured + len(all_squares))
-        worst = np.argsort(-(all_squares / usual**2), axis=None, kind="stable")[:_CANDIDATES]
-        images, places = np.divmod(np.sort(worst), usual.size)
+        usual = _usual(self.distances + np.square(all_squares).sum(axis=0), self.measured + len(all_squares))
+        if self.style.by_place:  # the means explain the others
+            order = np.argsort(-(all_squares / usual**2), axis=None, kind="stable")
+        else:
+            order = np.random.default_rng(self.measured).permutation(all_squares.size)
+        images, places = np.divmod(np.sort(order[: _CANDIDATES * self.style.patches]), usual.size)
         starts = np.cumsum([0, *map(len, folds)])
         owners = np.searchsorted(starts, images, "right") - 1
         candidates = [
@@ -183,7 +227,7 @@ class Appearance:
         patches = np.concatenate([self.patches, *candidates])
         origins = np.concatenate([self.origins, places])
         owners = np.concatenate([np.full(len(self.patches), -1), owners])
-        kept = _hardest(sums, patches, origins, usual)
+        kept = _hardest(Lookout.of(sums, patches, self.style), origins, usual, self.style)
         return patches[kept], origins[kept], owners[kept]
 
 
@@ -191,21 +235,28 @@ def _usual(distances: np.ndarray, measured: int) -> np.ndarray:
     mean = np.maximum(distances, 0) / max(measured, 1)
     nearby = smoothed(mean[None, :, :, None])[0, :, :, 0]
     blend = (measured * mean + _PRIOR_IMAGES * nearby) / (measured + _PRIOR_IMAGES)
-    return np.sqrt(blend + 1e-3 * blend.mean() + _TINY).astype(np.float32)
+    return ((blend + 1e-6 * blend.mean() + _TINY**2) ** 0.25).astype(np.float32)
 
 
-def _hardest(sums: Sums, patches: np.ndarray, origins: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    """The numbers of the patches to remember: again and again, the one that is now explained worst."""
-    lookout = Lookout.of(sums, patches)
-    white = np.asfortranarray(lookout.patches.T)
-    norms = _squared_norms(lookout.patches)
-    squares = _squared_norms(lookout.patches - lookout.means.reshape(usual.size, -1)[origins])
-    weights = usual.ravel()[origins] ** -2
-    kept = []
-    for _ in range(min(PATCHES, len(patches))):
-        worst = int((squares * weights).argmax())
-        kept.append(worst)
-        to_it = blas.sgemv(-2.0, white, white[:, worst], trans=True) + norms + norms[worst]
-        np.minimum(squares, to_it, out=squares)
-        squares[worst] = -np.inf
+def _hardest(lookout: Lookout, origins: np.ndarray, usual: np.ndarray, style: Style) -> np.ndarray:
+    """The numbers of its patches to keep: again and again, the one that is now explained worst."""
+    patches = lookout.patches
+    norms = _squared_norms(patches)
+    squares = _squared_norms(patches - lookout.means.reshape(usual.size, -1)[origins])
+    weights = usual.ravel()[origins] ** -2 if style.by_place else np.ones(len(patches), np.float32)
+    kept: list[int] = []
+    while (wanted := min(style.patches, len(patches)) - len(kept)) > 0:
+        shortlist = np.argsort(-squares * weights, kind="stable")[: 8 * _AT_ONCE]
+        between = norms[shortlist, None] + norms[shortlist] - 2 * patches[shortlist] @ patches[shortlist].T
+        left = squares[shortlist]
+        picked = []
+        for _ in range(min(wanted, _AT_ONCE)):
+            worst = (left * weights[shortlist]).argmax()
+            picked.append(int(shortlist[worst]))
+            left = np.minimum(left, between[worst])
+            left[worst] = -np.inf
+        to_picked = (norms[picked, None] - 2 * patches[picked] @ patches.T).min(axis=0) + norms
+        np.minimum(squares, to_picked, out=squares)
+        squares[picked] = -np.inf
+        kept += picked
     return np.array(kept, int)

@@ -5,28 +5,38 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 from scipy.special import bdtrc
 
-from elastic_keras.heads.inspection.lookout import Appearance, smoothed
+from elastic_keras.heads.inspection.lookout import Appearance, Style
 
+STYLES = {
+    # It sees faint faults, and parts that are in the wrong place.
+    "layout": Style(by_place=True, smooths=True, directions=512, shrinkage=0.02, patches=512),
+    # It sees small faults on edges that move from part to part, and needs no rig.
+    "detail": Style(by_place=False, smooths=False, directions=96, shrinkage=0.5, patches=4096),
+}
 FEWEST_GOOD = 3
+_SCREENER = "layout"
 _FOLDS = 5
 _MOST_ROWS = 4096
-_SUSPECT = 3.0  # as a fault score
+_SUSPECT = 7.0  # times as far beyond the median as the upper quartile is
 _MOST_SUSPECTS = 0.2  # of a batch
 _FEWEST_SCREENED = 12
 _CHANCE = 1e-3
 
+Appearances = dict[str, Appearance]
+"""By the names of their styles."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Scale:
-    """It makes 0 of the median good image's score, and 1 of a score that one in ten exceeds."""
+    """For each column, it makes 0 of the median good image's score, and 1 of one that a tenth exceed."""
 
-    centre: float
-    width: float
+    centre: np.ndarray
+    width: np.ndarray
 
     @classmethod
     def of(cls, good: np.ndarray) -> "Scale":
-        centre, high = np.quantile(good, [0.5, 0.9]).tolist()
-        return cls(centre, max(high - centre, 0.01 * abs(centre), 1e-3))
+        centre, high = np.quantile(good, [0.5, 0.9], axis=0).astype(np.float32)
+        return cls(centre, np.maximum(high - centre, np.maximum(0.01 * np.abs(centre), 1e-3)))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.centre) / self.width
@@ -34,7 +44,7 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """For each image: its `pooled` features, and the `peak` of its map from statistics without its group.
+    """For each image: its `pooled` features, and each style's highest distance, with its group left out.
 
     An image that the user picked because the model was wrong about it is not `typical`, and sets no
     threshold.
@@ -72,9 +82,9 @@ def pooled(x: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """`appearance` is of the good images, less the `suspects`, whose digests these are."""
+    """The `appearances` are of the good images, less the `suspects`, whose digests these are."""
 
-    appearance: Appearance
+    appearances: Appearances
     rows: Rows
     suspects: list[str]
 
@@ -82,15 +92,24 @@ class Statistics:
     def empty(cls, rows: int, columns: int, channels: int) -> "Statistics":
         text = np.empty(0, str)
         features = np.empty((0, 2 * channels), np.float32)
-        nothing = Rows(text, text, np.empty(0, int), features, np.empty(0, np.float32), np.empty(0, bool))
-        return cls(Appearance.empty(rows, columns, channels), nothing, [])
+        peaks = np.empty((0, len(STYLES)), np.float32)
+        nothing = Rows(text, text, np.empty(0, int), features, peaks, np.empty(0, bool))
+        appearances = {
+            name: Appearance.empty(style, rows, columns, channels) for name, style in STYLES.items()
+        }
+        return cls(appearances, nothing, [])
 
-    def good_peaks(self, good: int) -> np.ndarray:
-        return self.rows.peaks[(self.rows.labels == good) & self.rows.typical]
+    @property
+    def good_count(self) -> int:
+        return self.appearances[_SCREENER].sums.count
+
+    def scale(self, good: int) -> Scale:
+        """Of the peaks."""
+        return Scale.of(self.rows.peaks[(self.rows.labels == good) & self.rows.typical])
 
     def merged(self, other: "Statistics") -> "Statistics":
-        rows = (self.rows + other.rows).thinned()
-        return Statistics(self.appearance.merged(other.appearance), rows, self.suspects + other.suspects)
+        both = {name: own.merged(other.appearances[name]) for name, own in self.appearances.items()}
+        return Statistics(both, (self.rows + other.rows).thinned(), self.suspects + other.suspects)
 
     def with_images(
         self,
@@ -102,69 +121,68 @@ class Statistics:
         may_be_picked: bool,
     ) -> "Statistics":
         """`x` is their maps. The first images must include a few good ones."""
-        smooth = smoothed(x)
         is_good = labels == good
-        peaks = np.zeros(len(x), np.float32)
-        is_learnt = is_good.copy()
         is_picked = may_be_picked and is_good.sum() < _FEWEST_SCREENED
-        if is_good.sum() >= _FEWEST_SCREENED:
-            _, rough = self._learnt(smooth, is_good, groups, remembers=False)
-            is_learnt[is_good] = ~_suspect(rough)
-
-        appearance = self.appearance
-        if is_learnt.any():
-            appearance, peaks[is_learnt] = self._learnt(smooth, is_learnt, groups)
-        if may_be_picked and not is_picked and self._are_odd(peaks[is_learnt], good):
+        is_learnt = is_good & ~self._suspect(x, is_good, groups)
+        appearances, peaks = self._learnt(x, is_learnt, groups)
+        if may_be_picked and not is_picked and self._are_odd(peaks[is_good], good):
             is_picked = True
             is_learnt = is_good
-            appearance, peaks[is_learnt] = self._learnt(smooth, is_learnt, groups)
-        if not is_learnt.all():
-            squares = appearance.lookout().squared_distances(smooth[~is_learnt])
-            peaks[~is_learnt] = (np.sqrt(squares) / appearance.usual()).max(axis=(1, 2))
+            appearances, peaks = self._learnt(x, is_learnt, groups)
 
         new = Rows(digests, groups, labels, pooled(x), peaks, ~(is_good & is_picked))
         old = self.rows.where(~np.isin(self.rows.digests, digests))  # a suspect may be given again
-        suspects = sorted(set(self.suspects) - set(digests) | set(digests[is_good & ~is_learnt].tolist()))
-        return Statistics(appearance, (old + new).thinned(), suspects)
+        suspects = set(self.suspects) - set(digests) | set(digests[is_good & ~is_learnt].tolist())
+        return Statistics(appearances, (old + new).thinned(), sorted(suspects))
+
+    def _folds(self, chosen: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
+        """Runs of neighbouring images, since those that were taken in a row are alike. Groups stay whole.
+
+        The first images of all must be divided, even if they are one group.
+        """
+        indices = np.flatnonzero(chosen)
+        _, first, numbers = np.unique(groups[indices], return_index=True, return_inverse=True)
+        leaders = first[numbers]
+        if not self.good_count and len(indices) - np.bincount(numbers).max() < FEWEST_GOOD - 1:
+            leaders = np.arange(len(indices))
+        fold_of = np.searchsorted(np.sort(leaders), leaders) * _FOLDS // len(indices)
+        return [indices[fold_of == fold] for fold in np.unique(fold_of)]
+
+    def _suspect(self, x: np.ndarray, is_good: np.ndarray, groups: np.ndarray) -> np.ndarray:
+        """The few that are far from the means. With patches, like faults would vouch for each other."""
+        found = np.zeros(len(x), bool)
+        if is_good.sum() < _FEWEST_SCREENED:
+            return found
+        folds = self._folds(is_good, groups)
+        _, shares = self.appearances[_SCREENER].with_images([x[fold] for fold in folds], remembers=False)
+        peaks = shares.max(axis=(1, 2))
+        centre, quartile, most = np.quantile(peaks, [0.5, 0.75, 1 - _MOST_SUSPECTS])
+        found[np.concatenate(folds)] = peaks > max(
+            centre + _SUSPECT * (quartile - centre), most, 1.1 * centre
+        )
+        return found
 
     def _learnt(
-        self, smooth: np.ndarray, chosen: np.ndarray, groups: np.ndarray, remembers: bool = True
-    ) -> tuple[Appearance, np.ndarray]:
-        """With the chosen images, and their left-out peaks."""
-        indices = np.flatnonzero(chosen)
-        folds = _folds(groups[indices], may_be_one=bool(self.appearance.sums.count))
-        appearance, shares = self.appearance.with_images([smooth[indices[f]] for f in folds], remembers)
-        peaks = np.empty(len(indices), np.float32)
-        peaks[np.concatenate(folds)] = shares.max(axis=(1, 2))
-        return appearance, peaks
+        self, x: np.ndarray, chosen: np.ndarray, groups: np.ndarray
+    ) -> tuple[Appearances, np.ndarray]:
+        """With the chosen images; and the peaks of all."""
+        appearances = dict(self.appearances)
+        peaks = np.empty((len(x), len(appearances)), np.float32)
+        folds = self._folds(chosen, groups) if chosen.any() else []
+        for column, name in enumerate(appearances):
+            if folds:
+                appearances[name], shares = appearances[name].with_images([x[fold] for fold in folds])
+                peaks[np.concatenate(folds), column] = shares.max(axis=(1, 2))
+            if not chosen.all():
+                peaks[~chosen, column] = appearances[name].shares(x[~chosen]).max(axis=(1, 2))
+        return appearances, peaks
 
     def _are_odd(self, peaks: np.ndarray, good: int) -> bool:
         """Whether more are high than chance explains, as among false alarms that a user has collected."""
-        high = int((Scale.of(self.good_peaks(good))(peaks) > 1).sum())
-        return bool(3 * high > len(peaks) and bdtrc(high - 1, len(peaks), 0.1) < _CHANCE)
+        high = int((self.scale(good)(peaks).max(axis=1) > 1).sum())
+        return bool(2 * high > len(peaks) and bdtrc(high - 1, len(peaks), 0.1 * len(STYLES)) < _CHANCE)
 
     def with_classes(self, numbers: np.ndarray) -> "Statistics":
         """`numbers` has each class's new one, or -1 if it is removed."""
         rows = replace(self.rows, labels=numbers[self.rows.labels])
         return replace(self, rows=rows.where(rows.labels >= 0))
-
-
-def _suspect(peaks: np.ndarray) -> np.ndarray:
-    """The scale comes from the better ones, since faults among them would widen it."""
-    ordered = np.sort(peaks)
-    trusted = ordered[: len(ordered) - int(_MOST_SUSPECTS * len(ordered))]
-    centre, high = np.quantile(peaks, [0.5, 0.75])
-    return peaks > max(centre + _SUSPECT * 2.3 * (high - centre), trusted[-1], 1.1 * centre)
-
-
-def _folds(groups: np.ndarray, may_be_one: bool) -> list[np.ndarray]:
-    """Runs of neighbouring images, since those that were taken in a row are alike. Groups stay whole.
-
-    The first images of all must be divided, even if they are one group.
-    """
-    _, first, numbers = np.unique(groups, return_index=True, return_inverse=True)
-    leaders = first[numbers]
-    if not may_be_one and len(groups) - np.bincount(numbers).max() < FEWEST_GOOD - 1:
-        leaders = np.arange(len(groups))
-    fold_of = np.searchsorted(np.sort(leaders), leaders) * _FOLDS // len(groups)
-    return [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]

@@ -47,7 +47,7 @@ class Inspection(Method[Statistics]):
 
     def with_batch(self, statistics: Statistics, batch: Batch, task: Task) -> Statistics:
         good = _own(task).good
-        count = statistics.appearance.sums.count + int((batch.labels == good).sum())
+        count = statistics.good_count + int((batch.labels == good).sum())
         if count < FEWEST_GOOD:
             raise _too_few(count)
         [x] = batch.maps

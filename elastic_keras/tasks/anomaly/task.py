@@ -1,8 +1,8 @@
 """The task of telling good parts from faulty ones.
 
 A label is the number of a class. One class is the good one, and every other is a kind of fault. A row of
-logits starts with the fault score, which is 0 for the median good part and 1 for one in ten. Where a model
-has learnt from faults too, the classes' own logits follow.
+logits starts with the fault score, which is about 0 for the median good part and 1 for one in ten. Where a
+model has learnt from faults too, the classes' own logits follow.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,7 +30,7 @@ CLASS_LOGITS = "logits"
 UNNAMED_FAULT = -1
 """The answer for a fault, from a model that knows no kinds of them."""
 
-_USUAL_THRESHOLD = 1.3  # about that of 5% false alarms
+_USUAL_THRESHOLD = 1.6  # about that of 5% false alarms
 _HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate": "false alarms"}
 _NEAR = 0.5  # of the threshold, as a fault score
 _HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 3.0: 0.7, 10.0: HOT}  # by the fault score beyond the threshold
