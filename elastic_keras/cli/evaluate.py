@@ -23,6 +23,7 @@ def command(given: dict[str, Any]) -> None:
     from elastic_keras.deploy.evaluate import evaluate
     from elastic_keras.deploy.models import open_deployed
     from elastic_keras.reports import facts, tables
+    from elastic_keras.reports.inspection import Inspection
     from elastic_keras.reports.scores_page import write_evaluation_page
 
     out = places.chosen_place(given["out"] or ".", places.EVALUATION)
@@ -33,6 +34,7 @@ def command(given: dict[str, Any]) -> None:
     if given["format"] == "json":
         print(json.dumps({**evaluation.as_fields(), "report": str(out)}))
         return
-    if outputs := tables.outputs(evaluation.test):
+    inspection = Inspection.of(evaluation)
+    if outputs := tables.kinds_of_fault(inspection) if inspection else tables.outputs(evaluation.test):
         console.print_table([*outputs, []])
     console.print_table([*facts.of_evaluation(evaluation).items(), ("Saved", out)])

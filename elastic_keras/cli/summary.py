@@ -6,6 +6,7 @@ from pathlib import Path
 from elastic_keras.common import console
 from elastic_keras.records.result import Result
 from elastic_keras.reports import facts, places, readings, tables, verdict
+from elastic_keras.reports.inspection import Inspection
 from elastic_keras.reports.weakness import no_better_than_guessing, weakest
 from elastic_keras.runs import results
 from elastic_keras.runs.results import Run
@@ -34,11 +35,27 @@ def summarise(run: Run, models: Sequence[Path] = ()) -> None:
         console.print_table(changes)
     files = [*models, *(run.folder / name for name in _WRITTEN), places.place_in(run.folder, places.REPORT)]
     saved = [str(path) for path in dict.fromkeys(files) if path.exists()]
-    lines = [*_scores(result), *_costs(result)]
+    inspection = Inspection.of(result)
+    lines = [*(_rates(result, inspection) if inspection else _scores(result)), *_costs(result)]
     lines.append(("Next", verdict.of_run(result).advice[0]))
     lines.append(("Saved", ", ".join(saved)))
     for title, text in lines:
         print(f"{title:<15}{console.printable(text)}")
+
+
+def _rates(result: Result, inspection: Inspection) -> Iterator[Line]:
+    yield from inspection.facts.items()
+    yield from (("", finding) for finding in inspection.findings)
+    yield "Threshold", inspection.threshold
+    if comparison := inspection.against_parent:
+        yield "Update", comparison
+    areas = (readings.tested(TASKS[result.task], result.test, metric) for metric in ("auroc", "pixel_auroc"))
+    if named := [area.named for area in areas if area]:
+        yield "Test", "; ".join([*named, f"on {result.test.examples} images"])
+    if validation := readings.validated(result):
+        yield "Validation", facts.with_source(validation)
+    if result.test.examples and inspection.estimate:
+        yield "Estimated", inspection.estimate
 
 
 def _scores(result: Result) -> Iterator[Line]:
@@ -74,7 +91,7 @@ def _test(result: Result) -> Iterator[Line]:
 
 def _costs(result: Result) -> Iterator[Line]:
     if not result.update and (result.settings.get("auto_model") or result.settings.get("auto_size")):
-        yield "Chose", "{model} at {input_size} px".format(**result.settings)
+        yield "Chose", facts.model(result)
     yield "Training time", facts.training_time(result)
     yield "Trained", facts.trained(result)
     yield "Stopped", f"because {result.stop_reason}"

@@ -66,7 +66,7 @@ def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
     examples = replace(examples, labels=task.renumbered(examples.labels, names, about.class_names))
 
     with examples.ledger.lenient():
-        indices, logits, unknown, _ = model(examples, "Evaluating")
+        indices, logits, unknown, maps = model(examples, "Evaluating", with_maps=True)
     examples.ledger.warn_of_skipped()
     examples = examples.subset(indices)
     has_output = task.has_output(examples.labels)
@@ -86,13 +86,20 @@ def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
     is_fresh = has_output & ~is_met
     is_scored = is_fresh | is_left_out
     _warn_of_met(is_met, is_left_out, is_scored)
+    scored_rows = enumerate(np.flatnonzero(is_scored))
+    fresh_maps = {place: maps[row] for place, row in scored_rows if maps and is_fresh[row]}
     return Evaluation(
         task=task.name,
         class_names=about.class_names,
         normal=about.normal,
         split=words,
         test=scoring.scorecard(
-            task, about.class_names, about.thresholds, examples.where(is_scored), logits[is_scored]
+            task,
+            about.class_names,
+            about.thresholds,
+            examples.where(is_scored),
+            logits[is_scored],
+            fresh_maps,
         ),
         thresholds=about.thresholds,
         unknown_share=float(np.mean(unknown[is_fresh] >= 1))

@@ -8,6 +8,7 @@ import numpy as np
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.passes import Pass
+from elastic_keras.tasks.heat import Heat
 
 if TYPE_CHECKING:
     import keras
@@ -22,6 +23,10 @@ class Classifier(ABC):
     def __call__(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray]:
         """The indices of the readable examples, and their outputs."""
         return self._pass.read(examples, np.arange(len(examples)), label)
+
+    def with_maps(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray, list[Heat]]:
+        """Also their heat maps, if the model gives those."""
+        return *self(examples, label), []
 
     @property
     @abstractmethod

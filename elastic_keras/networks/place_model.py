@@ -11,13 +11,17 @@ from typing import TYPE_CHECKING
 import h5py
 import numpy as np
 
+from elastic_keras.backbones.records import counts_from_corner
 from elastic_keras.common.files import replacing
+from elastic_keras.common.geometry import Size
+from elastic_keras.data.examples import Examples
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.features.passes import Pass
 from elastic_keras.features.places import PlaceExtractor, PlaceHead, PlaceTaps
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.networks import store
 from elastic_keras.networks.network import Network
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -35,11 +39,28 @@ class PlaceModel(Classifier):
         self.head = head
         self._network = network
         self._taps = taps
+        self._task = task
 
     def outputs(self, images: np.ndarray) -> dict[str, np.ndarray]:
         maps = self.extractor.maps(images)
         with one_thread():
             return self.head(maps)
+
+    def heat_maps(self, outputs: Mapping[str, np.ndarray]) -> list[Heat]:
+        size = Size(*self._network.outline.example[:2])
+        from_corner = counts_from_corner(self._network.record.model)
+        return [Heat(values, size, from_corner) for values in self._task.maps_in(outputs)]
+
+    def with_maps(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray, list[Heat]]:
+        maps: list[Heat] = []
+
+        def forward(images: np.ndarray) -> np.ndarray:
+            outputs = self.outputs(images)
+            maps.extend(self.heat_maps(outputs))
+            return self._task.from_outputs(outputs)
+
+        running = Pass(forward, self.extractor.flat.batch_size)
+        return *running.read(examples, np.arange(len(examples)), label), maps
 
     def _without_head_weights(self) -> "keras.Model":
         backbone = self._network.in_keras

@@ -160,6 +160,7 @@ def describe(head: Judged, task: Task, training: Training) -> None:
     labels = head.held_out.labels
     training.thresholds = task.thresholds(logits, labels)
     training.estimated_scores = task.summary(logits, labels, training.thresholds)
+    training.estimated_error_rates = task.error_rates(logits, labels, training.thresholds)
     training.estimated_accuracy_interval = task.interval(logits, labels)
     training.estimated_accuracy = training.estimated_scores.get("accuracy")
     if task.score_name == "accuracy":

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from elastic_keras.records.error_rates import ErrorRates
 from elastic_keras.records.training import Scores
 
 Interval = list[float]
@@ -20,6 +21,10 @@ _ALWAYS_WRITTEN = (
     "mean_absolute_error",
     "root_mean_square_error",
     "r_squared",
+    "miss_rate",
+    "false_alarm_rate",
+    "auroc",
+    "pixel_auroc",
     "f1",
     "map50",
     "count_error",
@@ -32,6 +37,7 @@ _FIELD_NAMES = {
     "labels": "test_labels",
     "objects": "test_objects",
     "points": "test_points",
+    "error_rates": "test_error_rates",
 }
 
 
@@ -79,6 +85,7 @@ class Mistake(Struct, kw_only=True):
     label_name: str | None = None
     predicted_name: str | None = None
     probability: float | None = None
+    fault_score: float | None = None
     description: str | None = None
     thumbnail: str = ""
 
@@ -97,6 +104,7 @@ class Scorecard(Struct, kw_only=True, rename=_FIELD_NAMES):
     labels: list[LabelScore] = []
     objects: list[ObjectScore] = []
     points: list[list[float]] = []
+    error_rates: ErrorRates | None = None
     confusion: list[tuple[int, int, int]] = []
     reliability: list[list[float]] = []
     mistakes: list[Mistake] = []

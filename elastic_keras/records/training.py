@@ -2,6 +2,8 @@
 
 from msgspec import UNSET, Struct, UnsetType, field
 
+from elastic_keras.records.error_rates import ErrorRates
+
 Scores = dict[str, float | None]
 """A task's metrics, by their names."""
 
@@ -108,6 +110,7 @@ class Training(Struct, kw_only=True):
     estimated_accuracy: float | None = None
     estimated_accuracy_interval: list[float] | None = None
     estimated_scores: Scores = {}
+    estimated_error_rates: ErrorRates | None = None
     validation_accuracy: float | None = None
     validation_accuracy_interval: list[float] | None = None
     validation_scores: Scores = {}

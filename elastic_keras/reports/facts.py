@@ -1,10 +1,12 @@
 """A page's tables of facts: titles with their values."""
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.common.units import format_duration
 from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.result import Result
 from elastic_keras.records.telemetry import Level, Telemetry
 from elastic_keras.reports import readings
+from elastic_keras.reports.inspection import Inspection
 from elastic_keras.reports.readings import Reading
 from elastic_keras.tasks import TASKS
 
@@ -19,11 +21,13 @@ def shown(value: object, pattern: str = "{}") -> str:
 
 def of_evaluation(evaluation: Evaluation) -> Facts:
     scores = readings.all_tested(TASKS[evaluation.task], evaluation.test)
-    return {
-        **{reading.title: str(reading) for reading in scores},
-        "Marked unknown": shown(evaluation.unknown_share, "{:.1%}"),
-        "Images": f"{evaluation.test.examples}: {evaluation.split}",
-    }
+    found = {reading.title: str(reading) for reading in scores}
+    if inspection := Inspection.of(evaluation):
+        others = {title: text for title, text in found.items() if title not in inspection.facts}
+        found = inspection.facts | others | {"Threshold": inspection.threshold}
+    else:
+        found["Marked unknown"] = shown(evaluation.unknown_share, "{:.1%}")
+    return found | {"Images": f"{evaluation.test.examples}: {evaluation.split}"}
 
 
 def of_run(result: Result) -> Facts:
@@ -32,20 +36,30 @@ def of_run(result: Result) -> Facts:
     tests = {
         f"Test: {title}": shown(readings.tested(task, result.test, m)) for m, title in task.metrics.items()
     }
+    estimates = {"Estimated": with_source(readings.estimated(result))}
+    if inspection := Inspection.of(result):
+        estimates = {"Estimated": shown(inspection.estimate), "Threshold": inspection.threshold}
     return {
         **tests,
         "Validation": with_source(readings.validated(result)),
-        "Estimated": with_source(readings.estimated(result)),
+        **estimates,
         "Training time": training_time(result),
         "Ceiling": _ceiling(result),
         "Trained": trained(result),
         "Stopped because": result.stop_reason,
-        "Model": "{model} at {input_size} px, {recipe} recipe, {train_type}".format(**settings),
+        "Model": f"{model(result)}, {settings['recipe']} recipe, {settings['train_type']}",
         "Data": f"{_source(result)}, {task.outputs_in_words(result.class_names)}",
         "Images": f"{result.train_examples} training, {result.validation_examples} validation, "
         f"{result.test.examples} test, {len(result.skipped_files)} skipped",
         "Peak memory": f"{result.peak_rss_mb:.0f} MB",
     }
+
+
+def model(result: Result) -> str:
+    settings = result.settings
+    shape = settings.get("input_shape")
+    size = Size(*map(int, shape)) if isinstance(shape, list) else settings["input_size"]
+    return f"{settings['model']} at {size} px"
 
 
 def with_source(reading: Reading | None) -> str:

@@ -46,7 +46,9 @@ def write_run_page(results: dict[Path, Result], path: Path) -> None:
         with _blaming([folder]):
             columns.append(_column(name, result))
     with _blaming(results):
-        accuracy = drawn(run_plots.accuracy_against_time, names, list(results.values()))
+        accuracy = None
+        if not all(column.task.has_good_class for column in columns):  # inspection has only one rung
+            accuracy = drawn(run_plots.accuracy_against_time, names, list(results.values()))
         write_page(path, "run.html", title=", ".join(names), runs=columns, accuracy=accuracy)
 
 

@@ -1,8 +1,11 @@
 """The figures of a model's scores on labelled images."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from elastic_keras.records.error_rates import ErrorRates
 from elastic_keras.records.scores import LabelScore
 from elastic_keras.reports.figures import COLOURS, new_figure
 from elastic_keras.reports.pages import short
@@ -45,6 +48,30 @@ def precision_and_recall(labels: list[LabelScore]) -> Figure:
         frameon=False,
     )
     return figure
+
+
+def trade_off(rates: ErrorRates, source: str, thresholds: list[float]) -> Figure:
+    """It shows the corner in which a threshold could be of use."""
+    figure, [axes] = new_figure(size=_SIZE)
+    tallies = (rates.false_alarms, rates.misses)
+    here = np.array([100 * tally.share for tally in tallies])
+    ends = 100 * np.array([tally.interval for tally in tallies])
+    curve = sorted([(100, 0), *(100 * np.array(rates.trade_off)[:, 1:]).tolist(), here.tolist()], key=_along)
+    axes.plot(*np.array(curve).T, color=COLOURS[0], linewidth=2)
+    across, down = np.abs(ends - here[:, None])[..., None]
+    label = f"Threshold {thresholds[0]:.3g}"
+    axes.errorbar(*here, down, across, "o", color=COLOURS[3], elinewidth=1, capsize=3, zorder=3, label=label)
+    most = min(max(1.5 * ends.max(), 25), 102)
+    axes.set(xlabel="False alarms (% of good parts)", ylabel="Misses (% of faults)")
+    axes.set(xlim=(-0.03 * most, most), ylim=(-0.03 * most, most))
+    axes.set_title(f"On the {source}", loc="left", fontsize=10)
+    axes.legend(frameon=False, loc="upper right")
+    return figure
+
+
+def _along(point: Sequence[float]) -> tuple[float, float]:
+    false_alarms, misses = point
+    return round(false_alarms, 6), -misses
 
 
 def values(points: list[list[float]], name: str) -> Figure:

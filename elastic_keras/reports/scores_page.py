@@ -9,6 +9,7 @@ from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.result import Result
 from elastic_keras.records.scores import ClassScore
 from elastic_keras.reports import facts, score_plots, tables, verdict
+from elastic_keras.reports.inspection import Inspection
 from elastic_keras.reports.pages import drawn, write_page
 from elastic_keras.reports.verdict import Verdict
 from elastic_keras.reports.weakness import worst_first
@@ -29,6 +30,8 @@ class ScoresView:
     reliability: str | None
     curves: str | None
     points: str | None
+    inspection: Inspection | None
+    trade_off: str | None
 
     @classmethod
     def of(cls, result: Result | Evaluation) -> "ScoresView":
@@ -39,6 +42,8 @@ class ScoresView:
         ranked = [*card.labels, *card.objects]
         is_large = len(counts) > _LARGEST_TABLE
         [title, *_] = TASKS[result.task].titles(result.class_names)
+        inspection = Inspection.of(result)
+        traded = inspection and inspection.with_both
         return cls(
             matrix=[] if is_large else counts.tolist(),
             worst_first=worst_first(card.classes),
@@ -47,6 +52,8 @@ class ScoresView:
             reliability=drawn(score_plots.reliability, card.reliability) if card.reliability else None,
             curves=drawn(score_plots.precision_and_recall, ranked) if ranked else None,
             points=drawn(score_plots.values, card.points, title) if card.points else None,
+            inspection=inspection,
+            trade_off=drawn(score_plots.trade_off, *traded, result.thresholds) if traded else None,
         )
 
 

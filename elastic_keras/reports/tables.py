@@ -6,6 +6,7 @@ from elastic_keras.common.units import format_duration
 from elastic_keras.records.federation import BoardRow, SharedRound
 from elastic_keras.records.result import Result
 from elastic_keras.records.scores import ObjectScore, Scorecard
+from elastic_keras.reports.inspection import Inspection, span
 from elastic_keras.reports.weakness import objects_worst_first, worst_first
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
@@ -39,6 +40,14 @@ def outputs(card: Scorecard) -> Table:
     return _titled(["Label", "Images", "Recall", "Precision", "Average precision"], rows)
 
 
+def kinds_of_fault(inspection: Inspection) -> Table:
+    rows = [
+        [name, f"{tally.errors} of {tally.examples}", f"{tally.share:.1%}", span(tally)]
+        for name, tally in inspection.kinds
+    ]
+    return _titled(["Kind of fault", "Missed", "Share", "95% interval"], rows)
+
+
 def changes(result: Result) -> Table:
     """Each output before and after an update. Its score is the task's `by_output_name`."""
     task = TASKS[result.task]
@@ -46,12 +55,14 @@ def changes(result: Result) -> Table:
         [
             row.name,
             _change(row.examples_before, row.examples_after, "{:.15g}".format),
-            _change(row.estimated_before, row.estimated_after, task.number),
-            _change(row.test_before, row.test_after, task.number),
+            _change(row.estimated_before, row.estimated_after, task.output_number),
+            _change(row.test_before, row.test_after, task.output_number),
         ]
         for row in (result.update.classes if result.update else [])
     ]
-    return _titled(["", "Training images", "Cross-validated", "On test images"], rows)
+    table = _titled(["", "Training images", "Cross-validated", "On test images"], rows)
+    filled = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*filled, strict=True)]
 
 
 def boards(result: Result) -> Table:

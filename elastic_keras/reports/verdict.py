@@ -1,11 +1,12 @@
 """What a user wants to know first: how good the model is, where it is weakest, and what to do next."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from elastic_keras.records.evaluation import Evaluation
 from elastic_keras.records.result import Result
 from elastic_keras.records.scores import Scorecard
+from elastic_keras.reports.inspection import Inspection
 from elastic_keras.reports.readings import Reading, estimated, tested, validated
 from elastic_keras.reports.weakness import Weakness, no_better_than_guessing, weakest
 from elastic_keras.tasks import TASKS
@@ -37,15 +38,31 @@ class Disagreement:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`headline` is None for a model that nothing has measured. `findings` and `advice` are sentences."""
+    """All are sentences. The `note` says how the `answer` was measured, if it was."""
 
-    headline: Reading | None
     answer: str
+    note: str
     findings: list[str]
     advice: list[str]
 
 
 def of_run(result: Result) -> Verdict:
+    inspection = Inspection.of(result)
+    found = _of_inspection(inspection) if inspection else _of_scores(result)
+    advice = list(found.advice)
+    if result.doubted:
+        advice.append('Look through "Likely wrong labels" in the report, and correct any that are wrong.')
+    if not advice:
+        advice.append("Try it on photos from another day with `evaluate`. If the score holds, `export` it.")
+    return replace(found, advice=advice)
+
+
+def _of_inspection(inspection: Inspection) -> Verdict:
+    findings = [*filter(None, [inspection.against_parent]), *inspection.findings]
+    return Verdict(inspection.answer, inspection.note, findings, inspection.advice)
+
+
+def _of_scores(result: Result) -> Verdict:
     task = TASKS[result.task]
     gap = disagreement(result)
     headline = tested(task, result.test) or validated(result) or estimated(result)
@@ -60,23 +77,26 @@ def of_run(result: Result) -> Verdict:
     weakness = weakest(result.test)
     findings += _findings(task, result.test, weakness)
     advice += _advice(result.test, weakness)
-    if result.doubted:
-        advice.append('Look through "Likely wrong labels" in the report, and correct any that are wrong.')
-    if not advice:
-        advice.append("Try it on photos from another day with `evaluate`. If the score holds, `export` it.")
-    return Verdict(headline, _answer(headline, result.class_names), findings, advice)
+    return Verdict(_answer(headline, result.class_names), _note(headline), findings, advice)
 
 
 def of_evaluation(evaluation: Evaluation) -> Verdict:
+    inspection = Inspection.of(evaluation)
+    found = _of_inspection(inspection) if inspection else _of_test(evaluation)
+    if seen := evaluation.seen_examples:
+        found.findings.append(
+            f"The model has met {seen} of the images, so its answers for those do not count."
+        )
+    return found
+
+
+def _of_test(evaluation: Evaluation) -> Verdict:
     task = TASKS[evaluation.task]
     card = evaluation.test
     headline = tested(task, card)
     weakness = weakest(card)
-    findings = _findings(task, card, weakness)
-    if evaluation.seen_examples:
-        seen = evaluation.seen_examples
-        findings.append(f"The model has met {seen} of the images, so its answers for those do not count.")
-    return Verdict(headline, _answer(headline, evaluation.class_names), findings, _advice(card, weakness))
+    answer = _answer(headline, evaluation.class_names)
+    return Verdict(answer, _note(headline), _findings(task, card, weakness), _advice(card, weakness))
 
 
 def against_parent(result: Result) -> str | None:
@@ -124,6 +144,15 @@ def _answer(headline: Reading | None, names: list[str]) -> str:
     if headline is None:
         return "How good the model is has not been measured."
     return headline.task.in_plain_words(headline.metric, headline.value, names)
+
+
+def _note(headline: Reading | None) -> str:
+    if headline is None:
+        return ""
+    likely = (
+        f" The true figure is likely to be from {headline.span} (a 95% interval)." if headline.span else ""
+    )
+    return f"That was measured {headline.source}.{likely}"
 
 
 def _findings(task: Task, card: Scorecard, weakness: Weakness | None) -> list[str]:

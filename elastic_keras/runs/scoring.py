@@ -2,7 +2,9 @@
 
 import base64
 import io
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,12 @@ from PIL import Image
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.families import relations
+from elastic_keras.data.fault_masks import fault_masks
 from elastic_keras.data.pixels import in_bytes
 from elastic_keras.data.readers.names import as_cell
 from elastic_keras.records.scores import Mistake, Scorecard
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.task import Task, Thresholds
 
 
@@ -26,25 +30,46 @@ class Doubts:
 
 
 def scorecard(
-    task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
+    task: Task,
+    names: list[str],
+    thresholds: Thresholds,
+    examples: Examples,
+    logits: np.ndarray,
+    maps: Mapping[int, Heat] | None = None,
 ) -> Scorecard:
-    """With the images of the worst mistakes."""
+    """With the images of the worst mistakes. `maps` has the model's heat maps, by the examples' indices."""
     card = task.scorecard(logits, examples.labels, names, thresholds, relations(examples))
-    card.mistakes = _worst(task, names, thresholds, examples, logits)
+    if maps:
+        card.metrics |= task.map_scores(maps, examples.labels, partial(fault_masks, examples))
+    if len(examples):
+        worst = task.worst_mistakes(logits, _answers(task, logits, thresholds), examples.labels)
+        card.mistakes = _shown(task, names, thresholds, examples, logits, worst, maps or {})
     return card
 
 
 def doubted(
-    names: list[str], trained: Task, thresholds: Thresholds, examples: Examples, left_out: np.ndarray
+    names: list[str],
+    trained: Task,
+    thresholds: Thresholds,
+    examples: Examples,
+    left_out: np.ndarray,
+    set_aside: Sequence[str] = (),
 ) -> Doubts:
-    """`left_out` has each example's logits, in the units of training, from a head fitted without it."""
+    """`left_out` has each example's logits, in the units of training, from a head fitted without it.
+
+    Training has itself doubted the images whose digests are `set_aside`.
+    """
+    if not len(examples):
+        return Doubts()
     task = trained if trained.method else TASKS[trained.name]
     factor, offset = trained.units
     logits = left_out * factor + offset
+    is_set_aside = np.isin(examples.digests, set_aside) if set_aside else np.zeros(len(examples), bool)
+    worst = task.worst_doubts(logits, _answers(task, logits, thresholds), examples.labels, is_set_aside)
     with examples.ledger.lenient():
-        worst = _worst(task, names, thresholds, examples, logits)
+        shown = _shown(task, names, thresholds, examples, logits, worst, {})
     are_files = bool(examples.ledger.digests)
-    return Doubts(worst, _ranked(task, names, thresholds, examples, logits) if are_files else [])
+    return Doubts(shown, _ranked(task, names, thresholds, examples, logits) if are_files else [])
 
 
 def _ranked(
@@ -68,19 +93,26 @@ def _answers(task: Task, logits: np.ndarray, thresholds: Thresholds) -> np.ndarr
     return np.vectorize(lambda value: float(f"{value:.7g}"), "d")(found)
 
 
-def _worst(
-    task: Task, names: list[str], thresholds: Thresholds, examples: Examples, logits: np.ndarray
+def _shown(
+    task: Task,
+    names: list[str],
+    thresholds: Thresholds,
+    examples: Examples,
+    logits: np.ndarray,
+    worst: np.ndarray,
+    maps: Mapping[int, Heat],
 ) -> list[Mistake]:
-    if not len(examples):
-        return []
     labels = examples.labels
     answers = _answers(task, logits, thresholds)
     sureness = task.top_probabilities(logits)
-    worst = task.worst_mistakes(logits, answers, labels)
 
     def mistake(index: int, pixels: np.ndarray) -> Mistake:
         label = task.stored(labels[index], names)
         predicted = task.stored(answers[index], names)
+        answer = task.answer(logits[index], names, thresholds, top=1)
+        thumbnail = task.thumbnail(Image.fromarray(in_bytes(pixels)), answers[index], labels[index])
+        if index in maps:
+            thumbnail = task.marked(thumbnail, answer, maps[index], names, thresholds)
         return Mistake(
             file=examples.names[index],
             label=label,
@@ -88,10 +120,9 @@ def _worst(
             label_name=task.in_words(label, names),
             predicted_name=task.in_words(predicted, names),
             probability=None if sureness is None else float(sureness[index]),
+            fault_score=answer.fault_score,
             description=task.mistake_in_words(answers[index], labels[index], names),
-            thumbnail=_encoded(
-                task.thumbnail(Image.fromarray(in_bytes(pixels)), answers[index], labels[index])
-            ),
+            thumbnail=_encoded(thumbnail),
         )
 
     return [mistake(index, pixels) for [index], [pixels] in examples.batches(worst, 1)]

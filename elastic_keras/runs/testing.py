@@ -16,6 +16,7 @@ from elastic_keras.reports.weakness import no_better_than_guessing
 from elastic_keras.runs import scoring
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.task import Units
 
 if TYPE_CHECKING:
@@ -23,11 +24,12 @@ if TYPE_CHECKING:
 
 
 class _Test(NamedTuple):
-    """The readable test images and their logits, at one moment."""
+    """The readable test images, their logits and any heat maps, at one moment."""
 
     moment: Moment
     examples: Examples
     logits: np.ndarray
+    maps: list[Heat]
 
 
 class Tester:
@@ -64,8 +66,10 @@ class Tester:
             self._log.write(training.history)
         if self._latest is None:
             return Scorecard()
-        _, examples, logits = self._latest
-        card = scoring.scorecard(self._task, self._data.class_names, training.thresholds, examples, logits)
+        _, examples, logits, maps = self._latest
+        card = scoring.scorecard(
+            self._task, self._data.class_names, training.thresholds, examples, logits, dict(enumerate(maps))
+        )
         if verdict := no_better_than_guessing(card):
             warn(f"The test accuracy is {verdict}.")
         return card
@@ -75,7 +79,7 @@ class Tester:
         if not test:
             return
         with test.ledger.lenient():
-            indices, outputs = classify(test, "Testing")
+            indices, outputs, maps = classify.with_maps(test, "Testing")
         lost = len(test) - len(indices)
         if lost > MAX_SKIPPED_SHARE * len(test):
             warn(f"{lost} of the {len(test)} test images are unreadable, and were not scored.")
@@ -86,7 +90,7 @@ class Tester:
         examples = test.subset(indices)
         moment.test_accuracy = self._task.main_score(logits, examples.labels)
         moment.test_loss = self._task.loss(logits, examples.labels)
-        self._latest = _Test(moment, examples, logits)
+        self._latest = _Test(moment, examples, logits, maps)
 
 
 def _log_of(outputs: Outputs) -> "TensorBoard | None":

@@ -6,6 +6,7 @@ from elastic_keras.data import survey
 from elastic_keras.data.examples import Dataset
 from elastic_keras.device import memory
 from elastic_keras.features.classifier import Classifier
+from elastic_keras.recipes.places.method import method_of
 from elastic_keras.recipes.problem import Problem
 from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.scores import Scorecard
@@ -55,10 +56,13 @@ class Trained:
         held_out = self.progress.most_held_out
         if held_out is None:
             return scoring.Doubts()
+        task = self.problem.task
+        learnt = self.problem.learnt
         return scoring.doubted(
             self.data.class_names,
-            self.problem.task,
+            task,
             self.progress.training.thresholds,
             self.data.train.subset(held_out.examples),
             held_out.logits,
+            method_of(task).set_aside(learnt.statistics) if learnt else (),
         )

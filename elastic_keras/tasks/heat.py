@@ -1,12 +1,16 @@
 """A heat map: a number for each place of an image, and how it is laid over that image."""
 
 import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
 from elastic_keras.common.geometry import Size
+
+Masks = Callable[[np.ndarray], Iterable[tuple[int, np.ndarray]]]
+"""From examples' indices to those that have a mask, each with the pixels of its input that are marked."""
 
 COOL = 0.0
 WARM = 0.4

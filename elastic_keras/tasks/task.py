@@ -8,11 +8,12 @@ import numpy as np
 from PIL import Image
 
 from elastic_keras.errors import ElasticError
+from elastic_keras.records.error_rates import ErrorRates
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import Bounds
 from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, ModelOutput, Reading
-from elastic_keras.tasks.heat import Heat
+from elastic_keras.tasks.heat import Heat, Masks
 from elastic_keras.tasks.intervals import worth_of_one
 
 Thresholds = list[float] | None
@@ -240,6 +241,16 @@ class Task(ABC):
         """The same, for a task whose score depends on the thresholds."""
         return self.by_output(logits, labels)
 
+    def error_rates(
+        self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds, worth: float = 1.0
+    ) -> ErrorRates | None:
+        """The misses and false alarms, if the task has a good class. An example counts for `worth`."""
+        return None
+
+    def map_scores(self, maps: Mapping[int, Heat], labels: np.ndarray, masks: Masks) -> Scores:
+        """The `metrics` that go by the heat maps of these examples, by their indices."""
+        return {}
+
     def scorecard(
         self,
         logits: np.ndarray,
@@ -304,6 +315,12 @@ class Task(ABC):
         """The examples that a report shows, worst first."""
         wrong = np.flatnonzero(self.are_wrong(answers, labels))
         return wrong[np.argsort(-self.losses(logits, labels)[wrong], kind="stable")[:_MISTAKES_SHOWN]]
+
+    def worst_doubts(
+        self, logits: np.ndarray, answers: np.ndarray, labels: np.ndarray, is_set_aside: np.ndarray
+    ) -> np.ndarray:
+        """The same for training examples, whose labels may be wrong. Training may have set some aside."""
+        return self.worst_mistakes(logits, answers, labels)
 
     def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
         """Of a mistake."""
@@ -373,11 +390,15 @@ class Task(ABC):
         return f"{self.score_name} {main_score:.3f}"
 
     def number(self, value: float, metric: str | None = None) -> str:
-        """A metric's value as text. By default it is the main metric, or one of `by_output`."""
+        """A metric's value as text. By default it is the main metric."""
         if (metric or self.main_metric).endswith("accuracy"):
             return f"{value:.1%}"
         rounded = float(f"{value:.3g}")
         return f"{rounded:.12g}"
+
+    def output_number(self, value: float) -> str:
+        """One of `by_output` as text."""
+        return self.number(value)
 
     def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
         """The sentence that a report opens with."""

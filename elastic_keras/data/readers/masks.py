@@ -63,17 +63,15 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
 
     def has_photo_for_twin(file: Path, batch: _Batch) -> bool:
         if batch.has_neighbour:
-            return not all(_is_flat(twin, is_suspect=True) for twin in neighbours[batch.folders, file.stem])
-        return any(
-            _size(twin) == _size(file) and not _is_flat(twin) for twin in _spread(namesakes[file.stem])
-        )
+            return not all(is_flat(twin, is_suspect=True) for twin in neighbours[batch.folders, file.stem])
+        return any(_size(twin) == _size(file) and not is_flat(twin) for twin in _spread(namesakes[file.stem]))
 
     def are_masks(sample: list[Path], batch: _Batch) -> bool:
         if batch.is_named and are_names_telling:
-            return 2 * sum(_is_flat(file, is_suspect=True) for file in sample) > len(sample)
+            return 2 * sum(is_flat(file, is_suspect=True) for file in sample) > len(sample)
         if batch.suffix in _LOSSY and not batch.has_neighbour:
             return False
-        if not all(len(namesakes[file.stem]) > 1 and _is_flat(file, batch.has_neighbour) for file in sample):
+        if not all(len(namesakes[file.stem]) > 1 and is_flat(file, batch.has_neighbour) for file in sample):
             return False
         return any(has_photo_for_twin(file, batch) for file in sample)
 
@@ -81,7 +79,7 @@ def masks_among(files: Iterable[Path]) -> set[Path]:
     if not masks:
         return masks
     rest = [file for file in images if file not in masks]
-    return set() if all(map(_is_flat, _spread(rest))) else masks
+    return set() if all(map(is_flat, _spread(rest))) else masks
 
 
 def warn_of_masks(masks: Iterable[Path]) -> None:
@@ -101,7 +99,7 @@ def _size(file: Path) -> tuple[int, int] | None:
         return None
 
 
-def _is_flat(file: Path, is_suspect: bool = False) -> bool:
+def is_flat(file: Path, is_suspect: bool = False) -> bool:
     """Whether it is made of a few even areas. A suspect may be finely divided, or blurred by compression."""
     try:
         with opened(file) as image:

@@ -32,6 +32,7 @@ from elastic_keras.runs.trained import Trained
 from elastic_keras.runs.updating.data import UpdateData, revised_data, sample_of
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.names import places_among
 from elastic_keras.tasks.task import Task, Thresholds
 
@@ -66,8 +67,8 @@ def updated(
     with one_thread():
         old_head = method.solve(before.statistics, TASKS.of(dataset), len(data.names)).head
 
-    known, tested, old_logits, logits = _tested(data, model, old_head, task)
-    test = scoring.scorecard(task, data.names, training.thresholds, tested, logits)
+    known, tested, old_logits, logits, maps = _tested(data, model, old_head, task)
+    test = scoring.scorecard(task, data.names, training.thresholds, tested, logits, maps)
     summary = _summary(parent, data, task, test, tested, (old_logits, logits), training.thresholds)
     data.train.ledger.warn_of_skipped()
     is_readable = np.array([name not in known.examples.ledger.skipped for name in known.examples.names], bool)
@@ -111,10 +112,10 @@ def _network(parent: Run, taps: PlaceTaps, names: list[str], options: Settings) 
 
 def _tested(
     data: UpdateData, model: PlaceModel, old_head: PlaceHead, task: Task
-) -> tuple[KnownImages, Examples, np.ndarray, np.ndarray]:
-    """The known images, the scored ones, and their logits before and after.
+) -> tuple[KnownImages, Examples, np.ndarray, np.ndarray, dict[int, Heat]]:
+    """The known images, the scored ones, their logits before and after, and any heat maps that they have now.
 
-    A test image that is taught keeps the answer of the last model that had not met it.
+    A test image that is taught keeps the answer of the last model that had not met it, and has no map.
     """
     known = data.known
     is_at_hand = data.revision.is_at_hand
@@ -126,10 +127,13 @@ def _tested(
     wanted = np.flatnonzero(((known.roles == TEST) | is_taught) & is_at_hand)
     before: dict[int, np.ndarray] = {}
     after: dict[int, np.ndarray] = {}
+    heat: dict[int, Heat] = {}
     with examples.ledger.lenient(), one_thread(), console.progress("Testing", len(wanted), "image") as bar:
         for indices, maps in model.extractor.batches(examples, wanted):
             before.update(zip(indices.tolist(), task.from_outputs(old_head(maps)), strict=True))
-            after.update(zip(indices.tolist(), task.from_outputs(model.head(maps)), strict=True))
+            outputs = model.head(maps)
+            after.update(zip(indices.tolist(), task.from_outputs(outputs), strict=True))
+            heat.update(zip(indices.tolist(), model.heat_maps(outputs), strict=False))
             bar.update(len(indices))
 
     left_out = {}
@@ -148,7 +152,8 @@ def _tested(
     known = replace(known, roles=np.where(is_lost, TRAIN, known.roles), left_out=left_out)
     scored = sorted(after)
     rows = [np.array([found[index] for index in scored]) for found in (before, after)]
-    return known, examples.subset(np.array(scored, int)), rows[0], rows[1]
+    fresh = {row: heat[index] for row, index in enumerate(scored) if index in heat and not is_taught[index]}
+    return known, examples.subset(np.array(scored, int)), rows[0], rows[1], fresh
 
 
 def _shaped_like(model: np.ndarray, row: np.ndarray) -> np.ndarray:

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from elastic_keras.records.error_rates import Tally
+from elastic_keras.tasks.intervals import wilson
+
 USUAL_FALSE_ALARMS = 0.05
-_SURELY_FAULTY = 6.0  # as a fault score; so far out, a "good" image would spoil the threshold
+SURELY_FAULTY = 6.0  # as a fault score; so far out, a "good" image would spoil the threshold
 _MOST_DISBELIEVED = 0.1  # of the good images
 
 
@@ -31,7 +34,7 @@ class Wish:
 
 def believed(good: np.ndarray) -> np.ndarray:
     """Without the few that are surely faults under a wrong label."""
-    count = min(int((good > _SURELY_FAULTY).sum()), int(_MOST_DISBELIEVED * len(good)))
+    count = min(int((good > SURELY_FAULTY).sum()), int(_MOST_DISBELIEVED * len(good)))
     return np.sort(good)[: len(good) - count]
 
 
@@ -48,6 +51,12 @@ def _bound(scores: np.ndarray, share: float) -> float:
         upper = ordered[(len(ordered) - 1) // 2 :]
         found = ordered[-1] - (upper.mean() - upper[0]) * math.log(share * (len(ordered) + 1))
     return float(found + 1e-4 * (1 + abs(found)))  # so that another engine's rounding changes no answer
+
+
+def tally(errors: np.ndarray, worth: float = 1.0) -> Tally:
+    """Of the images among which `errors` marks some. Each counts for `worth`."""
+    interval = wilson(float(errors.mean()), worth * len(errors)) if len(errors) else None
+    return Tally(examples=len(errors), errors=int(errors.sum()), interval=interval)
 
 
 def auroc(good: np.ndarray, faulty: np.ndarray) -> float | None:
@@ -79,7 +88,7 @@ def _shares_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def trade_off(good: np.ndarray, faulty: np.ndarray, most: int = 200) -> list[list[float]]:
-    """Rows of a threshold, its false alarm rate and its miss rate."""
+    """Rows of a threshold, its false alarm rate and its miss rate. It takes both kinds of image."""
     if not (len(good) and len(faulty)):
         return []
     scores = np.unique(np.concatenate([good, faulty]))

@@ -10,16 +10,18 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from scipy.special import softmax
 
 from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.records.error_rates import ErrorRates
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.anomaly import rates
+from elastic_keras.tasks.anomaly.pixels import PixelCounts
 from elastic_keras.tasks.anomaly.rates import Wish
 from elastic_keras.tasks.forms import Answer, Column, Guess, ModelOutput, Reading
-from elastic_keras.tasks.heat import COOL, HOT, WARM, Heat
+from elastic_keras.tasks.heat import COOL, HOT, WARM, Heat, Masks
 from elastic_keras.tasks.intervals import wilson
 from elastic_keras.tasks.multiclass import MULTICLASS
 from elastic_keras.tasks.task import Task, Thresholds, Units
@@ -33,6 +35,8 @@ UNNAMED_FAULT = -1
 _USUAL_THRESHOLD = 1.6  # about that of 5% false alarms
 _HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate": "false alarms"}
 _NEAR = 0.5  # of the threshold, as a fault score
+_SHOWN = 12  # of the misses, and of the false alarms
+_THUMBNAIL = 256
 _HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 3.0: 0.7, 10.0: HOT}  # by the fault score beyond the threshold
 
 
@@ -198,7 +202,30 @@ class Anomaly(Task):
         }
         if ends := rates.auroc_interval(good, faulty, worth):
             intervals["auroc"] = ends
-        return Scorecard(intervals=intervals)
+        return Scorecard(intervals=intervals, error_rates=self.error_rates(logits, labels, thresholds, worth))
+
+    def error_rates(
+        self, logits: np.ndarray, labels: np.ndarray, thresholds: Thresholds, worth: float = 1.0
+    ) -> ErrorRates:
+        is_wrong = self.are_wrong(self.answers(logits, thresholds), labels)
+        return ErrorRates(
+            misses=rates.tally(is_wrong[labels != self.good], worth),
+            false_alarms=rates.tally(is_wrong[labels == self.good], worth),
+            by_class=[rates.tally(is_wrong[labels == label], worth) for label in range(self.classes)],
+            trade_off=rates.trade_off(*self._scores(logits, labels)),
+        )
+
+    def map_scores(self, maps: Mapping[int, Heat], labels: np.ndarray, masks: Masks) -> Scores:
+        """A good part needs no mask. A faulty one that has none is left out."""
+        indices = np.array(list(maps))
+        is_good = labels[indices] == self.good
+        counts = PixelCounts()
+        for index, mask in masks(indices[~is_good]):
+            counts.add(maps[index].at(maps[index].size), mask)
+        for index in indices[is_good] if counts.has_faults else ():
+            counts.add(maps[index].at(maps[index].size))
+        auroc = counts.auroc()
+        return {} if auroc is None else {"pixel_auroc": auroc}
 
     # Answers
 
@@ -222,6 +249,22 @@ class Anomaly(Task):
     def are_wrong(self, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """A fault of the wrong kind is not a miss."""
         return (answers == self.good) != (labels == self.good)
+
+    def worst_mistakes(self, logits: np.ndarray, answers: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """The misses, and then the false alarms."""
+        rising = np.argsort(logits[:, 0], kind="stable")
+        wrong = rising[self.are_wrong(answers, labels)[rising]]
+        is_good = labels[wrong] == self.good
+        return np.concatenate([wrong[~is_good][:_SHOWN], wrong[is_good][::-1][:_SHOWN]])
+
+    def worst_doubts(
+        self, logits: np.ndarray, answers: np.ndarray, labels: np.ndarray, is_set_aside: np.ndarray
+    ) -> np.ndarray:
+        """Some good parts pass any threshold, so an alarm is not enough."""
+        falling = np.argsort(-logits[:, 0], kind="stable")
+        is_alarm = self.are_wrong(answers, labels) & (labels == self.good)
+        is_doubted = is_alarm & (is_set_aside | (logits[:, 0] > rates.SURELY_FAULTY))
+        return falling[is_doubted[falling]][: 2 * _SHOWN]
 
     def answer(self, logits: np.ndarray, names: list[str], thresholds: Thresholds, top: int) -> Answer:
         """The class that goes with the verdict comes first."""
@@ -255,6 +298,9 @@ class Anomaly(Task):
 
     # Pictures
 
+    def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
+        return ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL))
+
     def maps_in(self, outputs: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
         return list(outputs.get(MAP, ()))
 
@@ -277,6 +323,9 @@ class Anomaly(Task):
 
     def number(self, value: float, metric: str | None = None) -> str:
         return f"{value:.3f}" if (metric or self.main_metric).endswith("auroc") else f"{value:.1%}"
+
+    def output_number(self, value: float) -> str:
+        return f"{value:.1%}"
 
     def shown(self, main_score: float) -> str:
         return "no faults to score" if np.isnan(main_score) else super().shown(main_score)
