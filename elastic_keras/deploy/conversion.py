@@ -12,8 +12,10 @@ import tensorflow as tf
 
 from elastic_keras.data.examples import Examples
 from elastic_keras.deploy.about import PROBABILITIES, UNKNOWN, About
+from elastic_keras.deploy.lessons import Lessons
 from elastic_keras.graph.modes import all_layers
 from elastic_keras.heads.unknown import Novelty
+from elastic_keras.kernels import litert
 from elastic_keras.kernels.litert import Forward
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.forms import ModelOutput
@@ -25,7 +27,8 @@ class Conversion:
     """With an `activation` the export gives probabilities, and with `novelty` a score for unknown images.
 
     To calibrate on, there are training `images` in a balanced order, and the `kept_features` that the head
-    was solved from. `scratch` is a folder for work in progress.
+    was solved from. An inspection model in integers has its `lessons`. `scratch` is a folder for work in
+    progress.
     """
 
     model: keras.Model
@@ -35,6 +38,7 @@ class Conversion:
     novelty: Novelty | None
     images: Examples
     kept_features: Callable[[], np.ndarray]
+    lessons: Lessons | None
     scratch: Path
 
     @property
@@ -72,6 +76,12 @@ class Conversion:
             return found
 
         return outputs
+
+    def in_litert(self, forward: Forward, **settings: Any) -> bytes:
+        """For one image at a time. `settings` are attributes of the converter."""
+        saved = self.scratch / "saved"
+        litert.write_saved_model(self.model, forward, self.inputs(1), saved)
+        return litert.convert(saved, **settings)
 
 
 def in_float32(model: keras.Model) -> keras.Model:

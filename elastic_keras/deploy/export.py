@@ -19,6 +19,7 @@ from elastic_keras.data.splits import balanced_order
 from elastic_keras.deploy import formats, models
 from elastic_keras.deploy.check import Check
 from elastic_keras.deploy.formats import DEFAULT_FORMAT, FORMATS
+from elastic_keras.deploy.lessons import Lessons
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, ElasticWarning, brief, warn
 from elastic_keras.heads.unknown import Novelty
@@ -29,6 +30,7 @@ from elastic_keras.runs.results import HEAD, Run
 from elastic_keras.runs.sample import read_sample
 from elastic_keras.tasks import TASKS
 
+_INTEGERS = ("int8", "uint8")
 _CHECKED = 128
 _TESTED = 2000
 _TIMED = 9
@@ -81,7 +83,9 @@ def export(
     original = models.from_keras(model, run)
     original.about.check_place(out)
     _check_room(out, model.count_params())
-    train, test = _real_images(run, original, images)
+    given = original.unlabelled([str(images)]) if images else None
+    lessons = Lessons.of(run, given) if quantize in _INTEGERS and original.task.has_good_class else None
+    train, test = _real_images(run, given)
     fitted, checked = (train, test) if test else _set_apart(train)
     expected = original(_first(checked, _CHECKED), "Keras")
     if not len(expected.indices):
@@ -99,6 +103,7 @@ def export(
             novelty=novelty,
             images=_first(fitted, _FITTED),
             kept_features=lambda: _kept_features(run),
+            lessons=lessons,
             scratch=Path(scratch),
         )
         draft = Path(scratch, "draft")
@@ -179,10 +184,10 @@ def _check_room(out: Path, weights: int) -> None:
         )
 
 
-def _real_images(run: Run, model: Deployed, folder: str | Path | None) -> tuple[Examples, Examples | None]:
+def _real_images(run: Run, given: Examples | None) -> tuple[Examples, Examples | None]:
     """Those to calibrate on, and any labelled test images. Each is in a balanced order."""
-    if folder:
-        return _balanced(model.unlabelled([str(folder)])), None
+    if given:
+        return _balanced(given), None
     if sample := read_sample(run):
         return _balanced(sample), None
     try:

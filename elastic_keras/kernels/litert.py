@@ -24,9 +24,16 @@ class NotConvertibleError(ElasticError):
 
 
 def write_saved_model(model: keras.Model, forward: Forward, inputs: tf.TensorSpec, folder: Path) -> None:
+    write_endpoint(model, lambda pixels: forward(pixels), [tf.TensorSpec.from_spec(inputs, "pixels")], folder)
+
+
+def write_endpoint(
+    model: keras.Model, forward: Callable[..., Any], inputs: list[tf.TensorSpec], folder: Path
+) -> None:
+    """A SavedModel whose endpoint takes these inputs by their names."""
     archive = keras.export.ExportArchive()
     archive.track(model)
-    archive.add_endpoint("serve", lambda pixels: forward(pixels), [tf.TensorSpec.from_spec(inputs, "pixels")])
+    archive.add_endpoint("serve", forward, inputs)
     with silenced():
         archive.write_out(str(folder))
 

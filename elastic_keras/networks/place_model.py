@@ -72,11 +72,7 @@ class PlaceModel(Classifier):
     @cached_property
     def model(self) -> "keras.Model":
         model = self._without_head_weights()
-        for name, arrays in self.head.weights().items():
-            layer = model.get_layer(name)
-            layer.set_weights(arrays)
-            if hasattr(layer, "finalize_state"):  # a Normalization layer keeps copies
-                layer.finalize_state()
+        give_weights(model, self.head)
         return model
 
     def save(self, path: Path) -> None:
@@ -92,6 +88,15 @@ class PlaceModel(Classifier):
             _fill_in(blank, weights, path)
         else:
             _save(self.model, path)
+
+
+def give_weights(model: "keras.Model", head: PlaceHead) -> None:
+    """To the head's layers in that model."""
+    for name, arrays in head.weights().items():
+        layer = model.get_layer(name)
+        layer.set_weights(arrays)
+        if hasattr(layer, "finalize_state"):  # a Normalization layer keeps copies
+            layer.finalize_state()
 
 
 def _save(model: "keras.Model", path: Path) -> None:

@@ -1,7 +1,7 @@
 """A .tflite file, for LiteRT, MediaPipe, TFLite Micro and Coral."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -34,28 +34,25 @@ def _graph(conversion: "Conversion") -> "Graph":
     import tensorflow as tf
 
     from elastic_keras.deploy.tflite.graph import Graph
-    from elastic_keras.deploy.tflite.integers import in_integers
-    from elastic_keras.kernels import litert
+    from elastic_keras.deploy.tflite.inspection import behind_integers
+    from elastic_keras.deploy.tflite.integers import in_integers, throughout
 
-    model = conversion.model
-
-    def converted(forward: litert.Forward, **settings: Any) -> Graph:
-        saved = conversion.scratch / "saved"
-        litert.write_saved_model(model, forward, conversion.inputs(1), saved)
-        return Graph(litert.convert(saved, **settings))
-
+    task = conversion.task
     if conversion.quantize is None:
-        return converted(conversion.forward())
+        return Graph(conversion.in_litert(conversion.forward()))
     if conversion.quantize == "float16":
         halves = tf.lite.TargetSpec(supported_types=[tf.float16])
-        graph = converted(conversion.forward(), optimizations=[tf.lite.Optimize.DEFAULT], target_spec=halves)
-        if not conversion.task.has_good_class:  # distances are small differences, which it would drown
+        default = [tf.lite.Optimize.DEFAULT]
+        graph = Graph(conversion.in_litert(conversion.forward(), optimizations=default, target_spec=halves))
+        if not task.has_good_class:  # its distances are small differences, which such sums would drown
             graph.set_metadata("reduced_precision_support", b"fp16accfp16")  # or LiteRT computes in float32
         return graph
-    if conversion.task.method:
-        raise ElasticError("This model has no integer form. Use --quantize float16.")
-    body = keras.Model(model.input, model.layers[-1].input)
-    return in_integers(converted(lambda pixels: body(pixels, training=False)), conversion)
+    if task.has_good_class:
+        return behind_integers(conversion)
+    if task.method:
+        return throughout(Graph(conversion.in_litert(conversion.forward())), conversion)
+    body = keras.Model(conversion.model.input, conversion.model.layers[-1].input)
+    return in_integers(Graph(conversion.in_litert(lambda pixels: body(pixels, training=False))), conversion)
 
 
 def recognises(path: Path) -> bool:

@@ -29,6 +29,11 @@ class Grid:
         margin = headroom * np.ptp(values)
         return cls.over(values.min() - margin, values.max() + margin)
 
+    @classmethod
+    def of(cls, graph: Graph, tensor: int) -> "Grid":
+        stored = graph.tensors[tensor].quantization
+        return cls(float(stored.scale[0]), int(stored.zeroPoint[0]))
+
     def integers(self, values: np.ndarray) -> np.ndarray:
         return (np.rint(values / self.scale) + self.zero_point).clip(-128, 127).astype(np.int8)
 
@@ -54,8 +59,7 @@ class Vector:
         last = graph.maker(output, "DEQUANTIZE")
         if last is None:  # the operator that computes it has no integer form
             return _added(graph, "QUANTIZE", [output], rows, Grid.over(rows.min(), rows.max()))
-        stored = graph.tensors[last.inputs[0]].quantization
-        grid = Grid(float(stored.scale[0]), int(stored.zeroPoint[0]))
+        grid = Grid.of(graph, last.inputs[0])
         return cls(graph, last.inputs[0], grid, grid.rounded(rows))
 
     def times(self, factors: np.ndarray, grid: Grid) -> tuple["Vector", np.ndarray]:
@@ -117,10 +121,7 @@ class Vector:
         return Vector(self.graph, tensor, self.grid, self.rows)
 
     def as_uint8(self) -> int:
-        shape = self.graph.shape(self.tensor)
-        tensor = self.graph.add_tensor(shape, np.uint8, self.grid.scale, self.grid.zero_point + 128)
-        self.graph.add_operator("QUANTIZE", [self.tensor], tensor)
-        return tensor
+        return in_uint8(self.graph, self.tensor, self.grid)
 
     def as_float(self, offsets: np.ndarray | None = None) -> int:
         shape = self.graph.shape(self.tensor)
@@ -135,6 +136,13 @@ class Vector:
 
     def _constant(self, values: np.ndarray, grid: Grid) -> int:
         return self.graph.add_constant(grid.integers(values), grid.scale, grid.zero_point)
+
+
+def in_uint8(graph: Graph, tensor: int, grid: Grid) -> int:
+    """A new tensor, with the values of that one on this grid."""
+    result = graph.add_tensor(graph.shape(tensor), np.uint8, grid.scale, grid.zero_point + 128)
+    graph.add_operator("QUANTIZE", [tensor], result)
+    return result
 
 
 def side_by_side(parts: list[Vector]) -> Vector:

@@ -6,6 +6,7 @@ are from Nagel and others, arXiv 1906.04721.
 """
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +27,7 @@ _EVENNESS = 0.75
 _QUIETEST = 0.02
 _OUTPUT_AXES = {"CONV_2D": 0, "DEPTHWISE_CONV_2D": 3}
 _POOLS = {"MEAN", "REDUCE_MAX"}
-_CHANNELWISE = {"ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "RELU"}
+_CHANNELWISE = {"ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD", "RELU", "RESIZE_BILINEAR"}
 _SCALE_FREE = {schema.ActivationFunctionType.NONE, schema.ActivationFunctionType.RELU}
 
 
@@ -48,23 +49,26 @@ class Channels:
         return peaks / (peaks.max() or 1)
 
 
-def quantised(graph: Graph, images: np.ndarray, outputs: list[np.ndarray]) -> tuple[Graph, list[np.ndarray]]:
+def quantised(
+    graph: Graph, images: np.ndarray, outputs: Sequence[np.ndarray] = (), is_whole: bool = False
+) -> tuple[Graph, list[np.ndarray]]:
     """The graph in int8, and for each output the factors by which its features have grown.
 
-    `outputs` has the graph's outputs for many more images than these, in the order of `graph.outputs`. They
-    widen the ranges of the pooled tensors. This uses the graph up.
+    `outputs` may have the graph's outputs for many more images than these, in the order of `graph.outputs`.
+    They widen the ranges of the pooled tensors. If the graph `is_whole`, no head follows that could undo the
+    factors, so they are all 1. This uses the graph up.
     """
     gated = swish.spell_out(graph)
     seen = _observed(graph, images)
     for tensor in gated:
         seen[tensor].low = np.maximum(seen[tensor].low, swish.SHUT)
-    for tensor, rows in zip(graph.outputs.values(), outputs, strict=True):
+    for tensor, rows in zip(graph.outputs.values(), outputs, strict=False):
         seen[tensor].cover(rows.min(axis=0), rows.max(axis=0))
         pool = graph.maker(tensor, "REDUCE_MAX")
         if pool and _keeps_channels(graph, pool):
             seen[pool.inputs[0]].cover(seen[tensor].low, seen[tensor].high)
 
-    gains = _evening_gains(graph, seen)
+    gains = _evening_gains(graph, seen, {graph.input, *(graph.outputs.values() if is_whole else ())})
     for operator in graph.operators:
         if _is_plain_convolution(graph, operator):
             _rescale_and_round(graph, operator, gains, seen[operator.inputs[0]].mean)
@@ -104,10 +108,10 @@ def _observed(graph: Graph, images: np.ndarray) -> dict[int, Channels]:
     return seen
 
 
-def _evening_gains(graph: Graph, seen: dict[int, Channels]) -> dict[int, np.ndarray]:
-    """A factor for each channel of each tensor, such that the convolutions can make up for it exactly."""
+def _evening_gains(graph: Graph, seen: dict[int, Channels], ends: set[int]) -> dict[int, np.ndarray]:
+    """A factor for each channel of each tensor but the `ends`, which convolutions can make up for exactly."""
     alike = {tensor: {tensor} for tensor in seen}  # those that must have the same gains
-    fixed = {graph.input}
+    fixed = set(ends)
     for operator in graph.schedule():
         touched = {tensor for tensor in [*operator.inputs, *operator.outputs] if tensor in seen}
         activation = getattr(operator.builtinOptions, "fusedActivationFunction", 0)

@@ -37,6 +37,12 @@ class Graph:
         makers = (operator for operator in self.operators if tensor in operator.outputs)
         return next((operator for operator in makers if self.kind(operator) == kind), None)
 
+    def parts(self, tensor: int, name: str) -> dict[str, int]:
+        """What is joined to make it, or else the tensor itself, under names that start so."""
+        joining = self.maker(tensor, "CONCATENATION")
+        parts = joining.inputs if joining else [tensor]
+        return {f"{name}-{number}": int(part) for number, part in enumerate(parts)}
+
     def shape(self, tensor: int) -> list[int]:
         return list(map(int, self.tensors[tensor].shape))
 
@@ -82,6 +88,23 @@ class Graph:
             operator.builtinOptions = options
             operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(options).__name__[:-1])
         self.operators.append(operator)
+
+    def append(self, other: "Graph") -> None:
+        """Its inputs are this graph's outputs of the same names, which its own replace. This uses it up."""
+        ports = other._model.signatureDefs[0].inputs
+        numbers = {ABSENT: ABSENT} | {port.tensorIndex: self.outputs[port.name.decode()] for port in ports}
+        for number, tensor in enumerate(other.tensors):
+            tensor.buffer += len(self._model.buffers)
+            numbers.setdefault(number, len(self.tensors) + number)
+        for operator in other.operators:
+            operator.opcodeIndex += len(self._model.operatorCodes)
+            operator.inputs = [numbers[tensor] for tensor in operator.inputs]
+            operator.outputs = [numbers[tensor] for tensor in operator.outputs]
+        self._model.buffers += other._model.buffers
+        self._model.operatorCodes += other._model.operatorCodes
+        self.tensors += other.tensors
+        self.operators += other.operators
+        self.outputs = {name: numbers[tensor] for name, tensor in other.outputs.items()}
 
     def set_range(self, tensor: int, low: float, high: float) -> None:
         """For the quantiser to read."""

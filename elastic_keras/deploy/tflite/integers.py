@@ -1,4 +1,4 @@
-"""A classifier in 8-bit integers: its backbone is quantised, and its head is built on what that gives."""
+"""A model in 8-bit integers. A classifier's head is built on what its quantised backbone gives."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.deploy.about import UNKNOWN
 from elastic_keras.deploy.conversion import Conversion
 from elastic_keras.deploy.tflite import backbone
-from elastic_keras.deploy.tflite.arithmetic import Vector
+from elastic_keras.deploy.tflite.arithmetic import Grid, Vector, in_uint8
 from elastic_keras.deploy.tflite.graph import Graph
 from elastic_keras.deploy.tflite.head import Features
 from elastic_keras.errors import ElasticError, some, warn
@@ -46,24 +46,34 @@ def in_integers(body: Graph, conversion: Conversion) -> Graph:
         unknown = features.unknown(conversion.novelty, logits)
         graph.outputs[UNKNOWN] = unknown.as_uint8() if is_uint8 else unknown.as_float()
     if is_uint8:
-        _take_bytes(graph)
+        take_bytes(graph)
+    return graph
+
+
+def throughout(whole: Graph, conversion: Conversion) -> Graph:
+    """For a model whose head is made of convolutions, as its backbone is."""
+    graph, _ = backbone.quantised(whole, calibration_images(conversion.images), is_whole=True)
+    if conversion.quantize == "uint8":
+        take_bytes(graph)
+        for name, output in graph.outputs.items():
+            last = graph.maker(output, "DEQUANTIZE")
+            assert last
+            graph.outputs[name] = in_uint8(graph, last.inputs[0], Grid.of(graph, last.inputs[0]))
     return graph
 
 
 def _quantised_features(body: Graph, conversion: Conversion) -> Features:
     """Of the images at hand, and of those whose features the run has kept, which cover all its classes."""
     [output] = body.outputs.values()
-    joining = body.maker(output, "CONCATENATION")
-    parts = list(map(int, joining.inputs)) if joining else [output]
-    body.outputs = {f"part-{number}": tensor for number, tensor in enumerate(parts)}
+    body.outputs = body.parts(output, "part")
     names = list(body.outputs)
-    edges = np.cumsum([body.shape(part)[-1] for part in parts])[:-1]
+    edges = np.cumsum([body.shape(part)[-1] for part in body.outputs.values()])[:-1]
 
     indices, at_hand = _features(body, names, conversion.images, "Reading features")
     images = conversion.images.subset(indices)
     kept = conversion.kept_features().reshape(-1, at_hand.shape[1])
     exact = np.vstack([at_hand, kept])
-    graph, part_gains = backbone.quantised(body, _calibration_images(images), np.split(exact, edges, axis=1))
+    graph, part_gains = backbone.quantised(body, calibration_images(images), np.split(exact, edges, axis=1))
 
     gains = np.concatenate(part_gains)
     rounded = _features(graph, names, images, "Solving the head")[1]
@@ -91,7 +101,7 @@ def _features(graph: Graph, names: list[str], images: Examples, label: str) -> t
     return np.array(indices), np.array(rows)
 
 
-def _calibration_images(images: Examples) -> np.ndarray:
+def calibration_images(images: Examples) -> np.ndarray:
     """Some have their colours swapped and their contrast stretched. That leaves room for unlike classes."""
     plain = next(images.batches(range(min(len(images), _CALIBRATED)), _CALIBRATED))[1].astype(np.float32)
     altered = []
@@ -102,7 +112,7 @@ def _calibration_images(images: Examples) -> np.ndarray:
     return np.stack([*plain, *altered])
 
 
-def _take_bytes(graph: Graph) -> None:
+def take_bytes(graph: Graph) -> None:
     """Make the input uint8, and see that no float is left."""
     floats = graph.input
     graph.input = graph.add_tensor(graph.shape(floats), np.uint8, scale=1.0)

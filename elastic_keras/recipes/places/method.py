@@ -55,6 +55,7 @@ class Method(ABC, Generic[Statistics]):
 
     statistics: type[Statistics]
     stop_reason = "one pass is done"
+    fewest_in_a_batch = 16
 
     @abstractmethod
     def taps(self, task: Task) -> PlaceTaps: ...

@@ -8,13 +8,13 @@ import numpy as np
 
 from elastic_keras.common import console
 from elastic_keras.common.packing import as_tree, from_tree
-from elastic_keras.data.examples import Examples
 from elastic_keras.errors import some, warn
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.networks.place_model import PlaceModel
 from elastic_keras.recipes import ladder
 from elastic_keras.recipes.budget import Budget
+from elastic_keras.recipes.places import batches
 from elastic_keras.recipes.places.method import Batch, Learnt, SolvedHead, method_of
 from elastic_keras.recipes.problem import SMALLER, Problem
 from elastic_keras.recipes.progress import Progress, Timing
@@ -22,10 +22,7 @@ from elastic_keras.records.training import Chosen
 from elastic_keras.session.checkpoints import Saved
 
 _PART = "places"
-_BATCH_BYTES = 64 * 10**6
 _COPIES = 5  # of a batch's maps, that learning from it holds at once
-_FEWEST_IN_A_BATCH = 16
-_MOST_IN_A_BATCH = 256
 _SOLVING = 0.7  # of the time of a batch's pass, until it has been timed
 
 
@@ -67,7 +64,7 @@ class Places:
         if not len(train):  # an update of the classes or the threshold alone
             return self._solved()
         console.say(f"Plan: solve the head from one pass over {len(train)} images.")
-        order, groups = self._order()
+        order, groups = batches.in_order(train, self.problem.groups, self.task)
         with one_thread(), console.progress("Features", len(order), "image", self._position) as bar:
             for start, stop in self._spans(groups[order]):
                 if stop > self._position and not self._has_ended(start):
@@ -98,32 +95,12 @@ class Places:
 
     # The pass
 
-    def _order(self) -> tuple[np.ndarray, np.ndarray]:
-        """Groups stay together, and any beginning has its share of each class. Also each one's group."""
-        train = self.problem.train
-        numbers = np.arange(len(train)) if self.problem.groups is None else self.problem.groups
-        _, firsts, numbers = np.unique(numbers, return_index=True, return_inverse=True)
-        leaders = firsts[numbers]
-        when = np.zeros(len(train))
-        for stratum in np.unique(train.strata):
-            members = np.flatnonzero(train.strata == stratum)
-            when[members] = np.arange(len(members)) / len(members)
-        when = when[leaders]
-        when[np.flatnonzero(self.method.first(train.labels, self.task))[: _FEWEST_IN_A_BATCH // 2]] = -1
-        return np.lexsort((leaders, when)), _group_names(train, leaders)
-
     def _spans(self, groups: np.ndarray) -> list[tuple[int, int]]:
-        """Of the batches, which are about equally long, and end between groups where they can."""
-        image_bytes = 4 * sum(map(math.prod, self.extractor.shapes))
-        most = int(np.clip(_BATCH_BYTES // image_bytes, _FEWEST_IN_A_BATCH, _MOST_IN_A_BATCH))
-        needed = _COPIES * min(most, len(groups)) * image_bytes
+        shapes = self.extractor.shapes
+        most = batches.most_in_a_batch(shapes, self.task)
+        needed = _COPIES * min(most, len(groups)) * batches.image_bytes(shapes)
         self.problem.session.limit.require(needed, "One pass over the data", SMALLER)
-        even = np.linspace(0, len(groups), math.ceil(len(groups) / most) + 1).round().astype(int).tolist()
-        edges = even[:1]
-        for edge in even[1:-1]:
-            later = (each for each in range(edge, edge + most // 4) if groups[each] != groups[each - 1])
-            edges.append(next(later, edge))
-        return list(zip(edges, [*edges[1:], len(groups)], strict=True))[: len(even) - 1]
+        return batches.spans(groups, most)
 
     def _has_ended(self, position: int) -> bool:
         return self._plan.ends is not None and position >= self._plan.ends
@@ -137,7 +114,7 @@ class Places:
         position_of = {index: start + place for place, index in enumerate(indices.tolist())}
 
         def stop(index: int) -> bool:
-            may_end = self._plan.ends is None and position_of[index] >= _FEWEST_IN_A_BATCH
+            may_end = self._plan.ends is None and position_of[index] >= self.method.fewest_in_a_batch
             if may_end and self._is_late(len(found)):
                 self._plan.ends = position_of[index]
             return self._has_ended(position_of[index])
@@ -163,7 +140,7 @@ class Places:
         solved = self.clock.phases().get("head solve", 0.0)
         solving = solved / self._position if self._position else _SOLVING * pace
         following = self.extractor.flat.batch_size
-        needed = following * pace + (unlearnt + following + _FEWEST_IN_A_BATCH) * solving
+        needed = following * pace + (unlearnt + following + self.method.fewest_in_a_batch) * solving
         return self.problem.session.seconds_left() < needed
 
     def _solved(self) -> SolvedHead:
@@ -203,9 +180,3 @@ class Places:
         rows = [row for row, digest in enumerate(scores.examples) if digest in index_of]
         indices = np.array([index_of[digest] for digest in scores.examples[rows]], int)
         return HeldOut(indices, scores.logits[rows], scores.labels[rows])
-
-
-def _group_names(train: Examples, leaders: np.ndarray) -> np.ndarray:
-    """Names that mean the same in a later batch and in an update."""
-    digests = train.digests
-    return np.array([digests[leader] for leader in leaders.tolist()], str)

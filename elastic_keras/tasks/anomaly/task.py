@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image, ImageOps
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.records.error_rates import ErrorRates
@@ -293,7 +293,7 @@ class Anomaly(Task):
         before = expected[:, 0]
         after = found[:, 0]
         is_tie = np.abs(before - threshold) < 1e-2
-        drift = np.abs(after - before) / (2 + np.abs(before - threshold))
+        drift = np.abs(expit(after - threshold) - expit(before - threshold))
         return is_tie | ((before > threshold) == (after > threshold)), float(drift.mean())
 
     # Pictures
