@@ -89,6 +89,12 @@ class OwnModel:
                 "channels-last RGB or grey images. For other models, use elastic_keras.ElasticModel."
             )
 
+    @property
+    def size(self) -> Size | None:
+        """None if its input is not of one size."""
+        sides = self.model.inputs[0].shape[1:3]
+        return Size(*sides) if all(sides) else None
+
     def input_size(self, asked: int | None) -> int:
         own = max(side or 0 for side in self.model.inputs[0].shape[1:3])
         if own and asked not in (None, own):

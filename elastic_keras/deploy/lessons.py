@@ -67,8 +67,7 @@ def _found_again(known: Examples, elsewhere: Examples | None) -> Examples:
 
 
 def _check_count(run: Run, found: int, wanted: int, is_random: bool) -> None:
-    """Good parts like the missing ones would raise alarms. An update's few images may be all of their kind.
-    """
+    """Good parts like the missing ones would raise alarms. An update's few may be all of their kind."""
     if found >= wanted > 0:
         return
     is_enough = is_random or found >= (1 - _MOST_MISSING) * wanted > 0

@@ -30,8 +30,8 @@ def for_places(
     """In the shape of the training images, which must be files. With `any_size`, the task sets the size."""
     method = method_of(task)
     pretrained = replace(pretrained, places=method.taps(task))
-    if pretrained.own:
-        return pretrained
+    if pretrained.own and pretrained.own.size:
+        return replace(pretrained, shape=pretrained.own.size)
     with session.clock.during("reading"):
         aspect = 1.0 if pretrained.record.needs_square else usual_aspect(train)
         side = pretrained.side

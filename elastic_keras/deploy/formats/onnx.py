@@ -27,11 +27,13 @@ def write(conversion: "Conversion", path: Path) -> None:
     _extra("onnxruntime")  # the check will need it
     logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
     inputs = [conversion.inputs(None)]
+    function = tf.function(conversion.forward())
     try:
         with silenced():
-            model, _ = tf2onnx.convert.from_function(tf.function(conversion.forward()), inputs, opset=_OPSET)
+            model, _ = tf2onnx.convert.from_function(function, inputs, opset=_OPSET)
     except Exception as error:  # the converter's errors have no base class
         raise _not_convertible(brief(error)) from error
+    _store_captures(model.graph, function.get_concrete_function(*inputs), onnx)
     _replace_erfc(model.graph, onnx)
     if foreign := sorted({node.op_type for node in model.graph.node if not onnx.defs.has(node.op_type)}):
         raise _not_convertible(f"it has no {some(foreign)}")
@@ -42,6 +44,14 @@ def write(conversion: "Conversion", path: Path) -> None:
         port.type.tensor_type.shape.dim[0].dim_param = "batch"
     onnx.helper.set_model_props(model, {"class_names": json.dumps(conversion.about.class_names)})
     path.write_bytes(model.SerializeToString())
+
+
+def _store_captures(graph: Any, traced: Any, onnx: Any) -> None:
+    """The converter makes inputs of the arrays that are no variables, such as a Normalization layer's."""
+    values = {inner.name: value for value, inner in traced.graph.captures}
+    for port in [port for port in graph.input if port.name in values]:
+        graph.initializer.append(onnx.numpy_helper.from_array(values[port.name].numpy(), port.name))
+        graph.input.remove(port)
 
 
 def _replace_erfc(graph: Any, onnx: Any) -> None:
