@@ -40,4 +40,6 @@ def _gauged(x: keras.KerasTensor, gauge: Gauge) -> keras.KerasTensor:
     products = layers.Conv2D(gauge.style.patches, 1, name=f"{name}-patches")(white)
     to_patch = ops.min(products, axis=-1) + norms
     distances = ops.sqrt(ops.relu(ops.minimum(to_mean, to_patch)))
-    return layers.Normalization((1, 2), name=f"{name}-scores")(distances)
+    excess = layers.Normalization((1, 2), name=f"{name}-excess")(distances)
+    blurring = layers.Conv2D(1, len(gauge.style.blur), padding="same", name=f"{name}-scores")
+    return ops.squeeze(blurring(ops.expand_dims(excess, -1)), -1)

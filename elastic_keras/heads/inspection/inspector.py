@@ -30,16 +30,18 @@ class KnownFaults:
 
 @dataclass(frozen=True, eq=False)
 class Gauge:
-    """A lookout on the common scale. A place's fault score is its distance, less `centres`, over `widths`."""
+    """A lookout on the common scale. A place's fault score is its excess, less `centre`, over `width`."""
 
     name: str
     style: Style
     lookout: Lookout
-    centres: np.ndarray
-    widths: np.ndarray
+    usual: np.ndarray
+    centre: float
+    width: float
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        return (np.sqrt(self.lookout.squared_distances(self.style.seen(x))) - self.centres) / self.widths
+        squares = self.lookout.squared_distances(self.style.seen(x))
+        return (self.style.excess(squares, self.usual) - self.centre) / self.width
 
     def weights(self) -> dict[str, list[np.ndarray]]:
         lookout = self.lookout
@@ -48,7 +50,11 @@ class Gauge:
         found = {
             f"{self.name}-whitening": [lookout.whitening[None, None], lookout.offset],
             f"{self.name}-patches": [-2 * patches.T[None, None], np.square(patches).sum(axis=1)],
-            f"{self.name}-scores": [self.centres, np.square(self.widths), unused_count],
+            f"{self.name}-excess": [self.usual, np.square(self.usual), unused_count],
+            f"{self.name}-scores": [
+                self.style.kernel[..., None, None] / self.width,
+                np.array([-self.centre / self.width]),
+            ],
         }
         if self.style.by_place:
             found[f"{self.name}-less-means"] = [lookout.means, np.ones_like(lookout.means), unused_count]
@@ -95,7 +101,7 @@ def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, n
     rows = statistics.rows
     scale = statistics.scale(good)
     gauges = [
-        Gauge(name, seen.style, seen.lookout(), centre * seen.usual(), width * seen.usual())
+        Gauge(name, seen.style, seen.lookout(), seen.usual(), float(centre), float(width))
         for (name, seen), centre, width in zip(
             statistics.appearances.items(), scale.centre, scale.width, strict=True
         )

@@ -8,6 +8,7 @@ rig (after PaDiM, arXiv 2011.08785), and remembered patches, wherever they were,
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 
 _CANDIDATES = 4  # new ones for each patch that is remembered
 _AT_ONCE = 32  # patches are picked so many at a time
@@ -20,7 +21,7 @@ class Style:
     """How a lookout measures. It remembers so many `patches`, and looks along so many main `directions`.
 
     With little `shrinkage`, as a share of each channel's variance, faint directions count as much as strong.
-    Unless it goes `by_place`, all places share one mean.
+    Unless it goes `by_place`, all places share one mean. `blur` has the weights of neighbouring places.
     """
 
     by_place: bool
@@ -28,9 +29,20 @@ class Style:
     directions: int
     shrinkage: float
     patches: int
+    blur: tuple[int, ...]
 
     def seen(self, x: np.ndarray) -> np.ndarray:
         return smoothed(x) if self.smooths else x
+
+    @property
+    def kernel(self) -> np.ndarray:
+        return (np.outer(self.blur, self.blur) / sum(self.blur) ** 2).astype(np.float32)
+
+    def excess(self, squares: np.ndarray, usual: np.ndarray) -> np.ndarray:
+        """By what share distances exceed the usual ones, blurred. So a speck counts for less, as does the
+        rim.
+        """
+        return ndimage.correlate(np.sqrt(squares) / usual - 1, self.kernel[None], mode="constant")
 
 
 def smoothed(x: np.ndarray) -> np.ndarray:
@@ -179,7 +191,7 @@ class Appearance:
         return replace(both, patches=both.patches[kept], origins=both.origins[kept])
 
     def with_images(self, folds: list[np.ndarray], remembers: bool = True) -> tuple["Appearance", np.ndarray]:
-        """Also each new image's distances as shares of the usual ones, from statistics without its fold."""
+        """Also each new image's excess at each place, from statistics without its fold."""
         folds = list(map(self.style.seen, folds))
         parts = [Sums.of(x) for x in folds]
         sums = sum(parts, self.sums)
@@ -197,15 +209,15 @@ class Appearance:
         own = [np.square(part, dtype=float).sum(axis=0) for part in squares]
         distances = sum(own, self.distances)
         measured = self.measured + sum(map(len, folds))
-        shares = [
-            np.sqrt(part) / _usual(distances - its_own, measured - len(part))
+        excess = [
+            self.style.excess(part, _usual(distances - its_own, measured - len(part)))
             for part, its_own in zip(squares, own, strict=True)
         ]
-        return Appearance(self.style, sums, patches, origins, distances, measured), np.concatenate(shares)
+        return Appearance(self.style, sums, patches, origins, distances, measured), np.concatenate(excess)
 
-    def shares(self, x: np.ndarray) -> np.ndarray:
-        """The distances of other images, as shares of the usual ones."""
-        return np.sqrt(self.lookout().squared_distances(self.style.seen(x))) / self.usual()
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        """Of other images, at each place."""
+        return self.style.excess(self.lookout().squared_distances(self.style.seen(x)), self.usual())
 
     def _remembered(
         self, sums: Sums, folds: list[np.ndarray], squares: list[np.ndarray]

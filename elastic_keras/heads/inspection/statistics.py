@@ -9,9 +9,11 @@ from elastic_keras.heads.inspection.lookout import Appearance, Style
 
 STYLES = {
     # It sees faint faults, and parts that are in the wrong place.
-    "layout": Style(by_place=True, smooths=True, directions=512, shrinkage=0.02, patches=512),
+    "layout": Style(by_place=True, smooths=True, directions=512, shrinkage=0.02, patches=512, blur=(1, 2, 1)),
     # It sees small faults on edges that move from part to part, and needs no rig.
-    "detail": Style(by_place=False, smooths=False, directions=96, shrinkage=0.5, patches=4096),
+    "detail": Style(
+        by_place=False, smooths=False, directions=96, shrinkage=0.5, patches=4096, blur=(1, 2, 3, 2, 1)
+    ),
 }
 FEWEST_GOOD = 3
 _SCREENER = "layout"
@@ -44,7 +46,7 @@ class Scale:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """For each image: its `pooled` features, and each style's highest distance, with its group left out.
+    """For each image: its `pooled` features, and each style's highest excess, with its group left out.
 
     An image that the user picked because the model was wrong about it is not `typical`, and sets no
     threshold.
@@ -154,11 +156,11 @@ class Statistics:
         if is_good.sum() < _FEWEST_SCREENED:
             return found
         folds = self._folds(is_good, groups)
-        _, shares = self.appearances[_SCREENER].with_images([x[fold] for fold in folds], remembers=False)
-        peaks = shares.max(axis=(1, 2))
+        _, excess = self.appearances[_SCREENER].with_images([x[fold] for fold in folds], remembers=False)
+        peaks = excess.max(axis=(1, 2))
         centre, quartile, most = np.quantile(peaks, [0.5, 0.75, 1 - _MOST_SUSPECTS])
         found[np.concatenate(folds)] = peaks > max(
-            centre + _SUSPECT * (quartile - centre), most, 1.1 * centre
+            centre + _SUSPECT * (quartile - centre), most, centre + 0.1
         )
         return found
 
@@ -171,10 +173,10 @@ class Statistics:
         folds = self._folds(chosen, groups) if chosen.any() else []
         for column, name in enumerate(appearances):
             if folds:
-                appearances[name], shares = appearances[name].with_images([x[fold] for fold in folds])
-                peaks[np.concatenate(folds), column] = shares.max(axis=(1, 2))
+                appearances[name], excess = appearances[name].with_images([x[fold] for fold in folds])
+                peaks[np.concatenate(folds), column] = excess.max(axis=(1, 2))
             if not chosen.all():
-                peaks[~chosen, column] = appearances[name].shares(x[~chosen]).max(axis=(1, 2))
+                peaks[~chosen, column] = appearances[name].excess(x[~chosen]).max(axis=(1, 2))
         return appearances, peaks
 
     def _are_odd(self, peaks: np.ndarray, good: int) -> bool:
