@@ -44,6 +44,9 @@ class Measures(Struct, kw_only=True, omit_defaults=True):
     history: list[Epoch] = []
     file_mb: float = 0.0
     seconds_per_image: float = 0.0
+    shown_accuracy: float = 0.0
+    label_seconds: list[float] = []
+    opening_seconds: float = 0.0
 
 
 class Case(Struct, frozen=True):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from elastic_keras import cli
-from elastic_keras.cli import bench, evaluate, export, flags, predict, profile, report, update, watch
+from elastic_keras.cli import bench, evaluate, export, flags, predict, profile, report, teach, update, watch
 
 ROOT = Path(__file__).parents[1]
 
@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[1]
         ("evaluate", evaluate.add_flags),
         ("bench", bench.add_flags),
         ("watch", watch.add_flags),
+        ("teach", teach.add_flags),
     ],
 )
 def test_a_commands_page_names_all_its_flags(page, add_flags):

@@ -2,9 +2,11 @@
 
 import io
 import os
+import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from elastic_keras.common.console import printable, tell
@@ -46,6 +48,26 @@ def guarded(command: Callable[[], None]) -> None:
             if "No space left" in str(error):  # TensorFlow has one error for memory and for the disk
                 _fail("The disk is full. Free some space, or choose another --out.")
             _fail("Out of memory. Use a smaller --batch_size, --input_size or --model.")
+
+
+class _Terminated(BaseException):
+    """No handler of errors may take it for one."""
+
+
+@contextmanager
+def ending_on_sigterm() -> Iterator[None]:
+    """For a command that runs until it is stopped, so that it can close what it has opened."""
+
+    def terminate(*_: object) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    except _Terminated:
+        raise Stopped("Stopped.", signal.SIGTERM) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _replace_closed_streams() -> None:

@@ -24,7 +24,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def command(given: dict[str, Any]) -> None:
-    train_and_summarise(Settings.from_flags(given), Path())
+    from elastic_keras.teach.notes import Notes
+
+    notes = Notes() if given["original"] else Notes.beside(Path(given["dataset"]).expanduser())
+    unstated = {name: value for name, value in notes.flags(given["task"]).items() if given[name] is None}
+    train_and_summarise(Settings.from_flags(given | unstated), Path())
 
 
 def train_and_summarise(settings: Settings, root: Path) -> None:

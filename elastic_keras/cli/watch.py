@@ -2,19 +2,18 @@
 
 import argparse
 import json
-import signal
 import socket
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from elastic_keras.cli.flags import parsed_by
+from elastic_keras.cli.guard import ending_on_sigterm
 from elastic_keras.cli.predict import RUN_OR_EXPORT
 from elastic_keras.common import console
 from elastic_keras.common.crop import Crop
 from elastic_keras.common.units import check_positive, parse_size
-from elastic_keras.errors import ElasticError, Stopped
+from elastic_keras.errors import ElasticError
 from elastic_keras.live.addresses import is_address
 
 if TYPE_CHECKING:
@@ -66,7 +65,7 @@ def command(given: dict[str, Any]) -> None:
     check_positive("top", given["top"], whole=True)
     if is_address(given["run"]):
         raise ElasticError("MODEL must be a run or an export. Give the address as --source or --mqtt.")
-    with _ending_on_sigterm(), ExitStack() as stack:
+    with ending_on_sigterm(), ExitStack() as stack:
         _watch(given, stack)
 
 
@@ -136,23 +135,3 @@ def _keeping_folder(given: dict[str, Any]) -> Path | None:
     if not is_address(given["source"]) and folder.resolve().is_relative_to(watched.resolve()):
         raise ElasticError("--keep lies in the folder that is watched. Choose one outside it.")
     return folder
-
-
-class _Terminated(BaseException):
-    """No handler of errors may take it for one."""
-
-
-@contextmanager
-def _ending_on_sigterm() -> Iterator[None]:
-    """So that the broker is told, and the camera is closed."""
-
-    def terminate(*_: object) -> None:
-        raise _Terminated
-
-    before = signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    except _Terminated:
-        raise Stopped("Stopped.", signal.SIGTERM) from None
-    finally:
-        signal.signal(signal.SIGTERM, before)

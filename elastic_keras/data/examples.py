@@ -79,6 +79,7 @@ class Ledger:
     pixel_digests: dict[str, str] = field(default_factory=dict)
     groups: dict[str, str] = field(default_factory=dict)
     families: dict[str, str] = field(default_factory=dict)
+    never_tested: set[str] = field(default_factory=set)
     looks: dict[str, Look] = field(default_factory=dict)
     deep_kinds: dict[str, str] = field(default_factory=dict)
     ranges: Ranges = field(default_factory=dict)

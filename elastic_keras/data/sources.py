@@ -22,7 +22,7 @@ from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.entry import read
 from elastic_keras.data.readers.listing import Listing
 from elastic_keras.data.sizes import cropped
-from elastic_keras.data.splits import TEST_SHARE, drawn_for_test, hold_out, thin
+from elastic_keras.data.splits import TEST_SHARE, Quota, by_lot, drawn_for_test, hold_out, thin
 from elastic_keras.data.spool import Spool
 from elastic_keras.data.targets import as_task, check_labels
 from elastic_keras.errors import ElasticError, warn
@@ -128,7 +128,8 @@ def _opened(name: str, data_dir: str | None, size: Size | int, columns: Columns)
 def from_listing(listing: Listing, size: Size | int) -> Dataset:
     label_of = {name: label for label, name in enumerate(listing.class_names)}
     groups = {str(entry.path): entry.group for entry in listing.entries if entry.group}
-    ledger = Ledger(notes=list(listing.notes), groups=groups)
+    never_tested = {str(entry.path) for entry in listing.entries if not entry.may_test}
+    ledger = Ledger(notes=list(listing.notes), groups=groups, never_tested=never_tested)
     spool = Spool()
 
     def examples(split: str) -> Examples:
@@ -153,6 +154,9 @@ def _furthest(data: Dataset) -> Dataset:
 def _by_content(examples: Examples, known: KnownImages | None) -> np.ndarray:
     nowhere = np.zeros(len(examples), bool)
     is_met = known.binding().has_met(examples, for_split=True) if known else nowhere
+    if barred := examples.ledger.never_tested:  # the few others must then fill the whole quota
+        free = ~is_met & [name not in barred for name in examples.names]
+        return by_lot(examples, related(examples), free, Quota.for_test(np.bincount(examples.strata)))
     return drawn_for_test(examples, related(examples), ~is_met, nowhere)
 
 

@@ -41,12 +41,17 @@ def _identify(name: str, path: Path, ledger: Ledger) -> None:
         ledger.digests[name] = digest.hexdigest()[:12]
 
 
-def is_unchanged(path: Path, digest: str) -> bool:
-    """Whether this file is there, and is the image that had this digest."""
+def digest_of(path: Path) -> str | None:
+    """None if there is no such image."""
     ledger = Ledger()
     with suppress(UnreadableImageError):
         _identify(str(path), path, ledger)
-    return ledger.digests.get(str(path)) == digest
+    return ledger.digests.get(str(path))
+
+
+def is_unchanged(path: Path, digest: str) -> bool:
+    """Whether this file is there, and is the image that had this digest."""
+    return digest_of(path) == digest
 
 
 def surveyed(data: Dataset, ranges: deep.Ranges | None) -> Dataset:

@@ -110,17 +110,33 @@ class Search:
 
     def solve(self, tuning: Tuning) -> Solution:
         """As `solve` does for a sample without views, but from the Gram matrices that are at hand."""
-        return _solution(self._sample, tuning, self._inverse(tuning), self._relations)
+        scaling = self._sample.scaling.weighted(tuning.weights)
+        return _solution(self._sample, scaling, self._inverse(tuning), self._relations)
 
 
 def solve(sample: Sample, tuning: Tuning) -> Solution:
     depths = range(len(sample.widths))
     evenly = sample.scaling.weighted(Tuning.of([1] * len(depths)).weights)
     relations = _Relations.of(sample, _gram([sample.x], sample.rows, evenly, depths))
-    gram = _gram(sample.parts, sample.rows, sample.scaling.weighted(tuning.weights), depths)
+    scaling = sample.scaling.weighted(tuning.weights)
+    gram = _gram(sample.parts, sample.rows, scaling, depths)
     views = len(sample.parts)
     inverse = _inverted(gram, tuning.penalty * views / np.tile(sample.weights, views))
-    return _solution(sample, tuning, inverse, relations)
+    return _solution(sample, scaling, inverse, relations)
+
+
+def solve_scaled(sample: Sample, gram: np.ndarray, penalty: float) -> Solution:
+    """For features that are scaled already, and whose Gram matrix the caller keeps up to date."""
+    relations = _Relations.of(sample, gram.copy().T)
+    inverse = _inverted(gram.copy().T, penalty / sample.weights)
+    zeros = np.zeros(sample.x.shape[1], np.float32)
+    return _solution(sample, Scaling(sample.widths, zeros, zeros + 1), inverse, relations)
+
+
+def fit_scaled(x: np.ndarray, gram: np.ndarray, targets: np.ndarray, penalty: float) -> Linear:
+    """The same without cross-validation, so it gives scores and not logits."""
+    duals = _inverted(gram.copy().T, penalty) @ targets
+    return Linear(x.T @ duals, duals.sum(axis=0))
 
 
 def bytes_needed(rows: int, searched_rows: int, widths: Widths, outputs: int) -> int:
@@ -133,13 +149,12 @@ def least_squares(x: np.ndarray, targets: np.ndarray) -> Linear:
     """With the usual scaling and penalty, and no cross-validation."""
     rows = np.arange(len(x))
     scaling = Scaling.of(x, rows, [[x.shape[1]]])
-    duals = _inverted(_gram([x], rows, scaling, range(1)), USUAL_PENALTY) @ targets
     scaled = (x - scaling.mean) * scaling.factor
-    return Linear(scaled.T @ duals, duals.sum(axis=0)).after_scaling(scaling.mean, scaling.factor)
+    head = fit_scaled(scaled, _gram([x], rows, scaling, range(1)).T, targets, USUAL_PENALTY)
+    return head.after_scaling(scaling.mean, scaling.factor)
 
 
-def _solution(sample: Sample, tuning: Tuning, inverse: np.ndarray, relations: _Relations) -> Solution:
-    scaling = sample.scaling.weighted(tuning.weights)
+def _solution(sample: Sample, scaling: Scaling, inverse: np.ndarray, relations: _Relations) -> Solution:
     duals = inverse @ np.tile(sample.targets, (len(sample.parts), 1))
     scores = relations.left_out_scores(sample, inverse, duals)
     calibration = Calibration.of(scores, sample.labels[: sample.judged], sample.task)

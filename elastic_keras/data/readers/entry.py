@@ -32,6 +32,11 @@ def read(name: str, data_dir: str | None, size: Size | int, columns: Columns) ->
     )
 
 
+def files_in(folder: Path) -> Listing:
+    """With each video as one entry."""
+    return _read(Source(folder, None, Columns()))
+
+
 def restore(paths: Iterable[str]) -> None:
     """Unpack again the archives and videos that these images came from, where the cache has lost them."""
     for archive in cache.archives_behind(paths):

@@ -21,6 +21,8 @@ class Entry(NamedTuple):
     label: str
     split: str = ""
     group: str = ""
+    may_test: bool = True
+    """False for an image that would bias a test split that we make."""
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ def updated(
     before = replace(old, statistics=method.with_classes(old.statistics, numbers, len(data.names)))
 
     options = replace(settings, cache_dir=str(outputs.cache))
-    network = _network(parent, method.taps(task), data.names, options)
+    network = network_of(parent, method.taps(task), data.names, options)
     problem = assembly.prepare(network, (data.train, None), task, options, Session(clock))
     solved = assembly.train(replace(problem, outputs=len(data.names), learnt=before))
     model = solved.classifier
@@ -96,7 +96,7 @@ def _data(
     return revised_data(parent, known, [], learnt, given, changes, needs_news=has_same_wish)
 
 
-def _network(parent: Run, taps: PlaceTaps, names: list[str], options: Settings) -> Network:
+def network_of(parent: Run, taps: PlaceTaps, names: list[str], options: Settings) -> Network:
     """A named backbone that is as it was pretrained needs no TensorFlow. Any other is in the run's model."""
     then = parent.settings
     if then.model in model_names() and then.weights in SOURCES and not parent.result.backbone_tensors_trained:

@@ -18,12 +18,14 @@ from elastic_keras.data.readers.formats import (
     predictions,
     published,
     tables,
+    taught,
     teachable_machine,
 )
 from elastic_keras.data.readers.listing import Listing
 from elastic_keras.data.readers.source import Source
 
 FORMATS: list[Callable[[Source], Listing | None]] = [
+    taught.read,
     published.read,
     edge_impulse.read,
     cvat.read,

@@ -16,6 +16,10 @@ from elastic_keras.tasks import INSPECTION_TASK
 _LAYOUTS = "Lay them out as <class>/ or {train,test}/<class>/, or add a CSV file of paths and labels."
 
 
+class NoLabelsError(ElasticError):
+    """Nothing in a folder gives its images a class."""
+
+
 def read(source: Source) -> Listing:
     """As the last of the formats, it says what is missing."""
     sheets, problems = source.sheets
@@ -66,7 +70,7 @@ def _with_splits_and_groups(entries: list[Entry], roles: Roles) -> list[Entry]:
 
 def _no_labels(source: Source) -> ElasticError:
     if any(map(source.folders.is_photo, source.files)):
-        return ElasticError(f"The training images in {source.path} have no labels. {_LAYOUTS}")
+        return NoLabelsError(f"The training images in {source.path} have no labels. {_LAYOUTS}")
     archive = next(filter(packed.is_packed, source.files), None)
     fix = f"Give {archive} itself, or unpack the archives." if archive else _LAYOUTS
-    return ElasticError(f"Found no images in {source.path}. {fix}")
+    return NoLabelsError(f"Found no images in {source.path}. {fix}")

@@ -1,0 +1,88 @@
+"""The changes that a page can ask for. Each says what to change, so two tabs cannot overwrite each other."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from elastic_keras.errors import ElasticError
+from elastic_keras.teach.folder import Folder
+from elastic_keras.teach.jobs import JOBS
+from elastic_keras.teach.labelling import Labelling
+
+
+class _Edit(Struct, tag_field="edit", forbid_unknown_fields=True):
+    def make(self, folder: Folder) -> str:
+        """Returns the ticket for undoing it."""
+        return folder.edit(self.applied)
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        raise NotImplementedError
+
+
+class Label(_Edit, tag="label"):
+    """`photos` are ids. If they `were` shown with a label that they no longer have, nothing is changed."""
+
+    photos: list[str]
+    label: str
+    origin: Literal["drawn", "chosen"] | None = None
+    mark: Literal["", "skipped", "checked"] = ""
+    were: str | None = None
+
+    def make(self, folder: Folder) -> str:
+        by_id = folder.contents[1].by_id
+        if not by_id.keys() >= set(self.photos):
+            raise ElasticError("Some of those photos are no longer in the folder.")
+        names = [by_id[photo].name for photo in self.photos]
+
+        def labelled(labelling: Labelling) -> Labelling:
+            if any(self.were not in (None, labelling.rows[name].label) for name in names):
+                raise ElasticError("That photo has just been labelled in another tab.")
+            return labelling.with_label(names, self.label, self.origin, self.mark)
+
+        return folder.edit(labelled, names)
+
+
+class AddClass(_Edit, tag="add"):
+    name: str
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        return labelling.with_class(self.name)
+
+
+class RenameClass(_Edit, tag="rename"):
+    """Or merge it, if `to` is another class."""
+
+    name: str
+    to: str
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        return labelling.with_renamed(self.name, self.to)
+
+
+class RemoveClass(_Edit, tag="remove"):
+    name: str
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        return labelling.without_class(self.name)
+
+
+class SetNormal(_Edit, tag="normal"):
+    """Make it the class of good parts."""
+
+    name: str
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        return labelling.with_normal(self.name)
+
+
+class SetTask(_Edit, tag="task"):
+    task: str
+
+    def applied(self, labelling: Labelling) -> Labelling:
+        notes = labelling.notes
+        if self.task not in JOBS or (notes.run and self.task != notes.task):
+            raise ElasticError(f"This folder cannot be taught the task '{self.task}'.")
+        return JOBS[self.task].begun(labelling.with_notes(notes.changed(task=self.task)))
+
+
+Edit = Label | AddClass | RenameClass | RemoveClass | SetNormal | SetTask

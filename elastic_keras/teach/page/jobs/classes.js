@@ -1,0 +1,29 @@
+// Sorting photos into classes.
+
+import { coloured } from "../choices.js";
+import { make, percent } from "../dom.js";
+
+export const title = "Sort into classes";
+export const firstSteps = "Then add a class for each thing to tell apart, and label a few of each.";
+export const aboutOffers = "These would teach the model most. A few are drawn at random, to keep its score fair.";
+/** Whether its replies have a picture to lay over the photo. */
+export const hasOverlay = false;
+
+/** What follows the model's guess in a question. */
+export const sureness = (guess) => ` ${percent(guess.probability)} sure`;
+
+/** What follows a class's name in the list. */
+export const classNote = () => "";
+
+/** Further edits for a class's dialog, each with a `title`, `words` for undo, and a `body` for the server. */
+export const classActions = () => [];
+
+/** The elements that show the model's answer for one picture. */
+export function reply({ answer, is_unknown }) {
+  const bars = answer.top.map((guess) => {
+    const bar = make("div.bar", {}, make("span", {}, guess.class), make("span", {}, percent(guess.probability)));
+    bar.style.setProperty("--value", guess.probability);
+    return coloured(bar, guess.class);
+  });
+  return [...bars, make("p.flag", {}, is_unknown && "This is unlike the labelled photos.")];
+}
