@@ -164,11 +164,6 @@ def model_names() -> list[str]:
     return list(dict.fromkeys(record.model for record in RECORDS))
 
 
-def counts_from_corner(model: str) -> bool:
-    """Whether its strided layers pad both sides, so that a map's first place lies on the first pixel."""
-    return any(record.model == model and record.location.startswith("timm/") for record in RECORDS)
-
-
 def find_record(model: str, weights: str | None, prefer: str = "hub") -> Record:
     """The record for `model` and `weights`: a source, 'none', a local file, or None for the default."""
     records = {record.source: record for record in RECORDS if record.model == model}

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import msgspec
 
-from elastic_keras.backbones.records import counts_from_corner
 from elastic_keras.common.console import printable
 from elastic_keras.common.crop import Crop
 from elastic_keras.common.files import plain, read_versioned, write_document, write_text
@@ -34,9 +33,7 @@ def as_lines(labels: list[str]) -> str:
 
 
 class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """`run` is the folder that the model came from. `from_corner` is as for a `Heat`, if the model has a
-    map among its outputs. The other fields are those of its result.
-    """
+    """`run` is the folder that the model came from. The other fields are those of its result."""
 
     class_names: list[str]
     task: str = DEFAULT_TASK
@@ -46,7 +43,6 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     trained_on: str | None = None
     run: str | None = None
     normal: str | None = None
-    from_corner: bool = False
 
     @classmethod
     def of(cls, run: Run) -> "About":
@@ -58,7 +54,6 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             thresholds=result.thresholds,
             pixel_ranges=result.pixel_ranges,
             crop=run.settings.crop,
-            from_corner=bool(TASKS[result.task].method) and counts_from_corner(run.settings.model),
             trained_on=result.trained_on,
             run=str(run.folder.resolve()),
         )

@@ -32,7 +32,7 @@ class Contributions:
     A place gets only what sets this image apart from them. The rest of an output is spread evenly.
     """
 
-    def __init__(self, model: keras.Model, usual: np.ndarray | None, from_corner: bool) -> None:
+    def __init__(self, model: keras.Model, usual: np.ndarray | None) -> None:
         pixels = keras.Input(model.input_shape[1:], name="pixels")
         calls: list[Call] = []
         replay(calls, model, pixels)
@@ -46,8 +46,6 @@ class Contributions:
             )
         self._kernel, self._bias = head.operation.get_weights()
         self._usual = np.zeros(len(self._kernel), np.float32) if usual is None else usual
-        self._size = Size(*pixels.shape[1:3])
-        self._from_corner = from_corner
         tensors = {str(id(tap.tensor)): tap.tensor for tap in self._taps}
         self._tapped = inference(keras.Model(pixels, tensors), None, False)
 
@@ -65,9 +63,9 @@ class Contributions:
             total += float(added.sum())
             if tap.pooling:
                 places = _as_grid(added)
-                density = Heat(places * places.size, self._size, self._from_corner).at(_GRID, _BLUR)
+                density = Heat(places * places.size).at(_GRID, _BLUR)
                 pattern += density - density.mean()
-        return Heat((pattern + total) / _GRID.pixels, self._size)
+        return Heat((pattern + total) / _GRID.pixels)
 
 
 def _taps(features: keras.KerasTensor, made_by: dict[int, Call]) -> Iterator[_Tap]:

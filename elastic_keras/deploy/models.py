@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from elastic_keras import runtime
-from elastic_keras.backbones.records import counts_from_corner
 from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import ImageFile
@@ -73,7 +72,7 @@ class Deployed:
                 found.append(indices)
                 outputs = self._served(x)
                 if with_maps:
-                    maps += [Heat(y, self.size, self.about.from_corner) for y in self.task.maps_in(outputs)]
+                    maps += self.task.maps_in(outputs)
                 batch_logits, batch_unknown = self._read(outputs)
                 logits.append(batch_logits)
                 if batch_unknown is not None:
@@ -164,6 +163,6 @@ def from_keras(model: Any, run: Run) -> Deployed:
         return found
 
     def contributions() -> Contributions:
-        return Contributions(model, novelty.mean if novelty else None, counts_from_corner(run.settings.model))
+        return Contributions(model, novelty.mean if novelty else None)
 
     return Deployed(About.of(run), size, serve, _BATCH_SIZE, contributions)

@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING
 import h5py
 import numpy as np
 
-from elastic_keras.backbones.records import counts_from_corner
 from elastic_keras.common.files import replacing
-from elastic_keras.common.geometry import Size
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.features.passes import Pass
@@ -46,17 +44,12 @@ class PlaceModel(Classifier):
         with one_thread():
             return self.head(maps)
 
-    def heat_maps(self, outputs: Mapping[str, np.ndarray]) -> list[Heat]:
-        size = Size(*self._network.outline.example[:2])
-        from_corner = counts_from_corner(self._network.record.model)
-        return [Heat(values, size, from_corner) for values in self._task.maps_in(outputs)]
-
     def with_maps(self, examples: Examples, label: str) -> tuple[np.ndarray, np.ndarray, list[Heat]]:
         maps: list[Heat] = []
 
         def forward(images: np.ndarray) -> np.ndarray:
             outputs = self.outputs(images)
-            maps.extend(self.heat_maps(outputs))
+            maps.extend(self._task.maps_in(outputs))
             return self._task.from_outputs(outputs)
 
         running = Pass(forward, self.extractor.flat.batch_size)

@@ -142,12 +142,11 @@ class Inspection:
 
     @property
     def note(self) -> str:
-        sentences = [
-            f"The {rate.errors} were counted on {rate.source}, and their true rate is likely to be from "
-            f"{span(rate.tally)} (a 95% interval)."
-            for rate in self.rates
-        ]
-        return " ".join(sentences)
+        sources = {rate.source for rate in self.rates}
+        counted = [f"the {rate.errors} on {rate.source}" for rate in self.rates]
+        spans = [f"from {span(rate.tally)} for {rate.errors}" for rate in self.rates]
+        where = f"on {sources.pop()}" if len(sources) == 1 else f"apart: {', and '.join(counted)}"
+        return f"That was measured {where}. With 95% confidence, the true rate is {', and '.join(spans)}."
 
     @property
     def findings(self) -> list[str]:

@@ -1,6 +1,5 @@
 """A heat map: a number for each place of an image, and how it is laid over that image."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
@@ -21,39 +20,29 @@ HOT = 1.0
 _COLOURS = {
     COOL: (0, 70, 220, 30),
     0.3: (0, 190, 230, 70),
-    WARM: (255, 235, 0, 105),
-    0.7: (255, 120, 0, 135),
-    HOT: (235, 0, 20, 160),
+    WARM: (255, 235, 0, 125),
+    0.7: (255, 120, 0, 145),
+    HOT: (235, 0, 20, 165),
 }
 _FINEST = 512  # pixels along a side; a map has no finer detail
 
 
 @dataclass(frozen=True, eq=False)
 class Heat:
-    """`values` has rows and columns of places, from an input of that `size`.
+    """`values` has rows and columns of places. Each stands for the middle of its share of the image.
 
-    Where strided layers pad both sides, the first place is centred on the first pixel, and so the places
-    count `from_corner`. Otherwise each is in the middle of its share of the image.
+    Layers that pad both sides would put a place at the top left of that share. But trained kernels make up
+    for it: MobileNetV3's places answer to a spot within two pixels of their middle.
     """
 
     values: np.ndarray
-    size: Size
-    from_corner: bool = False
 
     def at(self, size: Size, blur: float = 0.0) -> np.ndarray:
         """Interpolated for each pixel of that size. A place reaches at least `blur`, as a share of a side."""
-        down, across = (self._mixing(axis, size[axis], blur) for axis in (0, 1))
+        rows, columns = self.values.shape
+        down = _mixing(rows, size.height, blur)
+        across = _mixing(columns, size.width, blur)
         return down @ self.values.astype(np.float32) @ across.T
-
-    def _mixing(self, axis: int, pixels: int, blur: float) -> np.ndarray:
-        places = self.values.shape[axis]
-        side = self.size[axis]
-        stride = 2 ** math.ceil(math.log2(side / places)) if self.from_corner else side / places
-        first = 0.5 if self.from_corner else stride / 2
-        centres = (first + stride * np.arange(places)) / side
-        wanted = np.clip((np.arange(pixels) + 0.5) / pixels, centres[0], centres[-1])
-        weights = np.maximum(1 - np.abs(wanted[:, None] - centres) / max(stride / side, blur), 0)
-        return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def own_scale(self) -> dict[float, float]:
         """For `laid_over`: from the median place to the highest."""
@@ -71,3 +60,10 @@ class Heat:
         picture = image.convert("RGB")
         picture.paste(colours, mask=colours)
         return picture
+
+
+def _mixing(places: int, pixels: int, blur: float) -> np.ndarray:
+    """The matrix from the places along a side to its pixels."""
+    distances = np.abs((np.arange(pixels)[:, None] + 0.5) / pixels - (np.arange(places) + 0.5) / places)
+    weights = np.maximum(1 - distances / max(1 / places, blur), 0)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

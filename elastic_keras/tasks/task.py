@@ -352,9 +352,9 @@ class Task(ABC):
 
     # Pictures
 
-    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> list[Heat]:
         """Each image's heat map, if a model's outputs have those."""
-        return ()
+        return []
 
     def behind_answer(self, logits: np.ndarray, thresholds: Thresholds) -> np.ndarray:
         """Where they have none: a weight for each of one image's outputs, whose sum its map then explains."""

@@ -69,14 +69,10 @@ def test_an_export_without_a_map_and_a_bad_folder_are_refused(monkeypatch, capsy
     assert "folder for the maps" in fails(capsys, cli.main, "predict", "m.tflite", "0.png", "--maps", "0.png")
 
 
-@pytest.mark.parametrize(
-    ("side", "from_corner", "centre"), [(96, True, 48), (90, True, 48), (96, False, 55.5)]
-)
-def test_a_place_is_drawn_where_its_layers_look(side, from_corner, centre):
-    values = np.zeros((6, 6))
-    values[3, 3] = 1
-    pixels = Heat(values, Size(side, side), from_corner).at(Size(side, side))
-    assert ndimage.center_of_mass(pixels) == pytest.approx((centre, centre), abs=0.01)
+def test_a_map_is_enlarged_as_pillow_does_it():
+    values = np.random.default_rng(0).normal(size=(3, 7)).astype("float32")
+    expected = Image.fromarray(values).resize((50, 90), Image.Resampling.BILINEAR)
+    assert Heat(values).at(Size(90, 50)) == pytest.approx(np.asarray(expected), abs=1e-5)
 
 
 def pooled_model():
@@ -96,7 +92,7 @@ def test_the_contributions_add_up_to_the_logit(build):
     rng = np.random.default_rng(0)
     x = rng.normal(size=model.input_shape[1:]).astype("float32")
     [logits] = model(x[None]).numpy()
-    contributions = Contributions(model, rng.random(model.layers[-1].kernel.shape[0]), True)
+    contributions = Contributions(model, rng.random(model.layers[-1].kernel.shape[0]))
     found = [contributions(x, weights).values.sum() for weights in (*np.eye(3), np.ones(3))]
     assert found == pytest.approx([*logits, logits.sum()], abs=1e-4)
 
@@ -109,13 +105,13 @@ def test_a_maximum_counts_at_its_own_place_alone():
     x = np.zeros((48, 48, 3))
     x[10, 30, 0] = 1
     x[25:40, 5:20, 0] = 0.9
-    values = Contributions(model, None, False)(x, np.ones(1)).values
+    values = Contributions(model, None)(x, np.ones(1)).values
     assert np.unravel_index(values.argmax(), values.shape) == (10, 30)
     assert values[32, 12] == pytest.approx(np.median(values))
 
     flat = keras.Model(pixels, layers.Dense(1)(layers.Flatten()(pixels)))
     with pytest.raises(ek.ElasticError, match="no map"):
-        Contributions(flat, None, False)
+        Contributions(flat, None)
 
 
 def test_a_map_explains_the_labels_that_are_present_or_else_the_likeliest():

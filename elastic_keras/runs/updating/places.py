@@ -133,7 +133,7 @@ def _tested(
             before.update(zip(indices.tolist(), task.from_outputs(old_head(maps)), strict=True))
             outputs = model.head(maps)
             after.update(zip(indices.tolist(), task.from_outputs(outputs), strict=True))
-            heat.update(zip(indices.tolist(), model.heat_maps(outputs), strict=False))
+            heat.update(zip(indices.tolist(), task.maps_in(outputs), strict=False))
             bar.update(len(indices))
 
     left_out = {}

@@ -18,7 +18,7 @@ from elastic_keras.records.error_rates import ErrorRates
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.anomaly import rates
-from elastic_keras.tasks.anomaly.pixels import PixelCounts
+from elastic_keras.tasks.anomaly.pixels import pixel_auroc
 from elastic_keras.tasks.anomaly.rates import Wish
 from elastic_keras.tasks.forms import Answer, Column, Guess, ModelOutput, Reading
 from elastic_keras.tasks.heat import COOL, HOT, WARM, Heat, Masks
@@ -37,7 +37,7 @@ _HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate":
 _NEAR = 0.5  # of the threshold, as a fault score
 _SHOWN = 12  # of the misses, and of the false alarms
 _THUMBNAIL = 256
-_HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 3.0: 0.7, 10.0: HOT}  # by the fault score beyond the threshold
+_HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 2.5: 0.7, 8.0: HOT}  # by the fault score beyond the threshold
 
 
 @dataclass(frozen=True)
@@ -219,12 +219,8 @@ class Anomaly(Task):
         """A good part needs no mask. A faulty one that has none is left out."""
         indices = np.array(list(maps))
         is_good = labels[indices] == self.good
-        counts = PixelCounts()
-        for index, mask in masks(indices[~is_good]):
-            counts.add(maps[index].at(maps[index].size), mask)
-        for index in indices[is_good] if counts.has_faults else ():
-            counts.add(maps[index].at(maps[index].size))
-        auroc = counts.auroc()
+        good = [maps[index] for index in indices[is_good]]
+        auroc = pixel_auroc(good, ((maps[index], mask) for index, mask in masks(indices[~is_good])))
         return {} if auroc is None else {"pixel_auroc": auroc}
 
     # Answers
@@ -301,8 +297,8 @@ class Anomaly(Task):
     def thumbnail(self, image: Image.Image, answer: np.ndarray, label: np.ndarray) -> Image.Image:
         return ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL))
 
-    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
-        return list(outputs.get(MAP, ()))
+    def maps_in(self, outputs: Mapping[str, np.ndarray]) -> list[Heat]:
+        return [Heat(values) for values in outputs.get(MAP, ())]
 
     def marked(
         self, image: Image.Image, answer: Answer, heat: Heat | None, names: list[str], thresholds: Thresholds
