@@ -15,6 +15,7 @@ from elastic_keras.tasks.calibration import Bounds
 from elastic_keras.tasks.forms import Answer, AnswerColumn, Column, LastLayer, ModelOutput, Reading
 from elastic_keras.tasks.heat import Heat, Masks
 from elastic_keras.tasks.intervals import worth_of_one
+from elastic_keras.tasks.wording import Wording
 
 Thresholds = list[float] | None
 """For each label, the probability from which on it counts as present."""
@@ -29,7 +30,7 @@ _MISTAKES_SHOWN = 24
 _THUMBNAIL = 112
 
 
-class Task(ABC):
+class Task(Wording, ABC):
     """Arrays have one row per example. A model's raw outputs are called logits, whatever the task.
 
     `names` are those of a model's outputs. `smoothing` is the share of a target that is spread evenly.
@@ -37,14 +38,6 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
-    score_name: ClassVar[str]
-    """Of `main_score`."""
-    metrics: ClassVar[dict[str, str]]
-    """The titles of what `summary` gives."""
-    main_metric: ClassVar[str]
-    """The one of them that a user is told first."""
-    lower_is_better: ClassVar[bool] = False
-    by_output_name: ClassVar[str]
 
     has_classes: ClassVar[bool] = False
     """Whether the outputs are named after values in the data, so that more data can bring more of them."""
@@ -93,7 +86,7 @@ class Task(ABC):
         """If it `takes_several`: a label for each owner, from those of all its rows."""
         raise NotImplementedError
 
-    def check_labels(self, labels: np.ndarray, names: list[str], files: Sequence[str]) -> None:  # noqa: B027
+    def check_labels(self, labels: np.ndarray, names: list[str], files: Sequence[str]) -> None:
         """Refuse labels that would ruin a model or its scores, and name their files."""
 
     def known(self, labels: np.ndarray) -> np.ndarray | None:
@@ -365,47 +358,3 @@ class Task(ABC):
     ) -> Image.Image:
         """What the model saw, with where its answer comes from."""
         return heat.laid_over(image, heat.own_scale()) if heat else image
-
-    # Words
-
-    def stored(self, label: np.ndarray, names: list[str]) -> Any:
-        """One label as plain values, for a result's mistakes."""
-        return label.tolist()
-
-    def in_words(self, stored: Any, names: list[str]) -> str:
-        return str(stored)
-
-    def mistake_in_words(self, answer: np.ndarray, label: np.ndarray, names: list[str]) -> str | None:
-        """Where the two `in_words` do not show what is wrong."""
-        return None
-
-    def titles(self, names: list[str]) -> list[str]:
-        """What the user calls the outputs, where their names say more."""
-        return names
-
-    def outputs_in_words(self, names: list[str]) -> str:
-        return ", ".join(names)
-
-    def shown(self, main_score: float) -> str:
-        return f"{self.score_name} {main_score:.3f}"
-
-    def number(self, value: float, metric: str | None = None) -> str:
-        """A metric's value as text. By default it is the main metric."""
-        if (metric or self.main_metric).endswith("accuracy"):
-            return f"{value:.1%}"
-        rounded = float(f"{value:.3g}")
-        return f"{rounded:.12g}"
-
-    def output_number(self, value: float) -> str:
-        """One of `by_output` as text."""
-        return self.number(value)
-
-    def in_plain_words(self, metric: str, value: float, names: list[str]) -> str:
-        """The sentence that a report opens with."""
-        return f"The model's {self.metrics[metric].lower()} is {self.number(value, metric)}."
-
-    def headline(self, scores: Scores) -> str:
-        """The main metric of a `summary`, with its name."""
-        value = scores.get(self.main_metric)
-        number = "not measured" if value is None else self.number(value)
-        return f"{self.metrics[self.main_metric].lower()} {number}"
