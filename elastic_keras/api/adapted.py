@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from elastic_keras.api import steps
 from elastic_keras.api.finetuning import Finetuned
-from elastic_keras.common.geometry import Size
 from elastic_keras.data import pixels
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.known import path_of
@@ -18,7 +17,7 @@ from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.traced import KerasClassifier
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.folder import claimed, plan_outputs
-from elastic_keras.runs.photo_model import side_of, taking_photos
+from elastic_keras.runs.photo_model import size_of, taking_photos
 from elastic_keras.runs.recording import Recording
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.saving import save_run
@@ -29,9 +28,10 @@ _USUAL_RANGES = ([0, 1], [-1, 1])
 
 
 class Adapted(Finetuned):
-    """What `adapt` did, and the `model` that it made, which gives one output for each of `class_names`.
+    """What `adapt` did, and the `model` that it made.
 
-    It holds on to the training data, which `save` needs.
+    A classifier gives one output for each of `class_names`, and a model that looks at each place gives its
+    outputs by name. The record holds on to the training data, which `save` needs.
     """
 
     __slots__ = ("_parent", "_record", "_settings", "_trained")
@@ -53,8 +53,8 @@ class Adapted(Finetuned):
             The folder.
 
         Raises:
-            ElasticError: If the folder has a run's files already, the inputs are no square images, or the
-                model has layers that are not Keras's own.
+            ElasticError: If the folder has a run's files already, the inputs are no images of a shape that a
+                run can take, or the model has layers that are not Keras's own.
         """
         if not os.fspath(folder) or Path(folder).suffix in (".keras", ".h5"):
             raise ElasticError(
@@ -77,7 +77,7 @@ def _are_arrays(examples: Examples) -> bool:
 
 def _with_photos(trained: Trained) -> Trained:
     """With the model's input and any arrays in a run's form."""
-    side = side_of(trained.classifier.model)
+    size = size_of(trained.classifier.model, needs_square=not trained.problem.task.method)
     train = trained.data.train
     own_range = pixels.own_range(train) if _are_arrays(train) else None
     training = trained.progress.training
@@ -91,9 +91,7 @@ def _with_photos(trained: Trained) -> Trained:
         )
 
     def as_photos(part: Examples) -> Examples:
-        return (
-            pixels.as_known_photos(part, Size.of(side), training.pixel_ranges) if _are_arrays(part) else part
-        )
+        return pixels.as_known_photos(part, size, training.pixel_ranges) if _are_arrays(part) else part
 
     data = trained.data.map(as_photos)
     if data.validation:  # it may have been read apart, and the run's record of images has one ledger
@@ -102,6 +100,6 @@ def _with_photos(trained: Trained) -> Trained:
     return replace(
         trained,
         data=data,
-        classifier=KerasClassifier(model, tf.TensorSpec([1, side, side, 3])),
+        classifier=KerasClassifier(model, tf.TensorSpec([1, *size, 3])),
         progress=replace(trained.progress, training=training),
     )

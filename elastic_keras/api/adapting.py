@@ -3,6 +3,7 @@
 import os
 from dataclasses import asdict, replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,21 +13,28 @@ import tensorflow as tf
 from elastic_keras.api import steps
 from elastic_keras.api.adapted import Adapted
 from elastic_keras.backbones.records import DEFAULT_INPUT_SIZE, MIN_INPUT_SIZE, UNKNOWN_WEIGHTS, model_names
+from elastic_keras.common.geometry import Size
 from elastic_keras.common.units import check_positive
 from elastic_keras.data.arrays import check_pixel_range, labelled
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.good_class import with_good_class, with_unnamed_fault
+from elastic_keras.data.sizes import at_size, usual_aspect
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.graph.surgery import copied, with_new_head
 from elastic_keras.networks.network import Network
 from elastic_keras.recipes import assembly
 from elastic_keras.recipes.examining import examine
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
+from elastic_keras.recipes.places.method import method_of
 from elastic_keras.runs.images import known_images
+from elastic_keras.runs.places import for_places
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import RecordedSettings, Settings
-from elastic_keras.tasks import TASKS
+from elastic_keras.session.session import Session
+from elastic_keras.tasks import INSPECTION_TASK, TASKS
 from elastic_keras.tasks.choice import suggested_by
+from elastic_keras.tasks.task import Task
 
 _MOST_UNSEEN_CLASSES = 1000
 _IN_MEMORY = "arrays in memory"
@@ -40,6 +48,9 @@ def adapt(
     budget: str | float | timedelta | None = None,
     rho: float | None = None,
     task: str | None = None,
+    normal: str | int | None = None,
+    false_alarms: str | float | None = None,
+    miss_rate: str | float | None = None,
     balance: str = "auto",
     augment: str = "auto",
     input_size: int | None = None,
@@ -50,23 +61,27 @@ def adapt(
     memory_limit: str | float | None = None,
     verbose: bool = True,
 ) -> Adapted:
-    """Make a new classifier from a pretrained backbone, in one pass over the data or within a budget.
+    """Make a new model from a pretrained backbone, in one pass over the data or within a budget.
 
     Args:
         backbone: A Keras model with one input and one output, with or without a head; a name such as
             "resnet50"; or the path of a run's folder or a .keras file. All but the first take RGB in 0..255.
             It is not changed.
-        train: As for `finetune`.
+        train: As for `finetune`. With task="anomaly" it may also be an array of good parts' images alone.
         validation: The same. It is only scored, as `validation_accuracy`.
         budget: A ceiling on training time: seconds, or a duration such as "90s", "10m" or "2h".
         rho: A ceiling as a share of the time of 12 epochs of full training. With neither ceiling, training
             ends after one pass.
-        task: "multiclass", "multilabel", "regression" or "detection". By default the labels decide, and
-            whole numbers are classes.
+        task: "multiclass", "multilabel", "regression", "anomaly" or "detection". By default the labels
+            decide: whole numbers are classes, and a single named class is that of good parts.
+        normal: The class of good parts, by its name or number. Every other class is then a fault.
+        false_alarms: The share of good parts that may raise an alarm. By default it is "5%".
+        miss_rate: Or else the share of faults that may be missed, which needs faults to train on.
         balance: Whether every class counts the same, however rare: "on", "off", or "auto" for when one has
             five times the examples of another.
         augment: As for `finetune`.
         input_size: The side in pixels that image files are resized to. By default the backbone's, or 224.
+            For "anomaly" and "detection" they keep their shape, and a named backbone's size suits them.
         seed: Seeds the order of examples, the views and the rounds.
         profile_dir: As for `ElasticModel`.
         device_name: As for `ElasticModel`.
@@ -82,6 +97,9 @@ def adapt(
         budget=budget,
         rho=rho,
         task=task,
+        normal=None if normal is None else str(normal),
+        false_alarms=false_alarms,
+        miss_rate=miss_rate,
         balance=balance,
         augment=augment,
         seed=seed,
@@ -101,12 +119,18 @@ def adapt(
             raise ElasticError(
                 f"input_size is for files; these arrays have shape {example.shape}. Leave out input_size."
             )
-        data = _with_task(data, task)
+        data = with_good_class(_with_task(data, options.task), options.normal)
+        its_task = assembly.task_for(data, options)
+        if isinstance(source, Pretrained):
+            source = _for_input(source, data, example, its_task)
+        if its_task.method and from_files and isinstance(validation, str | os.PathLike | None):
+            source, size = _in_own_shape(source, data, its_task, options, session, any_size=not input_size)
+            data = data.map(partial(at_size, size=size))
+            example = tf.TensorSpec([*size, 3], example.dtype)
         parent = source.parent if isinstance(source, Pretrained) else None
         if parent:
             data = _without_met_validation(data, parent)
         network = _network(source, data, example, options)
-        its_task = assembly.task_for(data, options)
         problem = assembly.prepare(network, (data.train, data.validation), its_task, options, session)
         trained = steps.solve(problem, data)
     settings = RecordedSettings(
@@ -116,6 +140,10 @@ def adapt(
         weights=network.record.source,
         input_size=side,
     )
+    if isinstance(source, Pretrained):
+        settings = settings.for_input(source.side, source.size)
+    elif its_task.method:
+        settings = settings.for_input(max(example.shape[:2]), Size(*example.shape[:2]))
     return Adapted(trained, record, settings, parent)
 
 
@@ -132,7 +160,7 @@ def _open(backbone: object, seed: int) -> Pretrained:
 def _input_of(source: keras.Model | Pretrained) -> tf.TensorSpec | None:
     if isinstance(source, keras.Model):
         return steps.declared_input(source)
-    side = source.side if source.own and source.own.model.inputs[0].shape[1] else None
+    side = source.side if source.own and source.own.size else None
     return tf.TensorSpec([None, side, side, 3])
 
 
@@ -157,8 +185,16 @@ def _with_task(data: Dataset, stated: str | None) -> Dataset:
     task = TASKS[stated or found]
     data = replace(labelled(data, task), task=task.name)
     labels = data.train.labels
-    if (labels == labels[0]).all():
-        raise ElasticError("train has examples of only one class or value. Add some that differ.")
+    if task.has_good_class:
+        labels = data.whole().labels  # validation may have faults that training lacks
+        if data.class_names:
+            data = replace(data, class_names=with_unnamed_fault(data.class_names, task.outputs_of(labels)))
+            task.check_outputs(labels, len(data.class_names))
+    elif (labels == labels[0]).all():
+        raise ElasticError(
+            "train has examples of only one class or value. Add some that differ. For good parts alone, "
+            f"state task='{INSPECTION_TASK}'."
+        )
     if data.class_names:
         return data
     if labels.ndim == 1 and labels.max() >= max(len(labels), _MOST_UNSEEN_CLASSES):
@@ -177,6 +213,39 @@ def _without_met_validation(data: Dataset, parent: Run) -> Dataset:
     return replace(data, validation=data.validation.where(~is_met) or None)
 
 
+def _for_input(source: Pretrained, data: Dataset, example: tf.TensorSpec, task: Task) -> Pretrained:
+    """Refuses inputs that it cannot take."""
+    shape = example.shape
+    is_rgb = shape.rank == 3 and shape[2] == 3
+    needs_square = source.record.needs_square or not task.method
+    is_small = is_rgb and source.record is not UNKNOWN_WEIGHTS and min(shape[:2]) < MIN_INPUT_SIZE
+    if not is_rgb or is_small or (needs_square and shape[0] != shape[1]):
+        images = "square RGB images" if needs_square else "RGB images"
+        raise ElasticError(f"{source.name} needs {images} of {MIN_INPUT_SIZE} pixels or more; got {shape}.")
+    check_pixel_range(data, source.name)
+    size = Size(*shape[:2])
+    places = method_of(task).taps(task) if task.method else None
+    return replace(source, side=max(size), shape=size, places=places)
+
+
+def _in_own_shape(
+    source: keras.Model | Pretrained,
+    data: Dataset,
+    task: Task,
+    options: Options,
+    session: Session,
+    any_size: bool,
+) -> tuple[keras.Model | Pretrained, Size]:
+    """Also the size to read the image files at. It has their shape, unless the model has one of its own."""
+    if isinstance(source, Pretrained):
+        source = for_places(source, task, data.train, options, session, any_size and not source.own)
+        return source, source.size
+    size = Size(*data.train.loaders[0]().shape[:2])
+    declared = steps.declared_input(source)
+    is_free = declared is None or declared.shape[1:3].as_list() == [None, None]
+    return source, Size.shaped(size.height, usual_aspect(data.train)) if is_free else size
+
+
 def _network(
     source: keras.Model | Pretrained, data: Dataset, example: tf.TensorSpec, options: Options
 ) -> Network:
@@ -185,11 +254,4 @@ def _network(
         outputs = len(data.class_names)
         model, _ = with_new_head(copied(source, inputs), inputs, inputs, outputs, "The backbone")
         return examine(model, example, options)
-    side = example.shape[0]
-    is_named = source.record is not UNKNOWN_WEIGHTS
-    if example.shape != (side, side, 3) or (is_named and side < MIN_INPUT_SIZE):
-        raise ElasticError(
-            f"{source.name} needs square RGB images of {MIN_INPUT_SIZE} pixels or more; got {example.shape}."
-        )
-    check_pixel_range(data, source.name)
-    return replace(source, side=side).network(data.class_names, options, TASKS[data.task].can_keep_columns)
+    return source.network(data.class_names, options, TASKS[data.task].can_keep_columns)

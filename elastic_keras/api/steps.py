@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from elastic_keras.common import console
 from elastic_keras.common.files import plain
-from elastic_keras.common.units import parse_duration, parse_size
+from elastic_keras.common.units import parse_duration, parse_share, parse_size
 from elastic_keras.data.arrays import as_splits
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.targets import check_labels
@@ -33,6 +33,8 @@ def options_of(
     memory_limit: str | float | None,
     profile_dir: str | Path | None,
     cache_dir: str | Path | None,
+    false_alarms: str | float | None = None,
+    miss_rate: str | float | None = None,
     **as_they_are: Any,
 ) -> Options:
     return Options(
@@ -40,6 +42,8 @@ def options_of(
         memory_limit=parse_size(memory_limit) if isinstance(memory_limit, str) else memory_limit,
         profile_dir=os.fspath(profile_dir) if profile_dir else None,
         cache_dir=os.fspath(cache_dir) if cache_dir else None,
+        false_alarms=None if false_alarms is None else parse_share(false_alarms, "false_alarms"),
+        miss_rate=None if miss_rate is None else parse_share(miss_rate, "miss_rate"),
         **as_they_are,
     )
 
@@ -89,6 +93,7 @@ def fields_of(trained: Trained, record: Recording) -> dict[str, Any]:
     return {
         **plain(trained.progress.training),
         "class_names": trained.data.class_names,
+        "normal": trained.data.normal,
         "telemetry": plain(record.monitor.summary()),
         "warnings": list(record.warnings),
     }

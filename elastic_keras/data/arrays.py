@@ -11,19 +11,23 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.deep import Ranges
 from elastic_keras.data.examples import Dataset, Examples, Loader
+from elastic_keras.data.pixels import is_image
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.names import tidy
 from elastic_keras.data.sources import check_classes, load
 from elastic_keras.data.survey import warn_of_duplicates
 from elastic_keras.data.targets import as_task, numbered_like
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks import DEFAULT_TASK, TASKS
+from elastic_keras.tasks import DEFAULT_TASK, INSPECTION_TASK, TASKS
+from elastic_keras.tasks.anomaly.names import GOOD
 from elastic_keras.tasks.choice import suggested_by
 from elastic_keras.tasks.detection.boxes import equally_long
 from elastic_keras.tasks.detection.given import from_program, holds_boxes
+from elastic_keras.tasks.names import spelled_like
 from elastic_keras.tasks.task import Task
 
 Allocate = Callable[[tuple[int, ...], np.dtype], np.ndarray]
@@ -45,17 +49,22 @@ def as_splits(
         warn_of_duplicates(data)
     else:
         data = _from_memory(train, "train", declared, allocate, task)
+        if task is None and len(data.class_names) == 1 and data.task == DEFAULT_TASK:
+            data = replace(data, task=INSPECTION_TASK)
     if validation is None:
         return replace(data, test=None)
     ledger = data.train.ledger
     task = data.task if data.class_names else task
     if isinstance(validation, str | os.PathLike):
+        name = os.fspath(validation)
         other = _from_files(validation, declared, ledger.ranges or None, task)
-        held_out = _matched(other, data, os.fspath(validation))
     else:
-        held_out = _matched(
-            _from_memory(validation, "validation", declared, allocate, task), data, "validation"
-        )
+        name = "validation"
+        other = _from_memory(validation, name, declared, allocate, task)
+    if data.class_names and TASKS[data.task].has_good_class:  # any kind of fault can be scored
+        theirs = spelled_like(other.class_names, data.class_names)
+        data = replace(data, class_names=list(dict.fromkeys(data.class_names + theirs)))
+    held_out = _matched(other, data, name)
     ledger.total += held_out.ledger.total
     ledger.skipped.update(held_out.ledger.skipped)
     return replace(data, validation=held_out, test=None)
@@ -118,19 +127,27 @@ def _from_files(
     path: str | os.PathLike[str], declared: tf.TensorSpec | None, ranges: Ranges | None, task: str | None
 ) -> Dataset:
     shape = declared.shape[1:].as_list() if declared else []
-    if len(shape) != 3 or shape[0] is None or shape != [shape[0], shape[0], 3]:
-        raise ElasticError(
-            "To train from a folder, the model needs a fixed, square RGB input. Or pass arrays."
-        )
+    if len(shape) != 3 or None in shape or shape[2] != 3:
+        raise _not_for_files()
     name = os.fspath(path) and os.fspath(Path(path).expanduser().absolute())
-    return load(
-        name, None, shape[0], None, Columns(task=task), split="as given", ranges=ranges, needs_classes=False
+    size = Size(*shape[:2])
+    data = load(
+        name, None, size, None, Columns(task=task), split="as given", ranges=ranges, needs_classes=False
     )
+    if not (size.is_square or TASKS[data.task].method):
+        raise _not_for_files()
+    return data
+
+
+def _not_for_files() -> ElasticError:
+    return ElasticError("To train from a folder, the model needs a fixed, square RGB input. Or pass arrays.")
 
 
 def _from_memory(
     given: Any, name: str, declared: tf.TensorSpec | None, allocate: Allocate, task: str | None
 ) -> Dataset:
+    if task and TASKS[task].has_good_class and (images := _unlabelled(given)) is not None:
+        given = images, np.full(len(images), GOOD)
     if isinstance(given, tf.data.Dataset):
         examples = _gathered(_pairs_of_dataset(given, name), name, declared, allocate)
     elif isinstance(given, keras.utils.PyDataset):
@@ -140,7 +157,8 @@ def _from_memory(
     else:
         raise ElasticError(
             f"{name} must be (inputs, labels), a tf.data.Dataset or a keras.utils.PyDataset of such pairs, "
-            f"or a folder; got a {type(given).__name__}."
+            f"or a folder; got a {type(given).__name__}. "
+            f"For good parts alone, state task='{INSPECTION_TASK}'."
         )
     if not examples:
         raise ElasticError(f"{name} is empty. Give it at least one example.")
@@ -153,6 +171,17 @@ def _from_memory(
     if examples.labels.dtype.kind in "OSUT":
         return as_task(_with_text_labels(examples, name), task or DEFAULT_TASK)
     return _with_own_names(examples, _class_names_of(given), task or DEFAULT_TASK)
+
+
+def _unlabelled(given: Any) -> np.ndarray | None:
+    """The images, if that is one image, an array of them or a list of them."""
+    if isinstance(given, tuple | list):
+        shapes = {np.shape(each) if hasattr(each, "__array__") else () for each in given}
+        return np.stack(given) if len(shapes) == 1 and is_image(shapes.pop()) else None
+    if not hasattr(given, "__array__") or np.ndim(given) < 2:
+        return None
+    images = np.asanyarray(given)
+    return images[None] if is_image(images.shape) else images
 
 
 def _has_boxes(labels: Any, task: str | None) -> bool:

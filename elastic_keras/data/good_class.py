@@ -6,7 +6,7 @@ from elastic_keras.common import console
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, some, suggestion, warn
 from elastic_keras.tasks import TASKS, Described
-from elastic_keras.tasks.anomaly.names import sounds_faulty, sounds_good
+from elastic_keras.tasks.anomaly.names import FAULT, sounds_faulty, sounds_good
 from elastic_keras.tasks.names import spelled_like
 
 
@@ -51,6 +51,11 @@ def in_classes_of(
         )
         tell(console.printable(f"{faults} '{model.normal}'. If some are good, give their class that name."))
     return _merged(data, good, model.normal)
+
+
+def with_unnamed_fault(names: list[str], outputs: int) -> list[str]:
+    """For numbered labels that call for so many `outputs`. Beside good parts alone, 1 is any fault."""
+    return [*names, FAULT] if (len(names), outputs) == (1, 2) else names
 
 
 def _only_class(name: str, normal: str, knows_faults: bool) -> str:

@@ -16,6 +16,7 @@ from elastic_keras.common.geometry import Size
 from elastic_keras.data import deep, pixels
 from elastic_keras.data.decode import part_of, resize
 from elastic_keras.data.examples import Dataset, Examples, Ledger
+from elastic_keras.data.good_class import with_unnamed_fault
 from elastic_keras.data.sizes import upright_size
 from elastic_keras.deploy.models import Deployed
 from elastic_keras.errors import ElasticError, some
@@ -96,6 +97,8 @@ def _names_by_place(task: Task, labels: np.ndarray, known: list[str]) -> list[st
         if outputs > len(known) + _MOST_UNSEEN_CLASSES:
             raise ElasticError(f"The labels go up to {outputs - 1}. Number new classes from {len(known)} on.")
         return task.numbered_names(outputs)
+    if task.has_good_class:
+        known = with_unnamed_fault(known, outputs)
     if task.is_one_class and all(name.isdecimal() for name in known):
         raise ElasticError(
             f"The model's classes are named {some(known, 6)}, so a number could be a class's name or its "

@@ -3,6 +3,7 @@
 import re
 
 GOOD = "good"
+FAULT = "fault"
 _FAULTS = (
     "bad|ng|nok|nio|ko|abnormal|anomal(y|ies|ous)|defect(s|ive)?|fault[sy]?|fail(s|ed|ures?)?|reject(s|ed)?|"
     "damaged?|broken|crack(s|ed)?|scratch(es|ed)?|dent(s|ed)?|bent|holes?|missing|misplaced|contaminat(ed|ion)|"
