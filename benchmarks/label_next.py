@@ -11,8 +11,6 @@ import statistics
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from benchmarks.rows import RESULTS, Case, Ledger, Measures
 from benchmarks.sets import COFFEE, EUROSAT, SIGNS
 from elastic_keras.common import console
@@ -91,7 +89,7 @@ class Session:
         return Measures(
             train_examples=len(labelling.labelled),
             test_examples=len(tested),
-            test_accuracy=float(np.mean([guess and guess.name == _truth(photo) for guess, photo in guesses])),
+            test_accuracy=sum(guess.name == _truth(photo) for guess, photo in guesses if guess) / len(tested),
             shown_accuracy=lesson.score.value or 0.0,
         )
 

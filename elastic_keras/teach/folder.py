@@ -64,6 +64,7 @@ class Folder:
         self._lock = threading.RLock()
         self._history: dict[str, Change] = {}
         self._saved_notes: Notes | None = None
+        self._stamp: tuple[int, int] | None = None
         album = Album.of(path)
         if self._table.exists():
             labelling = _covering(Labelling.of(notes, rows_in(self._table)), album)

@@ -74,7 +74,7 @@ class Labelling:
         A chosen photo whose lot has come up counts as drawn, or the draws would lack the hard ones. Once no
         photo is left, it no longer matters how any was picked.
         """
-        reached = []
+        reached: list[Row] = []
         for path in by_lot:
             if self.is_open(path):
                 drawn = [row._replace(origin=DRAWN) for row in reached if row.origin == CHOSEN]

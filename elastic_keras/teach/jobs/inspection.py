@@ -44,7 +44,7 @@ class Inspection(Job):
         self._unreadable = unreadable
         self._run = Run.open(notes.run) if notes.run else None
         self._learnt = PlacesFile.read(self._run).learnt if self._run else None
-        self._remembered = known_images(self._run).having(TRAIN).labels if self._run else []
+        self._remembered = known_images(self._run).having(TRAIN).labels if self._run else np.empty(0, int)
         self._notes: Notes | None = None
         self._growth: Growth | None = None
         self._judged: dict[Photo, tuple[Model, np.ndarray]] = {}
