@@ -116,6 +116,11 @@ def open_deployed(name: str | Path) -> Deployed:
     if kind:
         return from_export(path, kind)
     run = Run.open(name)
+    if TASKS[run.result.task].method:
+        from elastic_keras.runs.places import stored_model  # it loads much that an export does without
+
+        if model := stored_model(run, _BATCH_SIZE):
+            return Deployed(About.of(run), run.settings.size, model.outputs, _BATCH_SIZE)
     runtime.start_quietly()
     from elastic_keras.runs.model import load_classifier
 

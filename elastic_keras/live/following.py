@@ -12,7 +12,7 @@ from elastic_keras.common.console import printable, tell
 from elastic_keras.deploy.about import about_file, labels_file
 from elastic_keras.deploy.models import Deployed, open_deployed
 from elastic_keras.errors import brief
-from elastic_keras.runs.results import HEAD, MODEL, RESULT
+from elastic_keras.runs.results import HEAD, MODEL, PLACES, RESULT
 
 LOOK_SECONDS = 1.0
 
@@ -76,7 +76,7 @@ class FollowedModel:
     def _stamps(self) -> _Stamps:
         place = self._place().absolute()
         folder = place.parent if place.name in (RESULT, MODEL) else place
-        inside = [folder / name for name in (RESULT, MODEL, HEAD, "saved_model.pb")]
+        inside = [folder / name for name in (RESULT, MODEL, HEAD, PLACES, "saved_model.pb")]
         own = [] if place.is_dir() else [place]
         return [_stamp(file) for file in (*own, *inside, about_file(place), labels_file(place))]
 

@@ -1,19 +1,28 @@
-"""A run whose task looks at each place of an image: the size that it sees them at, and places.npz."""
+"""A run whose task looks at each place of an image: its input's size, places.npz, and its stored model."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
+import elastic_keras
+from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
 from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.sizes import usual_aspect, usual_side
+from elastic_keras.errors import ElasticError
+from elastic_keras.features.places import PlaceTaps
+from elastic_keras.heads.linear import one_thread
+from elastic_keras.networks.place_model import PlaceModel
 from elastic_keras.recipes.leeway import affordable_side
 from elastic_keras.recipes.options import Options
 from elastic_keras.recipes.places.method import Learnt, method_of
 from elastic_keras.runs import archives
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import PLACES, Run
+from elastic_keras.runs.settings import Settings
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
@@ -58,3 +67,37 @@ class PlacesFile:
         with archives.opened(run.folder / PLACES, FORMAT_VERSION, _IF_DAMAGED) as (about, arrays):
             tree = archives.with_arrays(about, arrays)
             return cls(Learnt(from_tree(tree["statistics"], kind), list(tree["digests"])))
+
+
+def named_backbone(run: Run, taps: PlaceTaps) -> Pretrained | None:
+    """The run's, if it is as it was pretrained. Any other is only in the run's model."""
+    then = run.settings
+    if then.model not in model_names() or then.weights not in SOURCES or run.result.backbone_tensors_trained:
+        return None
+    pretrained = Pretrained.open(Settings(model=then.model, weights=then.weights, input_size=then.side))
+    return replace(pretrained, shape=then.size, places=taps)
+
+
+def stored_model(run: Run, batch_size: int) -> PlaceModel | None:
+    """The run's model without TensorFlow, if its backbone is stored and its statistics give the same head."""
+    result = run.result
+    task = TASKS.of(result).for_rates(run.settings.miss_rate, run.settings.false_alarms)
+    method = method_of(task)
+    taps = method.taps(task)
+    pretrained = named_backbone(run, taps)
+    if not (pretrained and pretrained.is_stored and result.version == elastic_keras.__version__):
+        return None
+    try:
+        with one_thread():
+            solved = method.solve(PlacesFile.read(run).learnt.statistics, task, len(result.class_names))
+        thresholds = task.thresholds(solved.held_out.logits, solved.held_out.labels)
+    except ElasticError:  # model.keras does without that file
+        return None
+    if thresholds is None or not _are_alike(thresholds, result.thresholds or []):
+        return None
+    network = pretrained.network(result.class_names, Options())
+    return PlaceModel(network, taps, network.place_extractor(taps, batch_size), solved.head, task)
+
+
+def _are_alike(first: list[float], second: list[float]) -> bool:
+    return len(first) == len(second) and np.allclose(first, second, atol=1e-3)

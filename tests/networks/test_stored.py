@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import pytest
 from helpers import train, write_images
+from plates import plates, write
 
 import elastic_keras as ek
 from elastic_keras import ElasticWarning
@@ -76,6 +77,27 @@ def test_a_later_default_run_loads_no_tensorflow_and_can_be_updated(hub):
     assert set(updated.class_names) == {"blue", "red", "green"}
     answers = updated.predict(sorted(more.glob("*/0.png")))
     assert [row["top"][0]["class"] for row in answers] == ["blue", "green", "red"]
+
+
+def test_an_inspection_run_is_served_without_tensorflow_or_else_from_its_keras_file(hub):
+    hub("mobilenetv3_small")
+    ek.adapt("mobilenetv3_small", plates(20, 0), task="anomaly", verbose=False).save("run")
+    images = np.concatenate([plates(2, 1), plates(2, 2, "burn")])
+    expected = np.ravel(keras.models.load_model("run/model.keras")(images.astype("float32"))["score"])
+    program = """
+import sys, elastic_keras as ek
+print(*(row["fault_score"] for row in ek.load("run").predict(sys.argv[1])))
+assert "tensorflow" not in sys.modules
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program, write("new", images)], capture_output=True, check=True
+    )
+    assert list(map(float, done.stdout.split())) == pytest.approx(expected, rel=0.01, abs=0.02)
+
+    other = ek.load("run").update(plates(20, 3, "burn"), "other", verbose=False)
+    Path(other.path, "places.npz").replace("run/places.npz")
+    found = [row["fault_score"] for row in ek.load("run").predict(images)]
+    assert found == pytest.approx(expected, rel=0.01, abs=0.02)
 
 
 def test_the_download_is_no_part_of_the_time_that_later_runs_plan_on(monkeypatch, tmp_path):

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
 from elastic_keras.data.classes import ClassChanges, mixture
@@ -23,8 +22,7 @@ from elastic_keras.records.update import ClassChange, Update
 from elastic_keras.runs import scoring
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile
-from elastic_keras.runs.pretrained import Pretrained
+from elastic_keras.runs.places import PlacesFile, named_backbone
 from elastic_keras.runs.results import PLACES, Run
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
@@ -98,10 +96,8 @@ def _data(
 
 def network_of(parent: Run, taps: PlaceTaps, names: list[str], options: Settings) -> Network:
     """A named backbone that is as it was pretrained needs no TensorFlow. Any other is in the run's model."""
-    then = parent.settings
-    if then.model in model_names() and then.weights in SOURCES and not parent.result.backbone_tensors_trained:
-        pretrained = Pretrained.open(Settings(model=then.model, weights=then.weights, input_size=then.side))
-        return replace(pretrained, shape=then.size, places=taps).network(names, options)
+    if pretrained := named_backbone(parent, taps):
+        return pretrained.network(names, options)
     from elastic_keras import runtime
 
     runtime.start_quietly()
