@@ -244,10 +244,11 @@ class Appearance:
 
 
 def _usual(distances: np.ndarray, measured: int) -> np.ndarray:
+    """No place is held to less than the median one. A plain background would glow at any change elsewhere."""
     mean = np.maximum(distances, 0) / max(measured, 1)
     nearby = smoothed(mean[None, :, :, None])[0, :, :, 0]
     blend = (measured * mean + _PRIOR_IMAGES * nearby) / (measured + _PRIOR_IMAGES)
-    return ((blend + 1e-6 * blend.mean() + _TINY**2) ** 0.25).astype(np.float32)
+    return ((np.maximum(blend, np.median(blend)) + 1e-6 * blend.mean() + _TINY**2) ** 0.25).astype(np.float32)
 
 
 def _hardest(lookout: Lookout, origins: np.ndarray, usual: np.ndarray, style: Style) -> np.ndarray:
