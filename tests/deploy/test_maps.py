@@ -20,6 +20,8 @@ from elastic_keras.deploy import models
 from elastic_keras.deploy.about import About
 from elastic_keras.deploy.contributions import Contributions
 from elastic_keras.deploy.predictor import Predictor
+from elastic_keras.heads.inspection.statistics import pooled
+from elastic_keras.recipes.places.method import Batch, method_of
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.heat import Heat
 
@@ -137,3 +139,36 @@ def test_a_classifiers_run_shows_what_it_goes_by():
     [answer] = ek.load("run").predict(dotted(1, 4, 22), maps="maps")
     assert answer["top"][0]["class"] == "g"
     assert ndimage.center_of_mass(warmth(answer["map"]) > 40) == pytest.approx((6, 24), abs=3)
+
+
+def test_an_alarm_that_only_known_faults_raise_shows_where():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 8, 10, 4)).astype("float32")
+    labels = np.arange(60) % 3
+    for image, label in zip(x, labels, strict=True):
+        if label:
+            image[rng.integers(8), rng.integers(10), label] += 12
+    task = TASKS["anomaly"].for_classes(["good", "dent", "hole"], "good")
+    method = method_of(task)
+    names = np.arange(60).astype(str)
+    statistics = method.with_batch(
+        method.empty([x.shape[1:]], task, 3), Batch([x], labels, names, names), task
+    )
+    head = method.solve(statistics, task, 3).head
+    head = replace(head, gauges=[replace(gauge, centre=1e3) for gauge in head.gauges])
+
+    new = x[labels == 0][:2].copy()
+    new[1, 5, 2, 2] += 12
+    outputs = head([new])
+    assert outputs["score"] == pytest.approx(head.known.scores(pooled(new)).max(axis=1, keepdims=True))
+    assert outputs["map"][1].max() == outputs["score"][1] > 3
+    assert ndimage.center_of_mass(outputs["map"][1] > 3) == pytest.approx((5, 2), abs=0.5)
+
+    places = keras.Input(x.shape[1:])
+    model = keras.Model(places, head.layers([places]))
+    for name, arrays in head.weights().items():
+        layer = model.get_layer(name)
+        layer.set_weights(arrays)
+        if isinstance(layer, layers.Normalization):
+            layer.finalize_state()
+    assert model(new)["map"].numpy() == pytest.approx(outputs["map"], abs=1e-3)

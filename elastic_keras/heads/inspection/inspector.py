@@ -1,11 +1,12 @@
 """The solved head: a map of how odd each place is, a classifier of known faults, and one score of both."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from elastic_keras.heads.inspection.lookout import Lookout, Style
+from elastic_keras.heads.inspection.lookout import Lookout, Style, smoothed
 from elastic_keras.heads.inspection.statistics import Rows, Scale, Statistics, pooled
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.ridge import Search
@@ -18,14 +19,39 @@ if TYPE_CHECKING:
 
 _FEWEST_FAULTS = 5  # for a classifier
 _ABSENT = -20.0  # the logit of a class without training images
+_NEIGHBOURS = 9  # whose mean `smoothed` takes
 
 
 @dataclass(frozen=True, eq=False)
 class KnownFaults:
-    """From pooled features: every class's logit, and for each kind of fault a fault score."""
+    """From pooled features: every class's logit, and for each kind of fault a fault score.
+
+    `usual_maxima` are those of the channels in a good image, and `usual_added` is what its places add.
+    """
 
     logits: Linear
     scores: Linear
+    usual_maxima: np.ndarray
+    usual_added: np.ndarray
+
+    def heat(self, x: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The places that add most to an image's `scores` get those, and others fall short as they do.
+
+        A place adds its share of each average, and as much of a maximum as it lies above the usual one.
+        """
+        shares = np.concatenate([x / math.prod(x.shape[1:3]), np.maximum(x - self.usual_maxima, 0)], axis=-1)
+        added = smoothed(shares @ (_NEIGHBOURS * self.scores.kernel)) - self.usual_added
+        return (added - added.max(axis=(1, 2), keepdims=True) + scores[:, None, None]).max(axis=-1)
+
+    def weights(self) -> dict[str, list[np.ndarray]]:
+        unused_count = np.zeros((), np.int64)
+        return {
+            "known-faults": [self.scores.kernel, self.scores.bias],
+            "less-maxima": [self.usual_maxima, np.ones_like(self.usual_maxima), unused_count],
+            "known-less-usual": [self.usual_added, np.ones_like(self.usual_added), unused_count],
+            "known-places": [_NEIGHBOURS * self.scores.kernel[None, None]],
+            CLASS_LOGITS: [self.logits.kernel, self.logits.bias],
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +89,7 @@ class Gauge:
 
 @dataclass(frozen=True, eq=False)
 class Inspector:
-    """A `PlaceHead`. An image's fault score is the highest that any gauge gives any place."""
+    """A `PlaceHead`. An image's fault score is the highest that any place has in its map."""
 
     gauges: list[Gauge]
     known: KnownFaults | None
@@ -71,21 +97,16 @@ class Inspector:
     def __call__(self, maps: list[np.ndarray]) -> dict[str, np.ndarray]:
         [x] = maps
         heat = np.max([gauge(x) for gauge in self.gauges], axis=0)
-        outputs = {SCORE: heat.max(axis=(1, 2))[:, None], MAP: heat}
+        outputs = {}
         if self.known:
             features = pooled(x)
-            outputs[SCORE] = np.maximum(
-                outputs[SCORE], self.known.scores(features).max(axis=1, keepdims=True)
-            )
+            heat = np.maximum(heat, self.known.heat(x, self.known.scores(features)))
             outputs[CLASS_LOGITS] = self.known.logits(features)
-        return outputs
+        return {SCORE: heat.max(axis=(1, 2))[:, None], MAP: heat, **outputs}
 
     def weights(self) -> dict[str, list[np.ndarray]]:
         found = {name: arrays for gauge in self.gauges for name, arrays in gauge.weights().items()}
-        if self.known:
-            found["known-faults"] = [self.known.scores.kernel, self.known.scores.bias]
-            found[CLASS_LOGITS] = [self.known.logits.kernel, self.known.logits.bias]
-        return found
+        return found | self.known.weights() if self.known else found
 
     def layers(self, maps: "list[keras.KerasTensor]") -> "dict[str, keras.KerasTensor]":
         from elastic_keras.heads.inspection.in_keras import inspecting
@@ -109,12 +130,14 @@ def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, n
     scores = scale(rows.peaks).max(axis=1, keepdims=True)
     known = None
     if (rows.labels != good).sum() >= _FEWEST_FAULTS:
-        known, left_out = _known_faults(rows, good, classes)
+        known, left_out = _known_faults(rows, good, classes, statistics.usual_places())
         scores = np.hstack([np.maximum(scores, left_out[:, :1]), left_out[:, 1:]])
     return Inspector(gauges, known), scores.astype(np.float32)
 
 
-def _known_faults(rows: Rows, good: int, classes: int) -> tuple[KnownFaults, np.ndarray]:
+def _known_faults(
+    rows: Rows, good: int, classes: int, usual_places: np.ndarray
+) -> tuple[KnownFaults, np.ndarray]:
     """Also each row's left-out fault score and logits."""
     present, labels = np.unique(rows.labels, return_inverse=True)
     channels = rows.pooled.shape[1] // 2
@@ -136,9 +159,12 @@ def _known_faults(rows: Rows, good: int, classes: int) -> tuple[KnownFaults, np.
     odds = (solution.left_out @ over_good).max(axis=1)
     scale = Scale.of(odds[(rows.labels == good) & rows.typical])
     scores = Linear(solution.head.kernel @ over_good, solution.head.bias @ over_good)
+    scores = scores.then(1 / scale.width, -scale.centre / scale.width)
 
     placing = np.eye(classes, dtype=np.float32)[present]
     absent = np.where(placing.any(axis=0), 0, _ABSENT).astype(np.float32)
     logits = Linear(solution.head.kernel @ placing, solution.head.bias @ placing + absent)
-    known = KnownFaults(logits, scores.then(1 / scale.width, -scale.centre / scale.width))
+    usual_maxima = rows.pooled[rows.labels == good, channels:].mean(axis=0)
+    usual_added = usual_places @ scores.kernel[:channels] * (_NEIGHBOURS / math.prod(usual_places.shape[:2]))
+    known = KnownFaults(logits, scores, usual_maxima, usual_added.astype(np.float32))
     return known, np.column_stack([scale(odds), solution.left_out @ placing + absent])

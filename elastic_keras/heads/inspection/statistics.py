@@ -109,6 +109,11 @@ class Statistics:
         """Of the peaks."""
         return Scale.of(self.rows.peaks[(self.rows.labels == good) & self.rows.typical])
 
+    def usual_places(self) -> np.ndarray:
+        """The good images' mean map, smoothed."""
+        sums = next(seen.sums for seen in self.appearances.values() if seen.style.smooths)
+        return sums.places / sums.count
+
     def merged(self, other: "Statistics") -> "Statistics":
         both = {name: own.merged(other.appearances[name]) for name, own in self.appearances.items()}
         return Statistics(both, (self.rows + other.rows).thinned(), self.suspects + other.suspects)
