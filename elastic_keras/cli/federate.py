@@ -29,7 +29,8 @@ _MOST_SIMULATED = 64
 _OF_THE_MODEL = ("model", "weights", "input_size")
 _FOR_SIMULATED_BOARDS = (
     *("dataset", "data_dir", "path_column", "label_column", "split_column", "group_column", "max_per_class"),
-    *("task", "model", "weights", "batch_size", "profile_dir", "device_name", "flower_python", "patience"),
+    *("task", "normal", "model", "weights", "batch_size", "profile_dir", "device_name"),
+    *("flower_python", "patience"),
 )
 
 
@@ -107,7 +108,7 @@ def _training(parser: argparse.ArgumentParser) -> None:
     flags.add_setting(add, "budget", help="a ceiling on the time; without it only the head is solved")
     flags.add_setting(add, "learning_rate", help="of the rounds, at batch size 32 (default: by the weights)")
     flags.add_setting(add, "augment", help="in the rounds (default: auto, as for train)")
-    for name in ("balance", "seed", "resume"):
+    for name in ("balance", "false_alarms", "miss_rate", "seed", "resume"):
         flags.add_setting(add, name)
 
 
@@ -126,8 +127,8 @@ def _common(parser: argparse.ArgumentParser) -> None:
     flags.add_setting(group.add_argument, "model", default=None, help=f"{models}, a .keras file or a run")
     flags.add_setting(group.add_argument, "weights", default=None)
     flags.add_setting(group.add_argument, "input_size", default=None)
-    flags.add_setting(parser.add_argument, "task")
-    flags.add_setting(parser.add_argument, "out")
+    for name in ("task", "normal", "out"):
+        flags.add_setting(parser.add_argument, name)
     parser.add_argument(
         "--patience",
         type=flags.parsed_by(parse_duration),
@@ -137,10 +138,10 @@ def _common(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _settings(given: Given) -> Settings:
+def _settings(given: Given, **defaults: object) -> Settings:
     if given["model"] == "auto":
         raise ElasticError("--model auto needs all the photos in one place. Name a model.")
-    return Settings.from_flags({name: value for name, value in given.items() if value is not None})
+    return Settings.from_flags(defaults | {name: value for name, value in given.items() if value is not None})
 
 
 def _into_folder(settings: Settings, work: Callable[["Outputs"], Run]) -> None:
@@ -177,6 +178,7 @@ def _simulate(given: Given) -> None:
     from elastic_keras.federation.simulation import boards_running
 
     check_positive("boards", given["boards"], whole=True, most=_MOST_SIMULATED)
+    given = {**given, "task": _settings(given).task}  # a flag of inspection implies it
     words = [f"--{name}={given[name]}" for name in _FOR_SIMULATED_BOARDS if given[name] is not None]
     if given["allow_few"]:
         words.append("--allow_few")
@@ -189,10 +191,11 @@ def _run_server(given: Given, access: "Access", start_boards: "StartBoards") -> 
 
     check_positive("rounds", given["rounds"], whole=True, most=1000)
     settings = _settings(given)
+    as_train = _settings(given, model=None)
     link = _link(given, access)
+    boards, rounds = given["boards"], given["rounds"]
     _into_folder(
-        settings,
-        lambda outputs: serve(settings, outputs, link, given["boards"], given["rounds"], start_boards),
+        settings, lambda outputs: serve(settings, as_train, outputs, link, boards, rounds, start_boards)
     )
 
 

@@ -26,7 +26,7 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
     """It describes one board's photos, or those of all.
 
     `units` has a row of the targets' means and one of their spreads. `ranges` are those of the values in
-    images of more than 8 bits, by their kind.
+    images of more than 8 bits, by their kind. `normal` names the good class, once that is known.
     """
 
     task_name: Text
@@ -36,6 +36,7 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
     units: np.ndarray
     ranges: Annotated[dict[Text, PixelRange], Meta(max_length=16)] = {}
     balanced: bool = False
+    normal: Text | None = None
 
     @classmethod
     def describing(cls, data: Dataset, examples: Examples) -> "Agreement":
@@ -50,6 +51,7 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
             counts=task.counts(examples.labels, outputs),
             units=units,
             ranges=dict(examples.ledger.ranges),
+            normal=data.normal,
         )
 
     @classmethod
@@ -71,6 +73,7 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
             units=units,
             ranges=_ranges_of(boards),
             balanced=task.for_counts(counts, balance).is_balanced,
+            normal=boards[0].normal,
         )
 
     def check(self, most_examples: int = MOST_EXAMPLES**2) -> None:
@@ -103,9 +106,14 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
         return self.checked_labels(np.empty(0 if self.task.is_one_class else (0, self.outputs)), 0)
 
     @cached_property
+    def finished_task(self) -> Task:
+        """As it applies to a finished model."""
+        return TASKS[self.task_name].for_classes(self.classes, self.normal)
+
+    @cached_property
     def task(self) -> Task:
         mean, spread = self.units
-        return TASKS[self.task_name].for_counts(self.counts, "on" if self.balanced else "off", (spread, mean))
+        return self.finished_task.for_counts(self.counts, "on" if self.balanced else "off", (spread, mean))
 
     @property
     def outputs(self) -> int:
@@ -121,13 +129,16 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
 
 
 def _classes_of(boards: Sequence[Agreement], task: Task) -> tuple[list[str], np.ndarray]:
-    """With their counts. Classes are matched by name, as `update` matches them."""
+    """With their counts. Classes are matched by name, as `update` matches them.
+
+    A kind of fault can be tested without training photos.
+    """
     found = Counter[str]()
     for board in boards:
         for name, count in zip(spelled_like(board.classes, list(found)), board.counts, strict=True):
             found[name] += int(count)
-    classes = sorted(name for name, count in found.items() if count)
-    fewest = 2 if task.is_one_class else 1
+    classes = sorted(name for name, count in found.items() if count or task.has_good_class)
+    fewest = 2 if task.is_one_class and not task.has_good_class else 1
     if not fewest <= len(classes) <= MOST_LABELS:
         raise ElasticError(
             f"The boards have {len(classes)} class(es) between them. Bring that to {fewest} to {MOST_LABELS}."

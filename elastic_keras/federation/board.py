@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -18,23 +18,30 @@ from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.data.families import relations
 from elastic_keras.data.splits import balanced_order
 from elastic_keras.errors import DivergedError, ElasticError, warn
-from elastic_keras.federation import disclosure, messages, outcome, wire
+from elastic_keras.federation import disclosure, messages, outcome, terms, wire
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.backbone import Backbone
+from elastic_keras.federation.board_places import LocalPlaces
 from elastic_keras.federation.disclosure import Disclosure
 from elastic_keras.federation.exits import Exits
 from elastic_keras.federation.feature_file import FeatureFile
 from elastic_keras.federation.local_training import LocalTraining
 from elastic_keras.federation.messages import PRETRAINED, Answer, Hello, Reply, Scores, Weights, Work
 from elastic_keras.federation.photos import Parts, Photos, fingerprint
+from elastic_keras.federation.place_backbone import PlaceBackbone, layout_of
 from elastic_keras.heads.linear import Linear, one_thread
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.runs import scoring
+from elastic_keras.runs.places import for_places
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
+from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.heat import Heat
 
 _WEIGHTS_HELD = 3
+_OTHER_TASK = "its question is for another task"
 
 Made = TypeVar("Made")
 
@@ -52,6 +59,14 @@ class _Latest(Generic[Made]):
             self.value = make()
             self._key = key
         return self.value
+
+
+class _Tested(NamedTuple):
+    """The test photos that could be read, their outputs, and any heat maps."""
+
+    examples: Examples
+    logits: np.ndarray
+    maps: list[Heat]
 
 
 class Board:
@@ -72,6 +87,7 @@ class Board:
     ) -> None:
         self.name = name
         self.data = data
+        self._as_read = data
         self.outcome: Outcome | None = None
         self._settings = settings
         self._model_flags = model_flags
@@ -80,17 +96,24 @@ class Board:
         self._clock = clock
         self._reported = 0.0
         self._weights: dict[str, Weights] = {}
-        self._backbone = _Latest[Backbone]()
+        self._backbone = _Latest[Backbone | PlaceBackbone]()
         self._training = _Latest[LocalTraining]()
         self._photos = _Latest[Photos]()
         self._features = _Latest[FeatureFile]()
-        self._test = _Latest[tuple[Examples, np.ndarray]]()
+        self._places = _Latest[LocalPlaces]()
+        self._test = _Latest[_Tested]()
 
     @property
-    def backbone(self) -> Backbone:
+    def backbone(self) -> Backbone | PlaceBackbone:
         if not self._backbone.value:
             raise ElasticError("The server has skipped its greeting. Join again.")
         return self._backbone.value
+
+    @property
+    def _pooled(self) -> Backbone:
+        if not isinstance(self.backbone, Backbone):
+            raise wire.Refusal(_OTHER_TASK)
+        return self.backbone
 
     def reply(self, request: Hello | Work) -> Reply:
         answer: Answer
@@ -113,36 +136,73 @@ class Board:
             answer=answer,
             seconds=seconds,
             processor_seconds=processor_seconds,
-            pace=self.backbone.pace,
+            pace=self._backbone.value.pace if self._backbone.value else 0.0,
             holds=list(self._weights),
         )
 
     def _greet(self, hello: Hello) -> messages.Greeting:
-        if "model" not in self._model_flags and hello.model not in model_names():
+        settled = hello.terms or messages.Terms(self._as_read.task)
+        states_task = bool(self._settings.task)
+        data = self.data = terms.in_terms(self._as_read, settled, keeps_task=states_task)
+        greeting = messages.Greeting(
+            identity=self._identity(),
+            weights_digest="",
+            input_size=0,
+            photos=Agreement.describing(data, data.train),
+            test_digests=data.test.digests if data.test else [],
+            states_task=states_task,
+        )
+        if data.task != settled.task:  # the server will say so
+            return greeting
+        if TASKS[data.task].method and not settled.layout:
+            greeting.wish = self._wish(hello)
+            console.say("Waiting for the other boards, to agree on the task and the size.")
+            return greeting
+        backbone = self._built(hello, settled)
+        greeting.weights_digest = backbone.digest
+        greeting.input_size = backbone.settings.side
+        console.say(f"Joining as {self.name}. Training starts when the other boards have come.")
+        return greeting
+
+    def _flags(self, hello: Hello, model: str | None) -> dict[str, Any]:
+        """For the server's `model`."""
+        if "model" not in self._model_flags and model not in model_names():
             raise ElasticError("The server's model is in a file. Copy that here, and give it as --model.")
-        flags: dict[str, Any] = {"model": hello.model, "input_size": hello.input_size, "seed": hello.seed}
+        flags: dict[str, Any] = {"model": model, "input_size": hello.input_size, "seed": hello.seed}
         flags.update(self._model_flags)
-        if flags["model"] == hello.model and hello.weights in (*SOURCES, "none"):
+        if flags["model"] == model and hello.weights in (*SOURCES, "none"):
             flags.setdefault("weights", hello.weights)
-        backbone = self._backbone.get(flags, lambda: Backbone(replace(self._settings, **flags)))
+        return flags
+
+    def _wish(self, hello: Hello) -> messages.Layout:
+        """What `train` would choose for these photos."""
+        leeway = hello.leeway
+        flags = self._flags(hello, leeway.model or hello.model)
+        settings = replace(self._settings, **flags, budget=leeway.budget or None)
+        any_size = leeway.any_size and "input_size" not in self._model_flags
+        task = TASKS.of(self.data)
+        pretrained = Pretrained.open(settings)
+        return layout_of(for_places(pretrained, task, self.data.train, settings, Session(Clock()), any_size))
+
+    def _built(self, hello: Hello, settled: messages.Terms) -> Backbone | PlaceBackbone:
+        flags = self._flags(hello, hello.model)
+        settings = replace(self._settings, **flags)
+        if TASKS[settled.task].method:
+            return self._backbone.get((flags, settled), lambda: PlaceBackbone(settings, settled))
+        backbone = self._backbone.get(flags, lambda: Backbone(settings))
         if hello.has_rounds:
             self._local_training()
-        console.say(f"Joining as {self.name}. Training starts when the other boards have come.")
-        return messages.Greeting(
-            identity=self._identity(),
-            weights_digest=backbone.digest,
-            input_size=backbone.settings.side,
-            photos=Agreement.describing(self.data, self.data.train),
-            test_digests=self.data.test.digests if self.data.test else [],
-        )
+        return backbone
 
     def _identity(self) -> str:
         """Of the command, the photos and the network card, which a copy of the disk does not share."""
         folders = [Path(name).absolute() for name in (self._settings.dataset, self._settings.out) if name]
-        return hashlib.sha256(ascii([folders, fingerprint(self.data), uuid.getnode()]).encode()).hexdigest()
+        return hashlib.sha256(
+            ascii([folders, fingerprint(self._as_read), uuid.getnode()]).encode()
+        ).hexdigest()
 
     def _local_training(self) -> LocalTraining:
-        return self._training.get(self.backbone, lambda: LocalTraining(self.backbone))
+        return self._training.get(self.backbone, lambda: LocalTraining(self._pooled))
 
     def _answer(self, work: Work) -> Answer:
         agreement = work.agreement
@@ -151,7 +211,7 @@ class Board:
             raise wire.Refusal(f"its task is {agreement.task_name}, and not {self.data.task}")
         weights = self._use(work.weights)
         photos = self._photos.get(
-            (self.backbone, agreement.classes, agreement.ranges),
+            (self.backbone, agreement.classes, agreement.normal, agreement.ranges),
             lambda: Photos(self.data, agreement, self.backbone),
         )
         if isinstance(work.question, messages.Finish):
@@ -177,13 +237,19 @@ class Board:
         if isinstance(question, messages.AskCount):
             return _counted(photos, parts)
         told.require_enough(len(parts.both), "that no other board has")
-        told.require_same((photos.digests[parts.both].tobytes(), len(parts.held)))
+        told.require_same("sums", (photos.digests[parts.both].tobytes(), len(parts.held)))
+        if isinstance(question, messages.AskStatistics):
+            return self._local_places(photos, parts, agreement).offer()
+        if isinstance(question, messages.AskLeftOut):
+            told.require_same("scores", question.about)
+            with one_thread():
+                return self._local_places(photos, parts, agreement).left_out(question)
         if isinstance(question, messages.AskToTrain):
             return self._train(question, agreement, photos.train.subset(parts.fitted), weights)
         if isinstance(question, messages.AskToJudge):
             judges = photos.train.subset(parts.held[: question.most])
             with one_thread():
-                return _blurred(Exits(self.backbone, weights, agreement.outputs).scores(judges), photos)
+                return _blurred(Exits(self._pooled, weights, agreement.outputs).scores(judges), photos)
 
         local = self._feature_file(photos, weights).of(parts, agreement)
         with one_thread():
@@ -210,7 +276,14 @@ class Board:
 
     def _feature_file(self, photos: Photos, weights: Weights) -> FeatureFile:
         path = self._folder / "features"
-        return self._features.get((photos, weights.name), lambda: FeatureFile(path, self.backbone, photos))
+        return self._features.get((photos, weights.name), lambda: FeatureFile(path, self._pooled, photos))
+
+    def _local_places(self, photos: Photos, parts: Parts, agreement: Agreement) -> LocalPlaces:
+        backbone = self.backbone
+        if not isinstance(backbone, PlaceBackbone):
+            raise wire.Refusal(_OTHER_TASK)
+        train = photos.train.subset(np.sort(parts.both))
+        return self._places.get(photos, lambda: LocalPlaces(backbone, agreement, train, self._told.fewest))
 
     def _train(
         self, question: messages.AskToTrain, agreement: Agreement, fitted: Examples, weights: Weights
@@ -224,22 +297,27 @@ class Board:
             return messages.Changes()
 
     def _tested(
-        self, head: Linear, tuning: Tuning, agreement: Agreement, test: Examples, weights: Weights
-    ) -> tuple[Examples, np.ndarray]:
-        """Those that could be read, and their outputs."""
-
-        def run() -> tuple[Examples, np.ndarray]:
-            classify = outcome.classifier(self.backbone, head, tuning, agreement)
+        self,
+        head: Linear | None,
+        tuning: Tuning | None,
+        agreement: Agreement,
+        test: Examples,
+        weights: Weights,
+    ) -> _Tested:
+        def run() -> _Tested:
+            classify = self.backbone.classifier(head, tuning, agreement)
             with test.ledger.lenient():
-                indices, logits = classify(test, "Testing")
-            return test.subset(indices), logits.reshape(len(indices), agreement.outputs)
+                indices, logits, maps = classify.with_maps(test, "Testing")
+            shape = len(indices), *self.backbone.row_shape(agreement)
+            return _Tested(test.subset(indices), logits.reshape(shape), maps)
 
-        return self._test.get((self._photos.value, test.names, weights.name, head.kernel.tobytes()), run)
+        kernel = head.kernel.tobytes() if head else None
+        return self._test.get((self._photos.value, test.names, weights.name, kernel), run)
 
     def _test_scores(
         self, question: messages.AskToTest, agreement: Agreement, photos: Photos, weights: Weights
     ) -> Scores:
-        test, logits = self._tested(
+        test, logits, _ = self._tested(
             question.head, question.tuning, agreement, photos.unmet_test(question.met), weights
         )
         rows = balanced_order(test.strata, 0)[: question.most]
@@ -248,17 +326,22 @@ class Board:
     def _finish(
         self, finish: messages.Finish, agreement: Agreement, photos: Photos, weights: Weights
     ) -> messages.Done:
-        test, logits = self._tested(
-            finish.head.linear, finish.head.tuning, agreement, photos.unmet_test(finish.trained_on), weights
+        head, tuning = finish.head_and_tuning
+        test, logits, maps = self._tested(
+            head, tuning, agreement, photos.unmet_test(finish.trained_on), weights
         )
-        task = TASKS[agreement.task_name]
-        scorecard = scoring.scorecard(task, agreement.classes, finish.training.thresholds, test, logits)
+        task = agreement.finished_task
+        scorecard = scoring.scorecard(
+            task, agreement.classes, finish.training.thresholds, test, logits, dict(enumerate(maps))
+        )
         is_trained = np.isin(photos.digests, finish.trained_on)
         if untrained := np.count_nonzero(~is_trained):
             warn(f"The model has not learnt from {untrained} of this board's training photos. {_why(finish)}")
         trained = photos.train.subset(np.flatnonzero(is_trained))
         data = replace(photos.data, train=trained, validation=None, test=test or None)
         self.outcome = outcome.of(self.backbone, finish, agreement, data, scorecard)
+        if places := self._places.value:
+            self.outcome = replace(self.outcome, doubts=places.doubts(finish.training.thresholds))
         return messages.Done()
 
 
@@ -276,5 +359,7 @@ def _counted(photos: Photos, parts: Parts) -> messages.Counted:
 
 
 def _blurred(scores: Scores, photos: Photos) -> Scores:
+    if TASKS[photos.data.task].method:  # its logits are not one for each class
+        return scores
     is_own = photos.data.counts(photos.train) > 0
     return msgspec.structs.replace(scores, logits=disclosure.blurred(scores.logits, is_own))

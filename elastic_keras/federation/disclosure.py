@@ -26,7 +26,7 @@ class Disclosure:
     def __init__(self, fewest: int) -> None:
         self.fewest = fewest
         self._answers = Counter[str]()
-        self._photos: Hashable = None
+        self._photos: dict[str, Hashable] = {}
 
     def require_enough(self, count: int, which: str) -> None:
         """`count` is the number of different training photos that are `which`."""
@@ -49,9 +49,8 @@ class Disclosure:
                 "could give single photos away. If you have restarted it that often yourself, join again"
             )
 
-    def require_same(self, photos: Hashable) -> None:
-        self._photos = self._photos or photos
-        if photos != self._photos:
+    def require_same(self, purpose: str, photos: Hashable) -> None:
+        if photos != self._photos.setdefault(purpose, photos):
             raise Refusal(
                 "it asks about other photos than before, and the difference could give single photos away. "
                 "If you have started a new run there yourself, join again"

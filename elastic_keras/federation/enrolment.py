@@ -28,12 +28,15 @@ _CONTRADICTS = "is left out, because its labels contradict those of the other bo
 
 
 class Enrolment:
-    """It keeps its findings in `progress`. `width` is the number of the backbone's features."""
+    """It keeps its findings in `progress`. `width` is the number of the backbone's pooled features.
 
-    def __init__(self, roster: Roster, progress: Progress, width: int) -> None:
+    Without those, labels are not checked.
+    """
+
+    def __init__(self, roster: Roster, progress: Progress, width: int | None) -> None:
         self._roster = roster
         self._progress = progress
-        self._pattern_width = min(width, label_check.WIDTH)
+        self._pattern_width = min(width or 0, label_check.WIDTH)
         self._judged: set[Member] = set()
 
     @property
@@ -84,6 +87,8 @@ class Enrolment:
 
     def _check(self, members: list[Member], seconds: float | None) -> dict[Member, Counted]:
         """Returns those whose labels can be trusted."""
+        if not self._pattern_width:
+            return self._counted(members, seconds)
         progress = self._progress
         trusted: dict[Member, Counted] = {}
         founders = [] if progress.witnesses else members[:_WITNESSES]
@@ -116,6 +121,15 @@ class Enrolment:
             members[len(founders) :], lambda _: self.work(AskPattern()), LabelPattern, take, seconds
         )
         return {member: trusted[member] for member in members if member in trusted}
+
+    def _counted(self, members: list[Member], seconds: float | None) -> dict[Member, Counted]:
+        found: dict[Member, Counted] = {}
+
+        def take(member: Member, counted: Counted) -> None:
+            found[member] = self._checked(member, counted)
+
+        self._ask_some(members, lambda _: self.work(AskCount()), Counted, take, seconds)
+        return {member: found[member] for member in members if member in found}
 
     def _deal(self, trusted: dict[Member, Counted], seconds: float | None) -> None:
         """A photo counts on the first board that has it. One that is gone gives its photos up."""
@@ -157,7 +171,8 @@ class Enrolment:
         if counted.photos:
             counted.photos.check(member.greeting.photos.examples)
             is_same_task = counted.photos.task_name == self.agreement.task_name
-            if not is_same_task or counted.photos.classes != self.agreement.classes:
+            agreed = self.agreement.classes, self.agreement.normal
+            if not is_same_task or (counted.photos.classes, counted.photos.normal) != agreed:
                 raise Refusal("it has counted other classes than the agreed ones")
         if len(counted.digests) != (counted.photos.examples if counted.photos else 0):
             raise Refusal("its digests are not as many as its photos")
@@ -195,11 +210,12 @@ class Enrolment:
         weights: Weights,
         seconds: float | None = None,
         at_once: float = math.inf,
+        only: Collection[str] | None = None,
     ) -> list[str]:
         """Ask the boards that have photos that count. Both functions get a description of those photos."""
 
         def work_for(member: Member) -> Work | None:
-            enrolled = self.of(member)
+            enrolled = self.of(member) if only is None or member.name in only else None
             if enrolled and enrolled.photos and (question := question_for(enrolled.photos)):
                 return self.work(question, weights, enrolled.counted_elsewhere)
             return None
@@ -210,6 +226,9 @@ class Enrolment:
             take(member.name, photos, answer)
 
         return self._roster.ask(work_for, expected, pass_on, seconds, at_once)
+
+    def note(self, board: str, what: str) -> None:
+        self._roster.note(board, what)
 
     def digests_of(self, boards: Collection[str]) -> set[str]:
         enrolled = self._progress.enrolled

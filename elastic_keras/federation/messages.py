@@ -9,13 +9,14 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement, Text
 from elastic_keras.federation.label_check import Pattern
 from elastic_keras.federation.sent_head import SentHead
 from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.heads.unknown import Novelty
-from elastic_keras.recipes.options import Augment, Balance
+from elastic_keras.recipes.options import MAX_INPUT_SIZE, Augment, Balance
 from elastic_keras.records.federation import Federation
 from elastic_keras.records.training import Training
 
@@ -23,30 +24,71 @@ Count = Annotated[int, Meta(ge=0, le=MOST_EXAMPLES)]
 Amount = Annotated[float, Meta(ge=0, le=1e9)]
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]
 Share = Annotated[float, Meta(ge=0, le=1)]
+Pixels = Annotated[int, Meta(ge=1, le=3 * MAX_INPUT_SIZE)]
+Arrays = dict[Text, np.ndarray]
 
 
 class Tagged(Struct, eq=False, tag_field="kind", tag=True):
     """In a message it is marked with the name of its class, or with the `tag` that the class states."""
 
 
+class Layout(Struct, frozen=True):
+    """How a model that looks at each place sees an image. `side` only says how large its input is."""
+
+    side: Pixels
+    height: Pixels
+    width: Pixels
+
+    @property
+    def size(self) -> Size:
+        return Size(self.height, self.width)
+
+
+class Terms(Struct, frozen=True):
+    """What terms.py settles. `class_names` has the `normal` class, and those that are known to be faults."""
+
+    task: Text
+    layout: Layout | None = None
+    normal: Text | None = None
+    class_names: list[Text] = []
+
+
+class Leeway(Struct, frozen=True):
+    """What a board goes by to wish for a `Layout`. A `model` takes the place of the one in the `Hello`."""
+
+    model: Text | None = None
+    any_size: bool = False
+    budget: Amount | None = None
+
+
 class Hello(Tagged):
-    """`model` and `weights` are None if they are files, whose paths mean nothing to a board."""
+    """`model` and `weights` are None if they are files, whose paths mean nothing to a board.
+
+    Until the boards have gathered, the `terms` have at most a task.
+    """
 
     model: Text | None
     weights: Text | None
     input_size: Annotated[int, Meta(ge=1, le=MOST_EXAMPLES)]
     seed: Annotated[int, Meta(ge=0, le=2**32)]
     has_rounds: bool
+    terms: Terms | None = None
+    leeway: Leeway = Leeway()
 
 
 class Greeting(Tagged):
-    """`identity` tells a board that has started again from another one of the same name."""
+    """`identity` tells a board that has started again from another one of the same name.
+
+    A board that needs a layout for its model has a `wish` for it, and no weights yet. It is greeted again.
+    """
 
     identity: Text
     weights_digest: Text
     input_size: Count
     photos: Agreement
     test_digests: list[Digest]
+    states_task: bool = False
+    wish: Layout | None = None
 
 
 class AskCount(Tagged, tag="count"):
@@ -131,6 +173,28 @@ class Scores(Tagged):
     groups: np.ndarray | None = None
 
 
+class AskStatistics(Tagged, tag="statistics"):
+    """Of a task that looks at each place."""
+
+
+class Offer(Tagged):
+    """`arrays` is empty if the board has too few photos to sum. `digests` are of all those that it uses."""
+
+    arrays: Arrays
+    digests: list[Digest]
+
+
+class AskLeftOut(Tagged, tag="left out"):
+    """For the answer to that `visit` of the task's `Sharing`, from `about` so many photos."""
+
+    visit: Count
+    about: Annotated[int, Meta(ge=1)]
+
+
+class LeftOut(Tagged):
+    arrays: Arrays
+
+
 class AskToTrain(Tagged, tag="train"):
     """`importance` is how far all the boards moved each tensor in the last round."""
 
@@ -146,7 +210,7 @@ class Changes(Tagged):
 
     steps: Count = 0
     seconds: Amount = 0.0
-    arrays: dict[Text, np.ndarray] = {}
+    arrays: Arrays = {}
 
 
 class AskToJudge(Tagged, tag="judge"):
@@ -158,21 +222,30 @@ class AskToJudge(Tagged, tag="judge"):
 class AskToTest(Tagged, tag="test"):
     """For the `Scores` of up to `most` test photos. Those in `met` are trained or tested on elsewhere."""
 
-    head: Linear
-    tuning: Tuning
+    head: Linear | None
+    tuning: Tuning | None
     met: list[Digest]
     most: Count
 
 
 class Finish(Tagged, tag="finish"):
-    """All that a run's folder is made from. `trained_on` has the digests of every photo that taught it."""
+    """All that a run's folder is made from. `trained_on` has the digests of every photo that taught it.
 
-    head: SentHead
+    A head that looks at each place is not sent, here or for a test. It is solved from the `Weights`.
+    """
+
+    head: SentHead | None
     trained_on: list[Digest]
     training: Training
     federation: Federation
     budget: Amount | None
     balance: Balance
+    miss_rate: Share | None = None
+    false_alarms: Share | None = None
+
+    @property
+    def head_and_tuning(self) -> tuple[Linear | None, Tuning | None]:
+        return (self.head.linear, self.head.tuning) if self.head else (None, None)
 
 
 class Done(Tagged):
@@ -190,10 +263,13 @@ class Failure(Tagged):
 
 
 class Weights(Struct, frozen=True, eq=False):
-    """What rounds have trained. A board keeps the last few by `name`, and is then sent no `arrays`."""
+    """What rounds have trained, or the merged statistics of a task that looks at each place.
+
+    A board keeps the last few by `name`, and is then sent no `arrays`.
+    """
 
     name: Text = ""
-    arrays: dict[Text, np.ndarray] = {}
+    arrays: Arrays = {}
 
 
 PRETRAINED = Weights()
@@ -205,12 +281,26 @@ Question = (
     | AskTrialSums
     | AskSums
     | AskScores
+    | AskStatistics
+    | AskLeftOut
     | AskToTrain
     | AskToJudge
     | AskToTest
     | Finish
 )
-Answer = Greeting | Counted | LabelPattern | FeatureMoments | FeatureSums | Scores | Changes | Done | Failure
+Answer = (
+    Greeting
+    | Counted
+    | LabelPattern
+    | FeatureMoments
+    | FeatureSums
+    | Scores
+    | Offer
+    | LeftOut
+    | Changes
+    | Done
+    | Failure
+)
 
 
 class Work(Tagged):

@@ -4,33 +4,32 @@ from dataclasses import replace
 
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.known import KnownImages, by_digest
-from elastic_keras.features.classifier import Classifier
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.backbone import Backbone
+from elastic_keras.federation.backbone import SharedModel
 from elastic_keras.federation.messages import Finish
-from elastic_keras.federation.sent_head import check_linear, check_tuning
-from elastic_keras.heads.linear import Linear
-from elastic_keras.heads.tuning import Tuning
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs.saving import Outcome
 
 
-def classifier(backbone: Backbone, head: Linear, tuning: Tuning, agreement: Agreement) -> Classifier:
-    check_tuning(tuning, len(backbone.taps.depths))
-    check_linear(head, backbone.width, agreement.outputs)
-    return backbone.extractor().classifier(head.then(*agreement.task.units), tuning)
-
-
-def of(backbone: Backbone, finish: Finish, agreement: Agreement, data: Dataset, test: Scorecard) -> Outcome:
+def of(
+    backbone: SharedModel, finish: Finish, agreement: Agreement, data: Dataset, test: Scorecard
+) -> Outcome:
     """`data` has this machine's photos that the model was trained or tested on. The server's is empty."""
+    outline = backbone.network.outline
     return Outcome(
-        settings=replace(backbone.settings, budget=finish.budget, balance=finish.balance),
-        data=data,
-        classifier=classifier(backbone, finish.head.linear, finish.head.tuning, agreement),
-        head=finish.head.as_file(backbone.taps.widths, agreement),
+        settings=replace(
+            backbone.settings,
+            budget=finish.budget,
+            balance=finish.balance,
+            miss_rate=finish.miss_rate,
+            false_alarms=finish.false_alarms,
+        ),
+        data=replace(data, normal=agreement.normal),
+        classifier=backbone.classifier(*finish.head_and_tuning, agreement),
+        head=backbone.head_file(finish, agreement),
         training=finish.training,
-        conditions=backbone.profiler.conditions(backbone.anatomy),
-        tensor_names=[tensor.path for tensor in backbone.anatomy.tensors],
+        conditions=backbone.network.conditions(outline.batch_size),
+        tensor_names=[tensor.name for tensor in outline.tensors],
         test=test,
         federation=finish.federation,
         images=KnownImages.of(data).with_earlier(by_digest(finish.trained_on)).with_earlier(backbone.met),

@@ -21,7 +21,7 @@ from elastic_keras.runs import data as run_data
 from elastic_keras.tasks.names import spelled_like
 
 if TYPE_CHECKING:
-    from elastic_keras.federation.backbone import Backbone
+    from elastic_keras.federation.backbone import SharedModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class Parts:
 class Photos:
     """`groups` has a number for each training photo, which it shares with its near-copies and its group."""
 
-    def __init__(self, own: Dataset, agreement: Agreement, backbone: "Backbone") -> None:
+    def __init__(self, own: Dataset, agreement: Agreement, backbone: "SharedModel") -> None:
         own.train.ledger.ranges.update(agreement.ranges)
         unknown = sorted(set(spelled_like(own.class_names, agreement.classes)) - set(agreement.classes))
         if unknown and agreement.task.has_classes:

@@ -1,5 +1,6 @@
 """How far a server has come. Its checkpoints hold this."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 from elastic_keras.errors import ElasticError, brief
 from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.label_check import Pattern
-from elastic_keras.federation.messages import Weights
+from elastic_keras.federation.messages import Terms, Weights
 from elastic_keras.federation.scored import ScoresByBoard
 from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.scaling import Widths
@@ -44,11 +45,15 @@ class Origin(Struct, kw_only=True):
 
 @dataclass(kw_only=True)
 class Progress(Climb):
-    """`origins` and `verdicts` are by the names of the rungs. `weights` are those that rounds have kept."""
+    """`origins` and `verdicts` are by the names of the rungs. `weights` are those that rounds have kept.
+
+    A task that looks at each place has its merged statistics as `weights`, and no `head`.
+    """
 
     head: Head | None = None
     format_version: int = FORMAT_VERSION
-    weights_digest: str
+    weights_digest: str = ""
+    terms: Terms | None = None
     phases: dict[str, float] = field(default_factory=dict)
 
     rows: dict[str, BoardRow] = field(default_factory=dict)
@@ -82,7 +87,7 @@ class Progress(Climb):
         return msgspec.to_builtins(self, builtin_types=[np.ndarray], enc_hook=lambda number: number.item())
 
     @classmethod
-    def restored(cls, saved: dict[str, Any], widths: Widths) -> "Progress":
+    def restored(cls, saved: dict[str, Any], widths: Callable[[], Widths]) -> "Progress":
         if saved.get("format_version", 1) > FORMAT_VERSION:
             raise ElasticError("The server's checkpoint is from a later release. Upgrade elastic-keras.")
         try:

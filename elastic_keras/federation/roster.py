@@ -83,6 +83,8 @@ class Roster:
         self.rows: dict[str, BoardRow] = {}
         self.identities: dict[str, str] = {}
         self._key_names: dict[str, str] = {}  # of the nodes that are online; empty without keys
+        self._greeted: dict[str, Hello] = {}  # by node
+        self._welcomed: set[str] = set()  # nodes
         self._tickets: dict[int, _Ticket] = {}
         self._numbers = itertools.count()
 
@@ -96,6 +98,19 @@ class Roster:
                 due = math.inf
         if len(self.members) < count:
             warn(f"Only {len(self.members)} of {count} boards came in time. Carrying on with those.")
+
+    def greet_again(self, hello: Hello, is_ready: Callable[[Greeting], bool]) -> None:
+        """From now on that is the hello. A board that is not ready is a member once it has answered it."""
+        self._hello = hello
+        count = len(self.members)
+        for member in [member for member in self.members.values() if not is_ready(member.greeting)]:
+            del self.members[member.name]
+            self._greet(member.node)
+        self.gather(count, needs_any=True)
+
+    def _greet(self, node: str) -> None:
+        self._greeted[node] = self._hello
+        self._send(node, self._hello, Greeting)
 
     def ask(
         self,
@@ -197,7 +212,7 @@ class Roster:
             del self.members[member.name]
             self.note(member.name, "went offline")
         for node in new:
-            self._send(node, self._hello, Greeting)
+            self._greet(node)
 
     def _opened(self, ticket: _Ticket, file: Path, lost: str | None) -> object:
         member = next((member for member in self.members.values() if member.node == ticket.node), None)
@@ -213,6 +228,9 @@ class Roster:
                 return None
             if not isinstance(reply.answer, ticket.expected):
                 raise Refusal("it has answered another question")
+            if isinstance(reply.answer, Greeting) and self._greeted[ticket.node] is not self._hello:
+                self._greet(ticket.node)
+                return None
             if isinstance(reply.answer, Greeting):
                 member = self._welcome(ticket.node, name, reply.answer)
         except Refusal as refusal:
@@ -236,8 +254,10 @@ class Roster:
             name
         ):  # the same board, whose last process is not yet known to be dead
             self._send(earlier.node, Refused("the same board has joined again"), Failure)
-        verb = "has joined again" if name in self.rows else "has joined"
-        console.say(f"The board {name} {verb}, with {greeting.photos.examples} training photos.")
+        if node not in self._welcomed:
+            verb = "has joined again" if name in self.rows else "has joined"
+            console.say(f"The board {name} {verb}, with {greeting.photos.examples} training photos.")
+        self._welcomed.add(node)
         row = self.rows.setdefault(name, BoardRow(name=name))
         row.examples = greeting.photos.examples
         row.classes = int((greeting.photos.counts > 0).sum())

@@ -5,7 +5,7 @@ import socket
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.common.units import format_duration
 from elastic_keras.data import sources
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.good_class import with_good_class
 from elastic_keras.errors import ElasticError, brief, some, warn
 from elastic_keras.federation import wire
 from elastic_keras.federation.access import Access, Address, clock_trouble
@@ -28,7 +29,7 @@ from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.recording import recording
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
-from elastic_keras.tasks import TASKS
+from elastic_keras.tasks import DEFAULT_TASK, TASKS
 
 if TYPE_CHECKING:
     from elastic_keras.federation.board import Board
@@ -71,8 +72,16 @@ def real_boards(
 
 
 def serve(
-    settings: Settings, outputs: Outputs, link: Link, boards: int, rounds: int, start_boards: StartBoards
+    settings: Settings,
+    as_train: Settings,
+    outputs: Outputs,
+    link: Link,
+    boards: int,
+    rounds: int,
+    start_boards: StartBoards,
 ) -> Run:
+    """`as_train` has the same flags as `train` reads them, for a task that looks at each place."""
+
     def work(folder: Path, clock: Clock) -> "Outcome":
         flags, keys = link.access.for_server()
         with link.access.address.listen() as listener:
@@ -80,25 +89,29 @@ def serve(
             relay = Relay(link.flower, folder, ["link", *flags], {"socket": listener.fileno(), "keys": keys})
         with relay:
             runtime.start_quietly()
-            from elastic_keras.federation.backbone import Backbone
             from elastic_keras.federation.local_training import LocalTraining
+            from elastic_keras.federation.reception import Reception
             from elastic_keras.federation.server import Server
             from elastic_keras.heads.linear import one_thread
 
-            backbone = Backbone(settings)
-            server = Server(backbone, outputs, clock, rounds)
-            outputs.check_room(4 * backbone.anatomy.model.count_params())
+            reception = Reception(settings, as_train)
+            server = Server(reception, outputs, clock, rounds)
 
             def profile() -> None:
-                if settings.budget:
-                    LocalTraining(backbone)
+                if settings.budget and not TASKS[_task_of(settings)].method:
+                    LocalTraining(reception.pooled)
 
             with start_boards(outputs.folder / "boards", address, profile) as watch, one_thread():
-                return server.run(
-                    Roster(relay, folder, server.hello(), server.admit, link.patience, watch), boards
-                )
+                roster = Roster(relay, folder, reception.hello(), reception.admit, link.patience, watch)
+                return server.run(roster, boards)
 
     return _saved(outputs, work)
+
+
+def _task_of(settings: Settings) -> str:
+    """Of a simulation's data. One image of each class shows it."""
+    flags = settings.dataset, settings.data_dir, settings.side, 1, run_data.columns_of(settings)
+    return settings.task or sources.load(*flags, split="as given", needs_classes=False).task
 
 
 def join(
@@ -115,14 +128,20 @@ def join(
     def work(folder: Path, clock: Clock) -> "Outcome":
         runtime.start_quietly()
         from elastic_keras.federation.board import Board
+        from elastic_keras.federation.sharing import sharing_of
 
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
         data = sources.load(*flags, run_data.columns_of(settings), needs_classes=False, clock=clock)
+        if TASKS[data.task].method or TASKS[data.task].has_boxes:
+            sharing_of(TASKS[data.task])
+        if part or settings.normal:
+            data = with_good_class(data, settings.normal)
         if part:
             data = part(data)
         told = Disclosure(1 if allow_few else FEWEST_PHOTOS)
         told.require_enough(len(set(data.train.digests)), f"in '{settings.dataset}'")
-        run_data.describe(data)
+        is_unsettled = TASKS[data.task].has_good_class and data.normal is None
+        run_data.describe(replace(data, task=DEFAULT_TASK) if is_unsettled else data)
         _warn_of_small_classes(data, told.fewest)
         outcome = _attend(Board(name, settings, model_flags, data, told, folder, clock), link, folder)
         data.train.ledger.warn_of_skipped()
@@ -134,7 +153,8 @@ def join(
 def _warn_of_small_classes(data: Dataset, fewest: int) -> None:
     counts = zip(data.class_names, data.counts(data.train), strict=True)
     few = [name for name, count in counts if 0 < count < fewest]
-    if few and TASKS[data.task].has_classes:
+    task = TASKS[data.task]
+    if few and task.has_classes and not task.has_good_class:  # faults are not summed
         warn(f"This board has few photos of {some(few)}, so its sums say much about each of those.")
 
 

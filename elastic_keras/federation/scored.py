@@ -20,10 +20,14 @@ def share_of(total: int, photos: Agreement, agreement: Agreement) -> int:
     return math.ceil(total * photos.examples / max(agreement.examples, photos.examples))
 
 
-def checked_scores(answer: Scores, agreement: Agreement, most: int) -> Scores:
-    rows = at_most(answer.logits.size // agreement.outputs, "number of scores", most)
+def checked_scores(
+    answer: Scores, agreement: Agreement, most: int, row_shape: tuple[int, ...] | None = None
+) -> Scores:
+    """By default a photo has one logit for each output."""
+    row_shape = row_shape or (agreement.outputs,)
+    rows = at_most(answer.logits.size // math.prod(row_shape), "number of scores", most)
     largest = 1e6 if agreement.task.has_classes else ANY_FINITE
-    logits = checked(answer.logits, "scores", (rows, agreement.outputs), largest)
+    logits = checked(answer.logits, "scores", (rows, *row_shape), largest)
     groups = np.arange(rows) if answer.groups is None else answer.groups
     return Scores(
         logits.astype(np.float32),

@@ -20,16 +20,21 @@ from elastic_keras.tasks import TASKS
 
 
 def part_of(data: Dataset, partition: str, number: int, boards: int) -> Dataset:
-    """'iid' deals each class out evenly. 'by_class' gives a board whole classes, or ranges of a target."""
+    """'iid' deals each class out evenly. 'by_class' gives a board whole classes, or ranges of a target.
+
+    Every board gets its share of a good class.
+    """
     splits = list(data.splits.values())
     strata = sum(splits[1:], splits[0]).strata
     kinds, ranks = np.unique(strata, return_inverse=True)
-    if partition == "by_class" and len(kinds) < boards:
+    if partition == "by_class" and len(kinds) < boards and data.normal is None:
         raise ElasticError(
             f"{len(kinds)} classes cannot go to {boards} boards. Use fewer, or --partition iid."
         )
     turns = np.argsort(np.lexsort((np.random.default_rng(0).random(len(strata)), strata)))
     owners = ranks * boards // len(kinds) if partition == "by_class" else turns % boards
+    if data.normal is not None:
+        owners = np.where(strata == data.class_names.index(data.normal), turns % boards, owners)
     ends = np.cumsum([len(split) for split in splits])
     mine = dict(zip(map(id, splits), np.split(owners == number, ends[:-1]), strict=True))
     data = data.map(lambda part: part.subset(np.flatnonzero(mine[id(part)])))

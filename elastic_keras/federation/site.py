@@ -12,17 +12,27 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.common.units import format_duration
 from elastic_keras.federation import scored
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.backbone import Backbone
+from elastic_keras.federation.backbone import Backbone, tensor_key
 from elastic_keras.federation.enrolment import Enrolment
-from elastic_keras.federation.messages import PRETRAINED, AskToJudge, AskToTrain, Changes, Scores, Weights
+from elastic_keras.federation.messages import (
+    PRETRAINED,
+    AskToJudge,
+    AskToTest,
+    AskToTrain,
+    Changes,
+    Scores,
+    Weights,
+)
 from elastic_keras.federation.progress import Progress
 from elastic_keras.federation.roster import none_answered
 from elastic_keras.federation.rounds import Merger, first_weights
 from elastic_keras.federation.scored import ScoresByBoard
+from elastic_keras.federation.sent_head import SentHead
 from elastic_keras.federation.shared_head import HeadSolver
 from elastic_keras.heads.head import Head, HeldOut
-from elastic_keras.recipes.ladder import ONE_PASS, ROUNDS
+from elastic_keras.recipes.ladder import ONE_PASS, ROUNDS, Climb
 from elastic_keras.records.federation import BoardEffort, SharedRound
+from elastic_keras.records.training import Depth, Training
 from elastic_keras.session.session import USABLE
 
 _HEAD_AGAIN = 1.15  # times the first head's time
@@ -67,6 +77,7 @@ class ManyBoards:
     ) -> None:
         self.task = enrolment.agreement.task
         self.clock = clock
+        self.climb: Climb = progress
         self._backbone = backbone
         self._settings = backbone.settings
         self._enrolment = enrolment
@@ -213,3 +224,31 @@ class ManyBoards:
         if (2 * progress.origins[ROUNDS].counts < progress.origins[ONE_PASS].counts).any():
             progress.verdicts[ROUNDS] = False
         return head
+
+    # The finished model
+
+    @property
+    def weights(self) -> Weights:
+        return self._progress.trained_weights or PRETRAINED
+
+    @property
+    def _kept(self) -> Head:
+        assert self._progress.head
+        return self._progress.head
+
+    def ask_to_test(self, met: list[str], most: int) -> AskToTest:
+        return AskToTest(self._kept.linear, self._kept.tuning, met, most)
+
+    def sent_head(self) -> SentHead:
+        return SentHead.of(self._kept, self.task, self._progress.origin.counts)
+
+    def describe(self, training: Training) -> None:
+        taps = self._backbone.taps
+        positions = range(len(self._backbone.anatomy.tensors))
+        training.backbone_tensors_trained = sum(
+            tensor_key(position) in self.weights.arrays for position in positions
+        )
+        training.depths = [
+            Depth(last_layer=name, features=sum(widths), accuracy_alone=None, weight=weight)
+            for name, widths, weight in zip(taps.names, taps.widths, self._kept.tuning.weights, strict=True)
+        ]

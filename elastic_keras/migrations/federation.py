@@ -2,6 +2,7 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,9 +20,10 @@ from elastic_keras.tasks.task import Task
 Saved = dict[str, Any]
 
 
-def current_progress(saved: Saved, widths: Widths) -> Saved:
-    """`widths` are those of the backbone's taps."""
-    return saved if "format_version" in saved else _from_version_1(saved, widths)
+def current_progress(saved: Saved, widths: Callable[[], Widths]) -> Saved:
+    """`widths` gives those of the backbone's taps. Without terms, the task is all that was settled."""
+    saved = saved if "format_version" in saved else _from_version_1(saved, widths())
+    return {"terms": {"task": saved["agreement"]["task_name"]}, **saved}
 
 
 def _from_version_1(old: Saved, widths: Widths) -> Saved:

@@ -10,10 +10,10 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data import sources
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.federation import messages, wire
-from elastic_keras.federation.backbone import Backbone
 from elastic_keras.federation.board import Board
 from elastic_keras.federation.disclosure import FEWEST_PHOTOS, Disclosure
 from elastic_keras.federation.flower import Event
+from elastic_keras.federation.reception import Reception
 from elastic_keras.federation.roster import Roster
 from elastic_keras.federation.server import Server
 from elastic_keras.federation.simulation import part_of
@@ -109,10 +109,10 @@ def federate(boards, alter=unaltered, rounds=2, late=(), late_at="sums", out="ru
     settings = Settings(**{"model": "own.keras", "out": out, **flags})
     post = Post(boards, alter, late, late_at)
     with recording(None) as record:
-        server = Server(Backbone(settings), plan_outputs(settings, Path()), record.clock, rounds)
-        outcome = server.run(
-            Roster(post, Path("post"), server.hello(), server.admit, 1, lambda: None), len(boards)
-        )
+        reception = Reception(settings, settings)
+        server = Server(reception, plan_outputs(settings, Path()), record.clock, rounds)
+        roster = Roster(post, Path("post"), reception.hello(), reception.admit, 1, lambda: None)
+        outcome = server.run(roster, len(boards))
     run = save_run(outcome, record, plan_outputs(settings, Path()))
     return Finished(run.result, post)
 

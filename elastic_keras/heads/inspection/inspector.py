@@ -129,7 +129,7 @@ def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, n
     ]
     scores = scale(rows.peaks).max(axis=1, keepdims=True)
     known = None
-    if (rows.labels != good).sum() >= _FEWEST_FAULTS:
+    if rows.pooled.size and (rows.labels != good).sum() >= _FEWEST_FAULTS:
         known, left_out = _known_faults(rows, good, classes, statistics.usual_places())
         scores = np.hstack([np.maximum(scores, left_out[:, :1]), left_out[:, 1:]])
     return Inspector(gauges, known), scores.astype(np.float32)

@@ -219,6 +219,19 @@ class Appearance:
         """Of other images, at each place."""
         return self.style.excess(self.lookout().squared_distances(self.style.seen(x)), self.usual())
 
+    def left_out(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """As if it had not learnt from these images: their part of `distances`, and their `excess`."""
+        x = self.style.seen(x)
+        rounding = _TINY * _squared_norms(self.patches)
+        is_theirs = np.zeros(len(self.patches), bool)
+        for image in x.reshape(len(x), -1, x.shape[-1]):
+            is_theirs |= _squared_norms(image[self.origins] - self.patches) <= rounding
+        squares = Lookout.of(self.sums - Sums.of(x), self.patches[~is_theirs], self.style).squared_distances(
+            x
+        )
+        own = np.square(squares, dtype=float).sum(axis=0)
+        return own, self.style.excess(squares, _usual(self.distances - own, max(self.measured - len(x), 0)))
+
     def _remembered(
         self, sums: Sums, folds: list[np.ndarray], squares: list[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

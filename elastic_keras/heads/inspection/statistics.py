@@ -49,7 +49,7 @@ class Rows:
     """For each image: its `pooled` features, and each style's highest excess, with its group left out.
 
     An image that the user picked because the model was wrong about it is not `typical`, and sets no
-    threshold.
+    threshold. The rows of a federated run, and of its updates, have no features.
     """
 
     digests: np.ndarray
@@ -137,7 +137,8 @@ class Statistics:
             is_learnt = is_good
             appearances, peaks = self._learnt(x, is_learnt, groups)
 
-        new = Rows(digests, groups, labels, pooled(x), peaks, ~(is_good & is_picked))
+        features = pooled(x)[:, : self.rows.pooled.shape[1]]
+        new = Rows(digests, groups, labels, features, peaks, ~(is_good & is_picked))
         old = self.rows.where(~np.isin(self.rows.digests, digests))  # a suspect may be given again
         suspects = set(self.suspects) - set(digests) | set(digests[is_good & ~is_learnt].tolist())
         return Statistics(appearances, (old + new).thinned(), sorted(suspects))

@@ -26,6 +26,7 @@ def _own(task: Task) -> Anomaly:
 class Inspection(Method[Statistics]):
     statistics = Statistics
     stop_reason = "one pass is all that inspection needs"
+    sharing = "elastic_keras.federation.inspection:SharedInspection"
 
     def taps(self, task: Task) -> PlaceTaps:
         return _TAPS

@@ -56,6 +56,8 @@ class Method(ABC, Generic[Statistics]):
     statistics: type[Statistics]
     stop_reason = "one pass is done"
     fewest_in_a_batch = 16
+    sharing: str | None = None
+    """For `federate`: its subclass of `Sharing`, as 'module:name'."""
 
     @abstractmethod
     def taps(self, task: Task) -> PlaceTaps: ...
