@@ -1,0 +1,60 @@
+"""Draw the guide's picture: a model that has seen only healthy leaves shows where others are diseased.
+
+    python -m benchmarks.inspection_picture COFFEE_LEAF
+
+The data needs a train and a test folder, each with the class 'health'. Of each class, the picture has the
+test image with the median score, so it is neither flattering nor unfair.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+import elastic_keras as ek
+from elastic_keras import cli
+
+_GOOD = "health"
+_SIDE = 200
+_GAP = 8
+_CAPTION = 30
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dataset", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("docs/figures/inspection.jpg"))
+    given = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        run = Path(scratch, "run")
+        cli.main(["train", "--dataset", str(given.dataset / "train" / _GOOD), "--out", str(run)])
+        model = ek.load(run)
+        folders = sorted((given.dataset / "test").iterdir(), key=lambda path: (path.name != _GOOD, path.name))
+        typical = [_median(model.predict(folder))["file"] for folder in folders]
+        _sheet(model.predict(typical, maps=Path(scratch, "maps"))).save(given.out, quality=85)
+
+
+def _median(answers: list[dict[str, Any]]) -> dict[str, Any]:
+    return sorted(answers, key=lambda answer: answer["fault_score"])[len(answers) // 2]
+
+
+def _sheet(answers: list[dict[str, Any]]) -> Image.Image:
+    """A column for each image: the photo, its map and its verdict."""
+    step = _SIDE + _GAP
+    sheet = Image.new("RGB", (len(answers) * step - _GAP, 2 * step + _CAPTION), "white")
+    pen = ImageDraw.Draw(sheet)
+    for column, answer in enumerate(answers):
+        for row, field in enumerate(("file", "map")):
+            with Image.open(answer[field]) as image:
+                sheet.paste(ImageOps.fit(image, (_SIDE, _SIDE)), (column * step, row * step))
+        verdict = f"{'FAULT' if answer['fault'] else 'good'}, score {answer['fault_score']:.1f}"
+        middle = (column * step + _SIDE / 2, 2 * step + _CAPTION / 3)
+        pen.text(middle, verdict, "black", ImageFont.load_default(18), anchor="mm")
+    return sheet
+
+
+if __name__ == "__main__":
+    main()
