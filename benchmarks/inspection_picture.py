@@ -17,6 +17,7 @@ import elastic_keras as ek
 from elastic_keras import cli
 
 _GOOD = "health"
+_EVERY = 5  # of the test images, one in so many is scored
 _SIDE = 200
 _GAP = 8
 _CAPTION = 30
@@ -33,7 +34,7 @@ def main() -> None:
         cli.main(["train", "--dataset", str(given.dataset / "train" / _GOOD), "--out", str(run)])
         model = ek.load(run)
         folders = sorted((given.dataset / "test").iterdir(), key=lambda path: (path.name != _GOOD, path.name))
-        typical = [_median(model.predict(folder))["file"] for folder in folders]
+        typical = [_median(model.predict(sorted(folder.iterdir())[::_EVERY]))["file"] for folder in folders]
         _sheet(model.predict(typical, maps=Path(scratch, "maps"))).save(given.out, quality=85)
 
 

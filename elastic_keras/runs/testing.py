@@ -88,7 +88,8 @@ class Tester:
         factor, offset = units
         logits = outputs * factor + offset
         examples = test.subset(indices)
-        moment.test_accuracy = self._task.main_score(logits, examples.labels)
+        score = self._task.main_score(logits, examples.labels)
+        moment.test_accuracy = None if np.isnan(score) else score
         moment.test_loss = self._task.loss(logits, examples.labels)
         self._latest = _Test(moment, examples, logits, maps)
 

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import shutil
 from pathlib import Path
 
 import keras
@@ -160,8 +159,6 @@ def test_train_and_update_tell_the_rates_and_doubt_only_what_looks_faulty(capsys
     assert "misses went from 0 to 0, and the false alarms went from {} to {}.".format(*alarms) in out
     assert updated.metrics["pixel_auroc"] == pytest.approx(pixel_auroc, abs=1e-3)
 
-    shutil.rmtree("d/test/dent")
-    shutil.rmtree("d/ground_truth")
-    cli.main(["update", "run", "--false_alarms", "10%", "--out", "blind"])
+    train("--dataset", "d/train/good", "--model", "m.keras", "--out", "blind")
     assert "Faults missed  not measured" in capsys.readouterr().out
     assert "how many it misses is not known" in Path("blind/report.html").read_text("utf-8")
