@@ -71,14 +71,14 @@ def a_second_per_batch(monkeypatch):
     from elastic_keras.common import clock
     from elastic_keras.features import passes
 
-    time, run = SimpleNamespace(now=0.0), passes.Pass._run
+    time, run = SimpleNamespace(now=0.0), passes.Pass.__call__
     time.perf_counter = lambda: time.now
 
     def slow(*arguments):
         time.now += 1
         return run(*arguments)
 
-    monkeypatch.setattr(passes.Pass, "_run", slow)
+    monkeypatch.setattr(passes.Pass, "__call__", slow)
     for module in (clock, passes):
         monkeypatch.setattr(module, "time", time)
 
