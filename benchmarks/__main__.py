@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import contest, paper, release, targets
+from benchmarks import contest, inspection, paper, release, targets
 from benchmarks.rows import RESULTS, Ledger, machine
 from benchmarks.sets import EUROSAT, SETS, Folders
 from benchmarks.workshop import Workshop
@@ -54,6 +54,9 @@ PARTS: dict[str, Callable[[Workshop], None]] = {
     "release": release.train,
     "pet": targets.pet,
     "finetune": release.finetune,
+    "inspection": inspection.ours,
+    "anomalib": inspection.anomalib,
+    "hardships": inspection.hardships,
 }
 TUNING: dict[str, Callable[[Workshop], None]] = {"tune_mobilenet": tune_mobilenet, "tune_paper": paper.tune}
 
@@ -90,7 +93,7 @@ def _workshop(given: argparse.Namespace) -> Workshop:
     else:
         folders = Folders(given.data_dir.resolve(), work / "data")
         ledger = Ledger(RESULTS / f"{machine()}.jsonl")
-    return Workshop(folders, sets, ledger, work, given.release, given.again, given.smoke)
+    return Workshop(folders, sets, ledger, work, given.release, given.again, given.smoke, given.anomalib)
 
 
 def main() -> None:
@@ -100,6 +103,7 @@ def main() -> None:
     add("parts", nargs="*", help=f"default: {' '.join(PARTS)}. There are also {' and '.join(TUNING)}")
     add("--data_dir", type=Path, required=True, help="holds a folder for each data set")
     add("--release", type=Path, help="a checkout of the release to compare with")
+    add("--anomalib", type=Path, help="the full path of Python in an environment that has anomalib")
     add("--sets", nargs="+", choices=names, default=names, help="for the parts that run on several")
     add("--work", type=Path, default=Path("runs/benchmarks"), help="default: %(default)s")
     add("--again", action="store_true", help="measure cases that have a row too")

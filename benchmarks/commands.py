@@ -42,14 +42,23 @@ class Runner:
             outside = self.module("elastic_keras", "train", "--dataset", data, *flags, "--out", run)
             return _with(_measures_of(run), outside)
 
+    def update(self, parent: Path, data: Path) -> Measures:
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch, "run")
+            outside = self.module("elastic_keras", "update", parent, "--dataset", data, "--out", run)
+            return _with(_measures_of(run), outside)
+
     def script(self, name: str, *words: object) -> Measures:
         """One of our own modules, which writes its measures to the file that is its first argument."""
+        return self.script_in(Path(sys.executable), name, *words)
+
+    def script_in(self, python: Path, name: str, *words: object) -> Measures:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "measures.json")
-            outside = self.module(f"benchmarks.{name}", file, *words)
+            outside = self.module(f"benchmarks.{name}", file, *words, python=python)
             return _with(msgspec.json.decode(file.read_bytes(), type=Measures), outside)
 
-    def module(self, *words: object) -> Measures:
+    def module(self, *words: object, python: Path = Path(sys.executable)) -> Measures:
         """In an empty folder, where it finds no profiles."""
         self.cache.mkdir(parents=True, exist_ok=True)
         environment = {
@@ -59,7 +68,7 @@ class Runner:
             "HF_HOME": HF_HOME,
         }
         with tempfile.TemporaryDirectory() as folder:
-            return _timed([sys.executable, "-m", *map(str, words)], folder, environment)
+            return _timed([str(python), "-m", *map(str, words)], folder, environment)
 
 
 def _measures_of(run: Path) -> Measures:

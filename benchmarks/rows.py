@@ -33,6 +33,10 @@ class Measures(Struct, kw_only=True, omit_defaults=True):
     test_examples: int = 0
     test_accuracy: float = 0.0
     test_loss: float = 0.0
+    test_auroc: float | None = None
+    test_pixel_auroc: float | None = None
+    test_miss_rate: float | None = None
+    test_false_alarm_rate: float | None = None
     train_seconds: float = 0.0
     profile_seconds: float = 0.0
     command_seconds: float = 0.0

@@ -24,6 +24,7 @@ class Workshop:
     release: Path | None = None
     again: bool = False
     smoke: bool = False
+    anomalib: Path | None = None
 
     def wants(self, case: Case) -> bool:
         return self.again or case not in self.ledger.measured

@@ -115,7 +115,7 @@ def contestants(monkeypatch):
     time = SimpleNamespace(now=0.0)
     time.perf_counter = lambda: time.now
     extractor = KerasNetwork.extractor
-    run = passes.Pass._run
+    run = passes.Pass.__call__
 
     def with_its_cost(network, *arguments):
         found = extractor(network, *arguments)
@@ -134,7 +134,7 @@ def contestants(monkeypatch):
         return run(self, x)
 
     monkeypatch.setattr(KerasNetwork, "extractor", with_its_cost)
-    monkeypatch.setattr(passes.Pass, "_run", slow)
+    monkeypatch.setattr(passes.Pass, "__call__", slow)
     for module in (clock, passes):
         monkeypatch.setattr(module, "time", time)
     return ["--weights", "none", "--augment", "none"]

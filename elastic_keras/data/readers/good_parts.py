@@ -34,7 +34,10 @@ def _is_for_inspection(listing: Listing, source: Source) -> bool:
         return False
     trained = {entry.label for entry in listing.entries if entry.split == "train"}
     is_named_so = {name.lower() for name in trained if not split_in(name).split} == _ANOMALIB_FOLDERS
-    return len(trained) == 1 or is_named_so or (sum(map(sounds_good, trained)) == 1 and bool(source.masks))
+    if len(trained) == 1 or is_named_so:
+        return True
+    faults = sum(not sounds_good(entry.label) for entry in listing.entries)
+    return sum(map(sounds_good, trained)) == 1 and 0 < len(source.masks) <= faults
 
 
 def _with_normal_test(listing: Listing) -> Listing:
