@@ -107,7 +107,7 @@ def test_halves_give_about_the_whole_whether_added_or_merged():
 
 def test_known_faults_and_new_kinds_are_both_caught():
     faint = parts(70, 2)
-    faint[..., 3] += 0.6  # everywhere, and too little for any one place
+    faint[..., 3] += 0.7  # everywhere, and too little for any one place
     labels = np.repeat([0, 2], [60, 30])
     statistics = learnt(np.concatenate([parts(60, 1), faint[:30]]), labels)
     head, left_out = inspector.solve(statistics, 0, 3)

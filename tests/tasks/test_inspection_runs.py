@@ -14,7 +14,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from elastic_keras import cli
-from elastic_keras.recipes.places import site
+from elastic_keras.recipes.places import batches
 from elastic_keras.session.session import Session
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
@@ -69,7 +69,7 @@ def test_a_run_is_what_stock_keras_computes_and_its_threshold_can_move(bottles, 
 
     (bottles / "test/broken_large").rename(bottles / "test/a new kind")
     evaluation = run_json(capsys, "evaluate", "run", "--dataset", bottles / "test")
-    assert (evaluation["test_examples"], evaluation["test_auroc"]) == (16, result["test_auroc"])
+    assert (evaluation["examples"], evaluation["auroc"]) == (16, result["test_auroc"])
 
 
 def test_an_update_mends_a_false_alarm_and_learns_faults(bottles, shared_data, capsys):
@@ -92,7 +92,7 @@ def test_an_update_mends_a_false_alarm_and_learns_faults(bottles, shared_data, c
 
 
 def test_a_stopped_run_resumes_to_the_same_model(bottles, monkeypatch):
-    monkeypatch.setattr(site, "_MOST_IN_A_BATCH", 16)
+    monkeypatch.setattr(batches, "_MOST_IN_A_BATCH", 16)
     train("--dataset", bottles, *SMALL, "--out", "whole")
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         patch.setattr(Session, "check_memory", lambda session: setattr(session, "stop_signal", 15))
@@ -121,4 +121,4 @@ def test_a_budget_ends_the_pass(bottles, a_second_per_batch):
     ],
 )
 def test_refusals(bottles, capsys, flags, words):
-    assert words in fails(capsys, train, "--dataset", bottles, *SMALL, *flags)
+    assert words in fails(capsys, cli.main, "train", "--dataset", bottles, *SMALL, *flags)

@@ -45,13 +45,12 @@ def _gauged(x: keras.KerasTensor, gauge: Gauge) -> keras.KerasTensor:
     if gauge.style.smooths:
         x = layers.AveragePooling2D(3, 1, "same", name=f"{name}-smoothing")(x)
     white = layers.Conv2D(len(gauge.lookout.offset), 1, name=f"{name}-whitening")(x)
-    norms = to_mean = ops.sum(ops.square(white), axis=-1)
+    products = layers.Conv2D(gauge.style.patches, 1, name=f"{name}-patches")(white)
+    squares = ops.min(products, axis=-1) + ops.sum(ops.square(white), axis=-1)
     if gauge.style.by_place:
         rest = layers.Normalization((1, 2, 3), name=f"{name}-less-means")(white)
-        to_mean = ops.sum(ops.square(rest), axis=-1)
-    products = layers.Conv2D(gauge.style.patches, 1, name=f"{name}-patches")(white)
-    to_patch = ops.min(products, axis=-1) + norms
-    distances = ops.sqrt(ops.relu(ops.minimum(to_mean, to_patch)))
+        squares = ops.minimum(squares, ops.sum(ops.square(rest), axis=-1))
+    distances = ops.sqrt(ops.relu(squares))
     excess = layers.Normalization((1, 2), name=f"{name}-excess")(distances)
     blurring = layers.Conv2D(1, len(gauge.style.blur), padding="same", name=f"{name}-scores")
     return ops.squeeze(blurring(ops.expand_dims(excess, -1)), -1)

@@ -59,14 +59,17 @@ class Gauge:
     """A lookout on the common scale. A place's fault score is its excess, less `centre`, over `width`."""
 
     name: str
-    style: Style
     lookout: Lookout
     usual: np.ndarray
     centre: float
     width: float
 
+    @property
+    def style(self) -> Style:
+        return self.lookout.style
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
-        squares = self.lookout.squared_distances(self.style.seen(x))
+        squares = self.lookout.squared_distances(x)
         return (self.style.excess(squares, self.usual) - self.centre) / self.width
 
     def weights(self) -> dict[str, list[np.ndarray]]:
@@ -122,7 +125,7 @@ def solve(statistics: Statistics, good: int, classes: int) -> tuple[Inspector, n
     rows = statistics.rows
     scale = statistics.scale(good)
     gauges = [
-        Gauge(name, seen.style, seen.lookout(), seen.usual(), float(centre), float(width))
+        Gauge(name, seen.lookout(), seen.usual(), float(centre), float(width))
         for (name, seen), centre, width in zip(
             statistics.appearances.items(), scale.centre, scale.width, strict=True
         )

@@ -21,7 +21,7 @@ class Style:
     """How a lookout measures. It remembers so many `patches`, and looks along so many main `directions`.
 
     With little `shrinkage`, as a share of each channel's variance, faint directions count as much as strong.
-    Unless it goes `by_place`, all places share one mean. `blur` has the weights of neighbouring places.
+    Unless it goes `by_place`, only the patches count. `blur` has the weights of neighbouring places.
     """
 
     by_place: bool
@@ -37,6 +37,10 @@ class Style:
     @property
     def kernel(self) -> np.ndarray:
         return (np.outer(self.blur, self.blur) / sum(self.blur) ** 2).astype(np.float32)
+
+    def nearer(self, to_means: np.ndarray, to_patches: np.ndarray) -> np.ndarray:
+        """The means also stand in where there are no patches."""
+        return np.minimum(to_means, to_patches) if self.by_place or np.isinf(to_patches).all() else to_patches
 
     def excess(self, squares: np.ndarray, usual: np.ndarray) -> np.ndarray:
         """By what share distances exceed the usual ones, blurred. So a speck counts for less, as does the
@@ -113,6 +117,7 @@ class Sums:
 class Lookout:
     """`means` and `patches` are as `whitened` gives them."""
 
+    style: Style
     whitening: np.ndarray
     offset: np.ndarray
     means: np.ndarray
@@ -123,7 +128,7 @@ class Lookout:
         whitening = sums.whitening(style)
         means = _times(sums.means(style).astype(np.float32), whitening)
         offset = -means.mean(axis=(0, 1))
-        return cls(whitening, offset, means + offset, patches @ whitening + offset)
+        return cls(style, whitening, offset, means + offset, patches @ whitening + offset)
 
     def whitened(self, x: np.ndarray) -> np.ndarray:
         found = _times(x, self.whitening)
@@ -131,8 +136,8 @@ class Lookout:
         return found
 
     def squared_distances(self, x: np.ndarray) -> np.ndarray:
-        white = self.whitened(x)
-        return np.minimum(_squared_norms(white - self.means), _to_nearest(white, self.patches))
+        white = self.whitened(self.style.seen(x))
+        return self.style.nearer(_squared_norms(white - self.means), _to_nearest(white, self.patches))
 
 
 def _to_nearest(white: np.ndarray, patches: np.ndarray) -> np.ndarray:
@@ -187,7 +192,7 @@ class Appearance:
             self.distances + other.distances,
             self.measured + other.measured,
         )
-        kept = _hardest(both.lookout(), both.origins, both.usual(), self.style)
+        kept = _hardest(both.lookout(), both.origins, both.usual())
         return replace(both, patches=both.patches[kept], origins=both.origins[kept])
 
     def with_images(self, folds: list[np.ndarray], remembers: bool = True) -> tuple["Appearance", np.ndarray]:
@@ -204,7 +209,7 @@ class Appearance:
             patches, origins, owners = self._remembered(sums, folds, squares)
             for fold, (lookout, white) in enumerate(zip(lookouts, whites, strict=True)):
                 others = lookout.whitened(patches[owners != fold])
-                squares[fold] = np.minimum(squares[fold], _to_nearest(white, others))
+                squares[fold] = self.style.nearer(squares[fold], _to_nearest(white, others))
 
         own = [np.square(part, dtype=float).sum(axis=0) for part in squares]
         distances = sum(own, self.distances)
@@ -217,7 +222,7 @@ class Appearance:
 
     def excess(self, x: np.ndarray) -> np.ndarray:
         """Of other images, at each place."""
-        return self.style.excess(self.lookout().squared_distances(self.style.seen(x)), self.usual())
+        return self.style.excess(self.lookout().squared_distances(x), self.usual())
 
     def left_out(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As if it had not learnt from these images: their part of `distances`, and their `excess`."""
@@ -252,7 +257,7 @@ class Appearance:
         patches = np.concatenate([self.patches, *candidates])
         origins = np.concatenate([self.origins, places])
         owners = np.concatenate([np.full(len(self.patches), -1), owners])
-        kept = _hardest(Lookout.of(sums, patches, self.style), origins, usual, self.style)
+        kept = _hardest(Lookout.of(sums, patches, self.style), origins, usual)
         return patches[kept], origins[kept], owners[kept]
 
 
@@ -264,12 +269,16 @@ def _usual(distances: np.ndarray, measured: int) -> np.ndarray:
     return ((np.maximum(blend, np.median(blend)) + 1e-6 * blend.mean() + _TINY**2) ** 0.25).astype(np.float32)
 
 
-def _hardest(lookout: Lookout, origins: np.ndarray, usual: np.ndarray, style: Style) -> np.ndarray:
+def _hardest(lookout: Lookout, origins: np.ndarray, usual: np.ndarray) -> np.ndarray:
     """The numbers of its patches to keep: again and again, the one that is now explained worst."""
     patches = lookout.patches
     norms = _squared_norms(patches)
-    squares = _squared_norms(patches - lookout.means.reshape(usual.size, -1)[origins])
-    weights = usual.ravel()[origins] ** -2 if style.by_place else np.ones(len(patches), np.float32)
+    style = lookout.style
+    squares = np.full(len(patches), np.inf, np.float32)
+    weights = np.ones(len(patches), np.float32)
+    if style.by_place:
+        squares = _squared_norms(patches - lookout.means.reshape(usual.size, -1)[origins])
+        weights = usual.ravel()[origins] ** -2
     kept: list[int] = []
     while (wanted := min(style.patches, len(patches)) - len(kept)) > 0:
         shortlist = np.argsort(-squares * weights, kind="stable")[: 8 * _AT_ONCE]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields, replace
 
 import numpy as np
-from scipy.special import bdtrc
 
 from elastic_keras.heads.inspection.lookout import Appearance, Style
 
@@ -22,7 +21,6 @@ _MOST_ROWS = 4096
 _SUSPECT = 7.0  # times as far beyond the median as the upper quartile is
 _MOST_SUSPECTS = 0.2  # of a batch
 _FEWEST_SCREENED = 12
-_CHANCE = 1e-3
 
 Appearances = dict[str, Appearance]
 """By the names of their styles."""
@@ -129,13 +127,9 @@ class Statistics:
     ) -> "Statistics":
         """`x` is their maps. The first images must include a few good ones."""
         is_good = labels == good
-        is_picked = may_be_picked and is_good.sum() < _FEWEST_SCREENED
-        is_learnt = is_good & ~self._suspect(x, is_good, groups)
+        is_picked = may_be_picked and self._seem_picked(x[is_good], good)
+        is_learnt = is_good if is_picked else is_good & ~self._suspect(x, is_good, groups)
         appearances, peaks = self._learnt(x, is_learnt, groups)
-        if may_be_picked and not is_picked and self._are_odd(peaks[is_good], good):
-            is_picked = True
-            is_learnt = is_good
-            appearances, peaks = self._learnt(x, is_learnt, groups)
 
         features = pooled(x)[:, : self.rows.pooled.shape[1]]
         new = Rows(digests, groups, labels, features, peaks, ~(is_good & is_picked))
@@ -185,10 +179,12 @@ class Statistics:
                 peaks[~chosen, column] = appearances[name].excess(x[~chosen]).max(axis=(1, 2))
         return appearances, peaks
 
-    def _are_odd(self, peaks: np.ndarray, good: int) -> bool:
-        """Whether more are high than chance explains, as among false alarms that a user has collected."""
-        high = int((self.scale(good)(peaks).max(axis=1) > 1).sum())
-        return bool(2 * high > len(peaks) and bdtrc(high - 1, len(peaks), 0.1 * len(STYLES)) < _CHANCE)
+    def _seem_picked(self, x: np.ndarray, good: int) -> bool:
+        """Whether these good images are few, or mostly score high, as collected false alarms do."""
+        if len(x) < _FEWEST_SCREENED:
+            return True
+        peaks = np.column_stack([seen.excess(x).max(axis=(1, 2)) for seen in self.appearances.values()])
+        return bool(np.median(self.scale(good)(peaks).max(axis=1)) > 1)
 
     def with_classes(self, numbers: np.ndarray) -> "Statistics":
         """`numbers` has each class's new one, or -1 if it is removed."""
