@@ -2,8 +2,8 @@
 
     python -m benchmarks.inspection_picture COFFEE_LEAF
 
-The data needs a train and a test folder, each with the class 'health'. Of each class, the picture has the
-test image with the median score, so it is neither flattering nor unfair.
+The data needs a train and a test folder, each with the class 'health'. Of each class's test images that get
+the right verdict, the picture has the one with the median score.
 """
 
 import argparse
@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import elastic_keras as ek
 from elastic_keras import cli
+from elastic_keras.deploy.predictor import Predictor
 
 _GOOD = "health"
 _EVERY = 5  # of the test images, one in so many is scored
@@ -34,12 +35,15 @@ def main() -> None:
         cli.main(["train", "--dataset", str(given.dataset / "train" / _GOOD), "--out", str(run)])
         model = ek.load(run)
         folders = sorted((given.dataset / "test").iterdir(), key=lambda path: (path.name != _GOOD, path.name))
-        typical = [_median(model.predict(sorted(folder.iterdir())[::_EVERY]))["file"] for folder in folders]
+        typical = [_typical(model, folder) for folder in folders]
         _sheet(model.predict(typical, maps=Path(scratch, "maps"))).save(given.out, quality=85)
 
 
-def _median(answers: list[dict[str, Any]]) -> dict[str, Any]:
-    return sorted(answers, key=lambda answer: answer["fault_score"])[len(answers) // 2]
+def _typical(model: Predictor, folder: Path) -> str:
+    answers = model.predict(sorted(folder.iterdir())[::_EVERY])
+    right = [answer for answer in answers if answer["fault"] == (folder.name != _GOOD)]
+    print(f"{folder.name}: {len(right)} of {len(answers)} get the right verdict.")
+    return sorted(right, key=lambda answer: answer["fault_score"])[len(right) // 2]["file"]
 
 
 def _sheet(answers: list[dict[str, Any]]) -> Image.Image:

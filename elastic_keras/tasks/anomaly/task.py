@@ -37,7 +37,7 @@ _HEADLINE = {"auroc": "AUROC", "miss_rate": "faults missed", "false_alarm_rate":
 _NEAR = 0.5  # of the threshold, as a fault score
 _SHOWN = 12  # of the misses, and of the false alarms
 _THUMBNAIL = 256
-_HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 2.5: 0.7, 8.0: HOT}  # by the fault score beyond the threshold
+_HEAT_LEVELS = {-1.5: COOL, 0.0: WARM, 1.5: 0.7, 6.0: HOT}  # by the fault score beyond the threshold
 
 
 @dataclass(frozen=True)
