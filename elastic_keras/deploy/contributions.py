@@ -7,6 +7,7 @@ from typing import NamedTuple
 import keras
 import numpy as np
 from keras import layers
+from scipy import ndimage
 
 from elastic_keras.common.geometry import Size
 from elastic_keras.errors import ElasticError
@@ -16,7 +17,7 @@ from elastic_keras.profiling.steps import inference
 from elastic_keras.tasks.heat import Heat
 
 _GRID = Size(48, 48)
-_BLUR = 1 / 12  # of a side, or the maxima of fine taps would be mere dots
+_BLUR = 1.7  # cells of the grid, or the maxima of fine taps would be mere dots
 
 
 class _Tap(NamedTuple):
@@ -63,9 +64,9 @@ class Contributions:
             total += float(added.sum())
             if tap.pooling:
                 places = _as_grid(added)
-                density = Heat(places * places.size).at(_GRID, _BLUR)
-                pattern += density - density.mean()
-        return Heat((pattern + total) / _GRID.pixels)
+                pattern += Heat((places - places.mean()) * places.size).at(_GRID)
+        pattern = ndimage.gaussian_filter(pattern, _BLUR, mode="constant")
+        return Heat((pattern - pattern.mean() + total) / _GRID.pixels)
 
 
 def _taps(features: keras.KerasTensor, made_by: dict[int, Call]) -> Iterator[_Tap]:

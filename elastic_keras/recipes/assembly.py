@@ -163,6 +163,7 @@ def _validate(classify: Classifier, problem: Problem, examples: Examples, traini
     scores = task.summary((logits - offset) / factor, examples.labels[indices], training.thresholds)
     training.validation_examples = len(indices)
     training.validation_scores = scores
+    training.validation_error_rates = task.error_rates(logits, examples.labels[indices], training.thresholds)
     training.validation_accuracy = scores.get("accuracy")
     if training.validation_accuracy is not None:
         training.validation_accuracy_interval = wilson(training.validation_accuracy, len(indices))

@@ -114,6 +114,7 @@ class Training(Struct, kw_only=True):
     validation_accuracy: float | None = None
     validation_accuracy_interval: list[float] | None = None
     validation_scores: Scores = {}
+    validation_error_rates: ErrorRates | None = None
     head_validation_accuracy: float | None = None
     thresholds: list[float] | None = None
     backbone_tensors_trained: int = 0

@@ -10,6 +10,7 @@ from elastic_keras.tasks.anomaly.rates import USUAL_FALSE_ALARMS
 _ENOUGH = 20  # images; with fewer, even a flawless test leaves room for a rate of 15%
 _WEAK_AUROC = 0.8
 _TESTED = "test images"
+_VALIDATED = "validation images"
 _LEFT_OUT = "left-out training images"
 
 _FOR_MISSES = (
@@ -30,20 +31,10 @@ _FOR_WEAK_SCORES = (
 class Rate:
     """Its `errors` are among so many `parts`, which were taken from the `source`."""
 
-    title: str
     errors: str
     parts: str
     tally: Tally
     source: str
-
-    @classmethod
-    def both(cls, rates: ErrorRates | None, source: str) -> "tuple[Rate | None, Rate | None]":
-        """Of misses and of false alarms. One that had no images to count is None."""
-        if rates is None:
-            return None, None
-        misses = cls("Faults missed", "misses", "faults", rates.misses, source)
-        alarms = cls("False alarms", "false alarms", "good parts", rates.false_alarms, source)
-        return misses if misses.tally.examples else None, alarms if alarms.tally.examples else None
 
     @property
     def counted(self) -> str:
@@ -60,26 +51,36 @@ def span(tally: Tally) -> str:
 
 @dataclass(frozen=True)
 class Inspection:
-    """Each rate is that of the test if it has one, and else that of the left-out training images."""
+    """`measured` has the rates by their sources. Each rate is told from the first of those that has it."""
 
     result: Result | Evaluation
-    tested: ErrorRates | None
-    left_out: ErrorRates | None
+    measured: dict[str, ErrorRates]
 
     @classmethod
     def of(cls, result: Result | Evaluation) -> "Inspection | None":
         """None for a model that has no such rates."""
-        tested = result.test.error_rates
-        left_out = result.estimated_error_rates if isinstance(result, Result) else None
-        return cls(result, tested, left_out) if tested or left_out else None
+        sources = {_TESTED: result.test.error_rates}
+        if isinstance(result, Result):
+            sources |= {_VALIDATED: result.validation_error_rates, _LEFT_OUT: result.estimated_error_rates}
+        measured = {source: rates for source, rates in sources.items() if rates}
+        return cls(result, measured) if measured else None
+
+    def _both(self, source: str) -> tuple[Rate | None, Rate | None]:
+        """The misses and the false alarms. A rate that had no images to count is None."""
+        rates = self.measured.get(source)
+        if rates is None:
+            return None, None
+        misses = Rate("misses", "faults", rates.misses, source)
+        alarms = Rate("false alarms", "good parts", rates.false_alarms, source)
+        return misses if misses.tally.examples else None, alarms if alarms.tally.examples else None
 
     @property
     def misses(self) -> Rate | None:
-        return Rate.both(self.tested, _TESTED)[0] or Rate.both(self.left_out, _LEFT_OUT)[0]
+        return next((misses for misses, _ in map(self._both, self.measured) if misses), None)
 
     @property
     def false_alarms(self) -> Rate | None:
-        return Rate.both(self.tested, _TESTED)[1] or Rate.both(self.left_out, _LEFT_OUT)[1]
+        return next((alarms for _, alarms in map(self._both, self.measured) if alarms), None)
 
     @property
     def rates(self) -> list[Rate]:
@@ -106,26 +107,25 @@ class Inspection:
         """What the left-out training images say."""
         found = [
             f"{rate.tally.share:.1%} {rate.errors} (95% interval {span(rate.tally)})"
-            for rate in Rate.both(self.left_out, _LEFT_OUT)
+            for rate in self._both(_LEFT_OUT)
             if rate
         ]
         return f"{' and '.join(found)}, among the {_LEFT_OUT}" if found else None
 
     def _pairs(self) -> list[tuple[Rate, Rate]]:
-        pairs = zip(Rate.both(self.tested, _TESTED), Rate.both(self.left_out, _LEFT_OUT), strict=True)
+        pairs = zip(self._both(_TESTED), self._both(_LEFT_OUT), strict=True)
         return [(tested, left_out) for tested, left_out in pairs if tested and left_out]
 
     @property
     def with_both(self) -> tuple[ErrorRates, str] | None:
         """The rates of images among which were good and faulty parts, and which images those were."""
-        pairs = ((self.tested, _TESTED), (self.left_out, _LEFT_OUT))
-        return next(((rates, source) for rates, source in pairs if rates and rates.trade_off), None)
+        return next(((rates, source) for source, rates in self.measured.items() if rates.trade_off), None)
 
     @property
     def kinds(self) -> list[tuple[str, Tally]]:
         """Each kind of fault that the miss rate counts, with the most missed first."""
-        rates = self.tested if self.tested and self.tested.misses.examples else self.left_out
-        pairs = zip(self.result.class_names, rates.by_class if rates else (), strict=False)
+        tallies = self.measured[self.misses.source].by_class if self.misses else []
+        pairs = zip(self.result.class_names, tallies, strict=False)
         faults = [(name, tally) for name, tally in pairs if tally.examples and name != self.result.normal]
         return sorted(faults, key=lambda pair: (-pair[1].share, -pair[1].examples))
 
@@ -167,17 +167,19 @@ class Inspection:
     def against_parent(self) -> str | None:
         """An update's rates on the test images, before it and after it."""
         update = self.result.update if isinstance(self.result, Result) else None
-        if not (update and self.tested):
+        tested = self.measured.get(_TESTED)
+        if not (update and tested):
             return None
-        before = {True: 0, False: 0}
-        for change, tally in zip(update.classes, self.tested.by_class, strict=False):
-            if change.test_before is not None:
-                before[change.name == self.result.normal] += round((1 - change.test_before) * tally.examples)
+        misses = alarms = 0
+        for change, tally in zip(update.classes, tested.by_class, strict=False):
+            errors = 0 if change.test_before is None else round((1 - change.test_before) * tally.examples)
+            if change.name == self.result.normal:
+                alarms += errors
+            else:
+                misses += errors
         changes = [
             f"the {rate.errors} went from {count} to {rate.tally.errors}"
-            for rate, count in zip(
-                Rate.both(self.tested, _TESTED), (before[False], before[True]), strict=True
-            )
+            for rate, count in zip(self._both(_TESTED), (misses, alarms), strict=True)
             if rate
         ]
         return f"On the same {update.compared_examples} test images, {', and '.join(changes)}."
@@ -188,7 +190,7 @@ class Inspection:
         remedies = []
         if (misses := self.misses) and misses.tally.errors:
             remedies.append((misses.tally.share, _FOR_MISSES))
-        if (alarms := self.false_alarms) and alarms.tally.errors and alarms.source == _TESTED:
+        if (alarms := self.false_alarms) and alarms.tally.errors and alarms.source != _LEFT_OUT:
             remedies.append((alarms.tally.share, _FOR_FALSE_ALARMS.format(self.result.normal)))
         found = [remedy for _, remedy in sorted(remedies, reverse=True)]
         if (self.result.test.metrics.get("auroc") or 1) < _WEAK_AUROC:

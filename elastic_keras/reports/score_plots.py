@@ -60,7 +60,9 @@ def trade_off(rates: ErrorRates, source: str, thresholds: list[float]) -> Figure
     axes.plot(*np.array(curve).T, color=COLOURS[0], linewidth=2)
     across, down = np.abs(ends - here[:, None])[..., None]
     label = f"Threshold {thresholds[0]:.3g}"
-    axes.errorbar(*here, down, across, "o", color=COLOURS[3], elinewidth=1, capsize=3, zorder=3, label=label)
+    axes.errorbar(
+        here[0], here[1], down, across, "o", color=COLOURS[3], elinewidth=1, capsize=3, zorder=3, label=label
+    )
     most = min(max(1.5 * ends.max(), 25), 102)
     axes.set(xlabel="False alarms (% of good parts)", ylabel="Misses (% of faults)")
     axes.set(xlim=(-0.03 * most, most), ylim=(-0.03 * most, most))

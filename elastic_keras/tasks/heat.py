@@ -37,11 +37,11 @@ class Heat:
 
     values: np.ndarray
 
-    def at(self, size: Size, blur: float = 0.0) -> np.ndarray:
-        """Interpolated for each pixel of that size. A place reaches at least `blur`, as a share of a side."""
+    def at(self, size: Size) -> np.ndarray:
+        """Interpolated for each pixel of that size."""
         rows, columns = self.values.shape
-        down = _mixing(rows, size.height, blur)
-        across = _mixing(columns, size.width, blur)
+        down = _mixing(rows, size.height)
+        across = _mixing(columns, size.width)
         return down @ self.values.astype(np.float32) @ across.T
 
     def own_scale(self) -> dict[float, float]:
@@ -62,8 +62,8 @@ class Heat:
         return picture
 
 
-def _mixing(places: int, pixels: int, blur: float) -> np.ndarray:
+def _mixing(places: int, pixels: int) -> np.ndarray:
     """The matrix from the places along a side to its pixels."""
     distances = np.abs((np.arange(pixels)[:, None] + 0.5) / pixels - (np.arange(places) + 0.5) / places)
-    weights = np.maximum(1 - distances / max(1 / places, blur), 0)
+    weights = np.maximum(1 - distances * min(places, pixels), 0)
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)

@@ -109,7 +109,7 @@ def test_a_maximum_counts_at_its_own_place_alone():
     x[25:40, 5:20, 0] = 0.9
     values = Contributions(model, None)(x, np.ones(1)).values
     assert np.unravel_index(values.argmax(), values.shape) == (10, 30)
-    assert values[32, 12] == pytest.approx(np.median(values))
+    assert values[32, 12] == pytest.approx(np.median(values), abs=1e-3 * values.max())
 
     flat = keras.Model(pixels, layers.Dense(1)(layers.Flatten()(pixels)))
     with pytest.raises(ek.ElasticError, match="no map"):
