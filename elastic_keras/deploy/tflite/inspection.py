@@ -22,7 +22,7 @@ from elastic_keras.deploy.tflite.arithmetic import Grid, in_uint8
 from elastic_keras.deploy.tflite.graph import Graph, options
 from elastic_keras.deploy.tflite.integers import calibration_images, take_bytes
 from elastic_keras.errors import ElasticError, warn
-from elastic_keras.features.places import PlaceHead, Shapes
+from elastic_keras.features.places import Maps, PlaceHead, Shapes
 from elastic_keras.graph.places import place_maps
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.kernels import litert
@@ -109,26 +109,30 @@ def _solved(graph: Graph, shapes: Shapes, lessons: Lessons, classes: int) -> Sol
     run = interpreter.Endpoint(graph.content())
     most = batches.most_in_a_batch(shapes, task)
 
+    def maps_of(pixels: np.ndarray) -> Maps:
+        outputs = [run(x[None].astype(run.inputs["pixels"]["dtype"])) for x in pixels]
+        return [np.concatenate([each[name] for each in outputs]) for name in graph.outputs]
+
     def with_images(statistics: Any, images: Examples, may_be_picked: bool) -> Any:
         order, groups = batches.in_order(images, group_numbers(images), task)
         digests = np.array(images.digests)
-        for start, stop in batches.spans(groups[order], most):
-            for found, pixels in images.batches(order[start:stop], stop - start):
-                outputs = [run(x[None].astype(run.inputs["pixels"]["dtype"])) for x in pixels]
-                maps = [np.concatenate([each[name] for each in outputs]) for name in graph.outputs]
-                batch = Batch(maps, images.labels[found], digests[found], groups[found], may_be_picked)
-                statistics = method.with_batch(statistics, batch, task)
-                bar.update(len(found))
+        with console.progress("Solving the head", len(images), "image") as bar:
+            for start, stop in batches.spans(groups[order], most):
+                for found, pixels in images.batches(order[start:stop], stop - start):
+                    batch = Batch(
+                        maps_of(pixels), images.labels[found], digests[found], groups[found], may_be_picked
+                    )
+                    statistics = method.with_batch(statistics, batch, task)
+                    bar.update(len(found))
         return statistics
 
     images = lessons.images
-    with one_thread(), console.progress("Solving the head", len(images), "image") as bar:
-        statistics = with_images(
-            method.empty(shapes, task, classes), images.where(~lessons.has_picked), False
-        )
+    with one_thread():
+        usual = images.where(~lessons.has_picked)
+        statistics = with_images(method.empty(shapes, task, classes), usual, may_be_picked=False)
         is_doubted = lessons.has_learnt & np.isin(images.digests, method.set_aside(statistics))
         if exceptions := images.where(lessons.has_picked | is_doubted):
-            statistics = with_images(statistics, exceptions, True)
+            statistics = with_images(statistics, exceptions, may_be_picked=True)
         return method.solve(statistics, task, classes)
 
 

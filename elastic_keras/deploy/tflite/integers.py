@@ -113,7 +113,7 @@ def calibration_images(images: Examples) -> np.ndarray:
 
 
 def take_bytes(graph: Graph) -> None:
-    """Make the input uint8, and see that no float is left."""
+    """Make the input uint8, and see that no float is left but the outputs."""
     floats = graph.input
     graph.input = graph.add_tensor(graph.shape(floats), np.uint8, scale=1.0)
     for operator in graph.operators:
@@ -127,7 +127,7 @@ def take_bytes(graph: Graph) -> None:
             f"This model needs {some(sorted(in_float))}, which LiteRT cannot compute in integers. "
             "Use --quantize int8, which leaves that in float32, or train a ResNet."
         )
-    if others := set(map(graph.kind, operators)) - _ON_SMALL_DEVICES:
+    if others := set(map(graph.kind, operators)) - _ON_SMALL_DEVICES - {"DEQUANTIZE"}:
         warn(
             f"This model needs {some(sorted(others))}, which Coral does not list, and TFLite Micro "
             "may lack. A ResNet needs none such."
