@@ -25,6 +25,8 @@ from elastic_keras.tasks.task import Task
 if TYPE_CHECKING:
     import keras
 
+_TOLERANCE = 1e-4
+
 
 class PlaceModel(Classifier):
     """Its Keras model gives the head's outputs by name."""
@@ -92,6 +94,30 @@ def give_weights(model: "keras.Model", head: PlaceHead) -> None:
             layer.finalize_state()
 
 
+def has_head(path: Path, head: PlaceHead) -> bool:
+    """Whether that .keras file has the head's weights, to within another processor's rounding."""
+    try:
+        with zipfile.ZipFile(path) as archive, h5py.File(io.BytesIO(archive.read(store.WEIGHTS))) as file:
+            by_name = _by_layer(file)
+            return all(
+                _are_alike(by_name[name][str(number)][...], array)
+                for name, arrays in head.weights().items()
+                for number, array in enumerate(arrays)
+            )
+    except store.DAMAGE:
+        return False
+
+
+def _are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape:
+        return False
+    return bool(np.linalg.norm(first - second) <= _TOLERANCE * np.linalg.norm(first))
+
+
+def _by_layer(weights: h5py.File) -> dict[str, h5py.Group]:
+    return {group["vars"].attrs["name"]: group["vars"] for group in weights["layers"].values()}
+
+
 def _save(model: "keras.Model", path: Path) -> None:
     from elastic_keras.features.traced import save_model
 
@@ -103,7 +129,7 @@ def _fill_in(blank: Path, weights: Mapping[str, list[np.ndarray]], path: Path) -
         members = {name: source.read(name) for name in source.namelist()}
     content = io.BytesIO(members[store.WEIGHTS])
     with h5py.File(content, "r+") as file:
-        by_name = {group["vars"].attrs["name"]: group["vars"] for group in file["layers"].values()}
+        by_name = _by_layer(file)
         for name, arrays in weights.items():
             for number, array in enumerate(arrays):
                 by_name[name][str(number)][...] = array

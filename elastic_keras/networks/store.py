@@ -31,7 +31,7 @@ WEIGHTS = "model.weights.h5"
 METADATA = "metadata.json"
 _MOST_BYTES = 10**9
 _ABANDONED_SECONDS = 24 * 3600
-_DAMAGE = OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, msgspec.DecodeError
+DAMAGE = OSError, EOFError, KeyError, RuntimeError, ValueError, zipfile.BadZipFile, msgspec.DecodeError
 
 
 def signature_name(depth: int) -> str:
@@ -94,7 +94,7 @@ def is_whole(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
             return not archive.testzip()
-    except _DAMAGE:
+    except DAMAGE:
         return False
 
 
@@ -105,7 +105,7 @@ def find(path: Path) -> StoredBackbone | None:
         about = msgspec.json.decode(archive.read(ABOUT), type=About)
         if archive.testzip():
             return None
-    except _DAMAGE:
+    except DAMAGE:
         return None
     with suppress(OSError):  # a cache that cannot be written is still of use
         os.utime(path)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 import elastic_keras
 from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
@@ -15,7 +13,7 @@ from elastic_keras.data.sizes import usual_aspect, usual_side
 from elastic_keras.errors import ElasticError
 from elastic_keras.features.places import PlaceTaps
 from elastic_keras.heads.linear import one_thread
-from elastic_keras.networks.place_model import PlaceModel
+from elastic_keras.networks.place_model import PlaceModel, has_head
 from elastic_keras.recipes.leeway import affordable_side
 from elastic_keras.recipes.options import Options
 from elastic_keras.recipes.places.method import Learnt, method_of
@@ -79,25 +77,21 @@ def named_backbone(run: Run, taps: PlaceTaps) -> Pretrained | None:
 
 
 def stored_model(run: Run, batch_size: int) -> PlaceModel | None:
-    """The run's model without TensorFlow, if its backbone is stored and its statistics give the same head."""
+    """The run's, without TensorFlow. Its backbone must be stored, and its statistics must give its head."""
     result = run.result
-    task = TASKS.of(result).for_rates(run.settings.miss_rate, run.settings.false_alarms)
+    task = TASKS.of(result)
     method = method_of(task)
     taps = method.taps(task)
     pretrained = named_backbone(run, taps)
     if not (pretrained and pretrained.is_stored and result.version == elastic_keras.__version__):
         return None
     try:
-        with one_thread():
-            solved = method.solve(PlacesFile.read(run).learnt.statistics, task, len(result.class_names))
-        thresholds = task.thresholds(solved.held_out.logits, solved.held_out.labels)
+        statistics = PlacesFile.read(run).learnt.statistics
     except ElasticError:  # model.keras does without that file
         return None
-    if thresholds is None or not _are_alike(thresholds, result.thresholds or []):
+    with one_thread():
+        head = method.solve(statistics, task, len(result.class_names)).head
+    if not has_head(run.model_file, head):
         return None
     network = pretrained.network(result.class_names, Options())
-    return PlaceModel(network, taps, network.place_extractor(taps, batch_size), solved.head, task)
-
-
-def _are_alike(first: list[float], second: list[float]) -> bool:
-    return len(first) == len(second) and np.allclose(first, second, atol=1e-3)
+    return PlaceModel(network, taps, network.place_extractor(taps, batch_size), head, task)

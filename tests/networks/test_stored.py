@@ -79,6 +79,7 @@ def test_a_later_default_run_loads_no_tensorflow_and_can_be_updated(hub):
     assert [row["top"][0]["class"] for row in answers] == ["blue", "green", "red"]
 
 
+@pytest.mark.slow
 def test_an_inspection_run_is_served_without_tensorflow_or_else_from_its_keras_file(hub):
     hub("mobilenetv3_small")
     ek.adapt("mobilenetv3_small", plates(20, 0), task="anomaly", verbose=False).save("run")

@@ -30,15 +30,17 @@ from elastic_keras.networks.place_model import give_weights
 from elastic_keras.recipes.places import batches
 from elastic_keras.recipes.places.method import Batch, SolvedHead, method_of
 from elastic_keras.tasks.anomaly.task import CLASS_LOGITS
+from elastic_keras.tasks.task import Units
 
 _STEPS_TO_THE_THRESHOLD = 32  # of a uint8 score, at most
 _FINEST_STEP = 1 / 8
 _ZERO_POINT = -64  # a quarter of the steps are below zero
 _HEADROOM = 0.1
+_LEAST_RESCALED = 0.5  # the ratio of lower thresholds is mostly chance
 
 
 def behind_integers(conversion: Conversion) -> Graph:
-    """Its scores are shifted, so that the run's threshold is the one that keeps the user's wish."""
+    """Its scores are rescaled, so that the run's threshold is the one that keeps the user's wish."""
     lessons = conversion.lessons
     assert lessons and conversion.about.thresholds
     graph = _quantised_maps(conversion)
@@ -55,7 +57,7 @@ def behind_integers(conversion: Conversion) -> Graph:
     inputs = [
         tf.TensorSpec([1, *shape], name=name) for name, shape in zip(graph.outputs, shapes, strict=True)
     ]
-    graph.append(_converted(solved.head, inputs, threshold - own_threshold, conversion))
+    graph.append(_converted(solved.head, inputs, _taking(own_threshold, threshold), conversion))
     if set(graph.outputs) != set(conversion.outputs):
         raise ElasticError(
             "Too few of the run's faults are at hand to learn from again. Use --quantize float16."
@@ -136,14 +138,21 @@ def _solved(graph: Graph, shapes: Shapes, lessons: Lessons, classes: int) -> Sol
         return method.solve(statistics, task, classes)
 
 
-def _converted(head: PlaceHead, inputs: list[tf.TensorSpec], shift: float, conversion: Conversion) -> Graph:
-    """The head alone, with `shift` added to its fault scores."""
+def _taking(source: float, target: float) -> Units:
+    """What takes one threshold to the other. Where it can, it leaves the usual good part's score at 0."""
+    factor = target / source if min(source, target) > _LEAST_RESCALED else 1.0
+    return factor, target - factor * source
+
+
+def _converted(head: PlaceHead, inputs: list[tf.TensorSpec], units: Units, conversion: Conversion) -> Graph:
+    """The head alone, with its fault scores in these units."""
     maps = [keras.Input(spec.shape[1:]) for spec in inputs]
     model = keras.Model(tuple(maps), head.layers(maps))
     give_weights(model, head)
+    factor, offset = units
 
     def forward(*maps: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {name: y if name == CLASS_LOGITS else y + shift for name, y in model(maps).items()}
+        return {name: y if name == CLASS_LOGITS else factor * y + offset for name, y in model(maps).items()}
 
     litert.write_endpoint(model, forward, inputs, conversion.scratch / "head")
     return Graph(litert.convert(conversion.scratch / "head"))
