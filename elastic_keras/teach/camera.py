@@ -14,7 +14,7 @@ from elastic_keras.live.frames import Frame
 from elastic_keras.live.sources import LiveSource
 from elastic_keras.teach.folder import Folder
 from elastic_keras.teach.jobs.job import Lesson, Reply
-from elastic_keras.teach.photos import Framing
+from elastic_keras.teach.photos import Framing, as_jpeg
 
 _LONGEST_SIDE = 640
 _BURST_SECONDS = 3.0
@@ -46,7 +46,7 @@ class Camera:
 
     def view(self, framing: Framing, lesson: Lesson) -> View:
         sight = framing.of_frame(self._frame().picture)
-        return View(sight.jpeg(_LONGEST_SIDE), lesson.reply(sight) if lesson.reply else None)
+        return View(as_jpeg(sight.image(_LONGEST_SIDE)), lesson.reply(sight) if lesson.reply else None)
 
     def capture(self, folder: Folder, label: str) -> str | None:
         """The whole frame is kept. Quick captures for one class are a group. None if the frame is not new."""

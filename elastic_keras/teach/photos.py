@@ -46,14 +46,16 @@ class Sight:
     size: Size
     at: Callable[[Size], np.ndarray]
 
-    def size_within(self, longest: int) -> Size:
+    def image(self, longest: int) -> Image.Image:
+        """In its own shape, and no larger than it is."""
         scale = min(longest / max(self.size), 1)
-        return Size(*(max(round(scale * side), 1) for side in self.size))
+        return Image.fromarray(self.at(Size(*(max(round(scale * side), 1) for side in self.size))))
 
-    def jpeg(self, longest: int) -> bytes:
-        content = io.BytesIO()
-        Image.fromarray(self.at(self.size_within(longest))).save(content, "JPEG", quality=_JPEG_QUALITY)
-        return content.getvalue()
+
+def as_jpeg(image: Image.Image) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=_JPEG_QUALITY)
+    return content.getvalue()
 
 
 @dataclass(frozen=True)

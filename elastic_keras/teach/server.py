@@ -17,7 +17,7 @@ from elastic_keras.runs.results import REPORT
 from elastic_keras.teach.access import Access
 from elastic_keras.teach.camera import Camera
 from elastic_keras.teach.edits import Edit
-from elastic_keras.teach.photos import Photo, is_inside
+from elastic_keras.teach.photos import Photo, as_jpeg, is_inside
 from elastic_keras.teach.studio import Studio
 from elastic_keras.teach.training import Trainer
 from elastic_keras.teach.views import MOST_UPLOAD_BYTES, Moment, State
@@ -88,7 +88,7 @@ class Routes:
 
     def picture(self, id: str) -> Response:
         sight = self._studio.framing.of_photo(self._photo(id))
-        content = sight.jpeg(_LARGE if "large" in request.args else _THUMBNAIL)
+        content = as_jpeg(sight.image(_LARGE if "large" in request.args else _THUMBNAIL))
         return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     def reply(self, id: str) -> Response:

@@ -83,6 +83,10 @@ def noted(notes: Notes, wishes: Wishes) -> Notes:
         else:
             notes = notes.changed(model=wishes.model, run=None, renamed={})
     if notes.run:
+        if not Path(notes.run).is_dir():
+            raise ElasticError(
+                f"Teaching started from {notes.run}, which is gone. Give --model that run or a name."
+            )
         if wishes.input_size or wishes.crop not in (None, notes.crop):
             raise ElasticError(f"{notes.run} has its own size and crop. Leave out --input_size and --crop.")
         JOBS[notes.task].check_run(Run.open(notes.run))

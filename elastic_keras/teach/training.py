@@ -166,6 +166,7 @@ class Trainer:
         is_fair = not labelling.notes.run and result.test.examples >= FEWEST
         files = self._export_files(name)
         is_exported = files[0].exists()
+        watch = f"elastic-keras watch {shlex.quote(str(files[0]))} --source {self._source}"
         return Trained(
             name=name,
             title="One pass" if budget == _QUICK else f"Budget of {budget}",
@@ -174,9 +175,7 @@ class Trainer:
             is_current=name.startswith(_stamp(labelling, album)),
             has_report=(run.folder / REPORT).exists(),
             files=[file.name for file in files] if is_exported else [],
-            watch=f"elastic-keras watch {shlex.quote(str(files[0]))} --source {self._source}"
-            if is_exported
-            else None,
+            watch=watch if is_exported else None,
         )
 
 

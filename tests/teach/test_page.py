@@ -268,8 +268,9 @@ def test_good_parts_give_an_inspection_model_with_a_heat_map(start, visit):
     tile(page, 25).dblclick()
     expect(page.locator("#viewer-reply")).to_contain_text("Fault")
     content = base64.b64decode(page.locator("#viewer-overlay").get_attribute("src").partition(",")[2])
-    heat = np.asarray(Image.open(io.BytesIO(content)))[..., 3]
-    assert heat.shape == (48, 48) and heat[:16, 32:].mean() > 100 > heat[32:, :16].mean()
+    drawn = np.asarray(Image.open(io.BytesIO(content)), float)
+    warmth = drawn[..., 0] - drawn[..., 2]  # which neither white nor green has
+    assert warmth.shape == (48, 48) and warmth[:16, 32:].mean() > 50 + warmth[32:, :16].mean()
     button(page, "Close", "#viewer").click()
     tile(page, 20).click()
     tile(page, 25).click(modifiers=["Shift"])

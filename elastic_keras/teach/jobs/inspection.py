@@ -3,13 +3,11 @@
 Its threshold must come from typical parts. So it asks for no photo in particular, and Label next draws them.
 """
 
-import io
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from elastic_keras.data.decode import UnreadableImageError
 from elastic_keras.data.known import TRAIN
@@ -21,7 +19,7 @@ from elastic_keras.runs.images import known_images
 from elastic_keras.runs.places import PlacesFile
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks.anomaly.names import GOOD, sounds_good
-from elastic_keras.tasks.anomaly.task import ANOMALY, MAP, UNNAMED_FAULT
+from elastic_keras.tasks.anomaly.task import ANOMALY, UNNAMED_FAULT
 from elastic_keras.tasks.forms import Guess
 from elastic_keras.tasks.names import places_among
 from elastic_keras.teach.backbone import BATCH
@@ -30,12 +28,11 @@ from elastic_keras.teach.jobs.job import Job, Lesson, Reply, Score
 from elastic_keras.teach.jobs.places import Growth, Item, Model, PlaceBackbone
 from elastic_keras.teach.labelling import CHECKED, Labelling
 from elastic_keras.teach.notes import Notes
-from elastic_keras.teach.photos import Album, Framing, Photo, Sight
+from elastic_keras.teach.photos import Album, Framing, Photo, Sight, as_jpeg
 
 FAULT = "fault"
 _CLEARLY_BEYOND = 2.0  # the threshold, as a fault score
-_OVERLAY_SIDE = 256
-_HEAT = np.array([[255, 220, 0, 0], [255, 200, 0, 80], [255, 100, 0, 130], [225, 0, 30, 165]])
+_LONGEST_SIDE = 640
 
 
 class Inspection(Job):
@@ -176,12 +173,12 @@ class _Verdicts:
 
     def reply(self, outputs: dict[str, np.ndarray], sight: Sight) -> Reply:
         task = self.model.task
-        answer = task.answer(
-            task.from_outputs(outputs)[0], self.labelling.notes.classes, self.model.thresholds, 1
-        )
-        return Reply(
-            answer=answer, threshold=self.threshold, overlay=_overlay(outputs[MAP][0], self.threshold, sight)
-        )
+        names = self.labelling.notes.classes
+        thresholds = self.model.thresholds
+        answer = task.answer(task.from_outputs(outputs)[0], names, thresholds, 1)
+        [heat] = task.maps_in(outputs)
+        drawn = task.marked(sight.image(_LONGEST_SIDE), answer, heat, names, thresholds)
+        return Reply(answer=answer, threshold=self.threshold, overlay=as_jpeg(drawn))
 
     def doubts(self) -> list[str]:
         """Good parts that are clearly beyond the threshold, and faults that are within it."""
@@ -207,14 +204,3 @@ def _any_fault(classes: list[str], normal: str | None) -> str | None:
     """The class for a fault whose kind is not known."""
     faults = [name for name in classes if name != normal]
     return faults[0] if len(faults) == 1 else next((name for name in faults if name.lower() == FAULT), None)
-
-
-def _overlay(heat: np.ndarray, threshold: float, sight: Sight) -> bytes:
-    """Clear where good parts vary as much, orange at the threshold, and red beyond."""
-    height, width = sight.size_within(_OVERLAY_SIDE)
-    smooth = Image.fromarray(heat.astype(np.float32)).resize((width, height), Image.Resampling.BICUBIC)
-    levels = [threshold / 4, threshold * 0.7, threshold, threshold + 2 * _CLEARLY_BEYOND]
-    colours = np.stack([np.interp(np.asarray(smooth), levels, channel) for channel in _HEAT.T], axis=-1)
-    content = io.BytesIO()
-    Image.fromarray(colours.astype(np.uint8)).save(content, "PNG")
-    return content.getvalue()

@@ -26,7 +26,7 @@ class Score(Struct, kw_only=True):
 
 
 class Reply(Struct, kw_only=True):
-    """The model's answer for one picture. `overlay` is a PNG file to lay on it."""
+    """The model's answer for one picture. `overlay` is that picture with the answer drawn on it, as JPEG."""
 
     answer: Answer
     is_unknown: bool = False

@@ -10,7 +10,6 @@ import numpy as np
 
 from elastic_keras.data.readers.formats.taught import Row, fair_rows
 from elastic_keras.heads import ridge, streaming, unknown
-from elastic_keras.heads.linear import Linear
 from elastic_keras.heads.sample import Sample, Solution
 from elastic_keras.heads.tuning import USUAL_PENALTY, Tuning
 from elastic_keras.heads.unknown import Novelty
@@ -127,7 +126,6 @@ class Learner:
 
     def _replier(self, sample: Sample, solution: Solution, names: list[str]) -> Callable[[Sight], Reply]:
         projection = self.space.projection
-        head: Linear = solution.head
         assert projection
 
         @cache
@@ -139,7 +137,7 @@ class Learner:
         def reply(sight: Sight) -> Reply:
             x = projection(self.features(sight))
             limits = novelty()
-            answer = MULTICLASS.answer(head(x)[0], names, None, _SHOWN)
+            answer = MULTICLASS.answer(solution.head(x)[0], names, None, _SHOWN)
             return Reply(answer=answer, is_unknown=bool(limits and limits.distance(x)[0] >= 1))
 
         return reply

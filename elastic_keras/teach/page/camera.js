@@ -47,7 +47,7 @@ export async function watchCamera() {
     if (!byId("camera").offsetParent) continue;
     try {
       const { picture, reply } = await get("live");
-      showImage(byId("live"), "jpeg", picture);
+      showImage(byId("live"), picture);
       showReply(reply, byId("live-reply"), byId("live-overlay"));
     } catch (error) {
       byId("live").hidden = byId("live-overlay").hidden = true;

@@ -40,8 +40,8 @@ export function toast(words, isError = false) {
   toastTimer = setTimeout(() => (element.hidden = true), isError ? 7000 : 2500);
 }
 
-/** Shows a picture that came as base64, or hides the element if there is none. */
-export function showImage(element, type, base64) {
+/** Shows a JPEG file that came as base64, or hides the element if there is none. */
+export function showImage(element, base64) {
   element.hidden = !base64;
-  if (base64) element.src = `data:image/${type};base64,${base64}`;
+  if (base64) element.src = `data:image/jpeg;base64,${base64}`;
 }

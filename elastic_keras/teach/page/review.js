@@ -74,7 +74,7 @@ function card(review, tile) {
   const pass = make("button", { onclick: () => choose(null) }, review.pass(tile), keyCap("s"));
   const overlay = make("img.overlay", { alt: "Heat map", hidden: true });
   if (job().hasOverlay) {
-    get(`photos/${tile.id}/reply`).then((reply) => showImage(overlay, "png", reply?.overlay), console.warn);
+    get(`photos/${tile.id}/reply`).then((reply) => showImage(overlay, reply?.overlay), console.warn);
   }
   return [
     make("div.frame", {}, make("img", { src: pictureOf(tile, true), alt: tile.name }), overlay),

@@ -6,7 +6,7 @@ import { make, percent } from "../dom.js";
 export const title = "Sort into classes";
 export const firstSteps = "Then add a class for each thing to tell apart, and label a few of each.";
 export const aboutOffers = "These would teach the model most. A few are drawn at random, to keep its score fair.";
-/** Whether its replies have a picture to lay over the photo. */
+/** Whether its replies have a picture to show in the photo's place. */
 export const hasOverlay = false;
 
 /** What follows the model's guess in a question. */
