@@ -27,7 +27,7 @@ from elastic_keras.recipes.examining import examine
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
 from elastic_keras.recipes.places.method import method_of
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import for_places
+from elastic_keras.runs.places import for_places, noting
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import RecordedSettings, Settings
@@ -131,6 +131,8 @@ def adapt(
         if parent:
             data = _without_met_validation(data, parent)
         network = _network(source, data, example, options)
+        if its_task.method and not network.places:
+            network.places = method_of(its_task).taps_for(data.train, Size(*example.shape[:2]), its_task)
         problem = assembly.prepare(network, (data.train, data.validation), its_task, options, session)
         trained = steps.solve(problem, data)
     settings = RecordedSettings(
@@ -141,10 +143,10 @@ def adapt(
         input_size=side,
     )
     if isinstance(source, Pretrained):
-        settings = settings.for_input(source.side, source.size)
+        settings = settings.for_input(source.side, source.image_size)
     elif its_task.method:
         settings = settings.for_input(max(example.shape[:2]), Size(*example.shape[:2]))
-    return Adapted(trained, record, settings, parent)
+    return Adapted(trained, record, noting(network.places, settings), parent)
 
 
 def _open(backbone: object, seed: int) -> Pretrained:
@@ -224,7 +226,7 @@ def _for_input(source: Pretrained, data: Dataset, example: tf.TensorSpec, task: 
         raise ElasticError(f"{source.name} needs {images} of {MIN_INPUT_SIZE} pixels or more; got {shape}.")
     check_pixel_range(data, source.name)
     size = Size(*shape[:2])
-    places = method_of(task).taps(task) if task.method else None
+    places = method_of(task).taps_for(data.train, size, task) if task.method else None
     return replace(source, side=max(size), shape=size, places=places)
 
 
@@ -239,7 +241,7 @@ def _in_own_shape(
     """Also the size to read the image files at. It has their shape, unless the model has one of its own."""
     if isinstance(source, Pretrained):
         source = for_places(source, task, data.train, options, session, any_size and not source.own)
-        return source, source.size
+        return source, source.image_size
     size = Size(*data.train.loaders[0]().shape[:2])
     declared = steps.declared_input(source)
     is_free = declared is None or declared.shape[1:3].as_list() == [None, None]

@@ -43,6 +43,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     trained_on: str | None = None
     run: str | None = None
     normal: str | None = None
+    tiles: list[int] | None = None
 
     @classmethod
     def of(cls, run: Run) -> "About":
@@ -54,6 +55,7 @@ class About(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             thresholds=result.thresholds,
             pixel_ranges=result.pixel_ranges,
             crop=run.settings.crop,
+            tiles=run.settings.tiles,
             trained_on=result.trained_on,
             run=str(run.folder.resolve()),
         )

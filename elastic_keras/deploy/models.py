@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +11,7 @@ import numpy as np
 from elastic_keras import runtime
 from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
+from elastic_keras.common.tiles import Tiles
 from elastic_keras.data.decode import ImageFile
 from elastic_keras.data.examples import Examples, Ledger
 from elastic_keras.data.readers.walk import images_under
@@ -95,6 +96,18 @@ class Deployed:
             return self.task.logits(outputs[PROBABILITIES]), unknown
         return self.task.from_outputs(outputs), unknown
 
+    def over_tiles(self) -> "Deployed":
+        """A model of tiles then takes whole images, and gives the maps of those."""
+        if not self.about.tiles:
+            return self
+        tiles = Tiles(self.size, *self.about.tiles)
+
+        def serve(x: np.ndarray) -> dict[str, Any]:
+            parts = [self.serve(batch) for batch in tiles.batches(x, self.batch_size)]
+            return {name: tiles.joined(np.concatenate([part[name] for part in parts])) for name in parts[0]}
+
+        return replace(self, size=tiles.image, serve=serve, batch_size=1)
+
     def unlabelled(self, paths: Sequence[str]) -> Examples:
         """A folder stands for the images in and under it. Any share of them may be unreadable."""
         given = [Path(path).expanduser() for path in paths]
@@ -120,7 +133,9 @@ def open_deployed(name: str | Path) -> Deployed:
         from elastic_keras.runs.places import stored_model  # it loads much that an export does without
 
         if model := stored_model(run, _BATCH_SIZE):
-            return Deployed(About.of(run), run.settings.size, model.outputs, _BATCH_SIZE)
+            return Deployed(
+                About.of(run), run.settings.size, model.outputs, 1 if run.settings.tiles else _BATCH_SIZE
+            )
     runtime.start_quietly()
     from elastic_keras.runs.model import load_classifier
 
@@ -140,7 +155,8 @@ def from_export(path: Path, kind: str, about: About | None = None) -> Deployed:
             f"{path} is damaged, or export did not write it: {brief(error)}\nExport the run again."
         ) from error
     about = about or About.read(path, loaded.widths)
-    return Deployed(about, loaded.size, loaded.serve, formats.FORMATS[kind].batch_size or _BATCH_SIZE)
+    batch_size = formats.FORMATS[kind].batch_size or _BATCH_SIZE
+    return Deployed(about, loaded.size, loaded.serve, batch_size).over_tiles()
 
 
 def from_keras(model: Any, run: Run) -> Deployed:
@@ -170,4 +186,4 @@ def from_keras(model: Any, run: Run) -> Deployed:
     def contributions() -> Contributions:
         return Contributions(model, novelty.mean if novelty else None)
 
-    return Deployed(About.of(run), size, serve, _BATCH_SIZE, contributions)
+    return Deployed(About.of(run), size, serve, _BATCH_SIZE, contributions).over_tiles()

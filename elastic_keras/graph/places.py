@@ -10,16 +10,20 @@ from keras import layers
 from elastic_keras.errors import ElasticError
 from elastic_keras.graph.taps import Taps
 
+LEARNT = "places-learnt"
+"""The name of a map that rounds have trained. A model that has one gives it ahead of the others."""
+
 _DEEPEST_STRIDE = 32
 
 
 def place_maps(
-    model: keras.Model, strides: Sequence[int], most_channels: int
+    model: keras.Model, strides: Sequence[int], most_channels: int, most_blocks: int | None = None
 ) -> tuple[keras.KerasTensor, list[keras.KerasTensor]]:
     """An input, and a map for each stride. They share the model's layers."""
     names = [f"places-{stride}" for stride in strides]
-    if set(names) <= {layer.name for layer in model.layers}:
-        return model.input, [model.get_layer(name).output for name in names]
+    present = {layer.name for layer in model.layers}
+    if set(names) <= present:
+        return model.input, [model.get_layer(name).output for name in [LEARNT, *names] if name in present]
 
     taps = Taps(model, tf.TensorSpec(model.input_shape[1:]))
     outputs = [output for output in taps.block_outputs if _grid_of(output)]
@@ -31,7 +35,8 @@ def place_maps(
     maps = []
     for stride, name in zip(strides, names, strict=True):
         rows, columns = (math.ceil(side / stride) for side in model.input_shape[1:3])
-        parts = [_as_map(output) for output in _chosen(outputs, rows, stride, most_channels)]
+        chosen = _chosen(outputs, rows, stride, most_channels)
+        parts = [_as_map(output) for output in chosen[-(most_blocks or len(chosen)) :]]
         x = parts[0] if len(parts) == 1 else layers.Concatenate(name=f"{name}-blocks")(parts)
         if x.shape[1:3] != (rows, columns):
             x = layers.Resizing(rows, columns, name=f"{name}-grid")(x)

@@ -8,7 +8,7 @@ import keras
 
 from elastic_keras.graph.modes import apply_gradients
 from elastic_keras.kernels.layers import layer_forms
-from elastic_keras.kernels.updates import fused_updates, vector_rates
+from elastic_keras.kernels.updates import fused_updates, own_rates
 from elastic_keras.planning.profiles import Forms
 
 
@@ -21,5 +21,5 @@ def update(
     optimizer: keras.Optimizer, found: Sequence[Any], tensors: Sequence[keras.Variable], forms: Forms | None
 ) -> None:
     """Apply the gradients, with fused updates unless `forms` is None."""
-    with fused_updates(None if forms is None else optimizer), vector_rates(optimizer):
+    with fused_updates(None if forms is None else optimizer), own_rates(optimizer):
         apply_gradients(optimizer, found, tensors)

@@ -61,17 +61,22 @@ def _fused(optimizer: Any, stock: Callable[..., None]) -> Callable[..., None]:
     return update_step
 
 
+def hasten(optimizer: keras.Optimizer, factor_of: Callable[[Any], float]) -> None:
+    """Make `kernels.update` give each variable its own multiple of the rate."""
+    vars(optimizer)["_factor_of"] = factor_of
+
+
 def hasten_vectors(optimizer: keras.Optimizer, factor: float) -> None:
-    """Make `kernels.update` give biases and normalisations' tensors `factor` times the rate."""
-    vars(optimizer)["_vector_factor"] = factor
+    """Give biases and normalisations' tensors `factor` times the rate."""
+    hasten(optimizer, lambda variable: factor if len(variable.shape) == 1 else 1)
 
 
 def rate_factor(optimizer: keras.Optimizer | None, variable: Any) -> float:
-    return getattr(optimizer, "_vector_factor", 1) if len(variable.shape) == 1 else 1
+    return getattr(optimizer, "_factor_of", lambda _: 1)(variable)
 
 
-def vector_rates(optimizer: keras.Optimizer) -> AbstractContextManager[None]:
+def own_rates(optimizer: keras.Optimizer) -> AbstractContextManager[None]:
     def hastened(_: Any, update_step: Callable[..., None]) -> Callable[..., None]:
         return lambda g, variable, rate: update_step(g, variable, rate * rate_factor(optimizer, variable))
 
-    return replaced("update_step", [optimizer] if hasattr(optimizer, "_vector_factor") else [], hastened)
+    return replaced("update_step", [optimizer] if hasattr(optimizer, "_factor_of") else [], hastened)

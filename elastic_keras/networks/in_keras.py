@@ -49,7 +49,7 @@ class KerasNetwork(Network):
             example=tuple(anatomy.example.shape),
             batch_size=anatomy.batch_size,
             takes_images=anatomy.takes_images,
-            outputs=head_layer(anatomy).kernel.shape[-1],
+            outputs=self._outputs,
             weights=anatomy.model.count_params(),
             tensors=[
                 Tensor(tensor.path, tuple(tensor.shape), bool(is_head))
@@ -58,6 +58,10 @@ class KerasNetwork(Network):
             trace_seconds=anatomy.trace_seconds,
             forward_bytes=anatomy.footprint.forward,
         )
+
+    @property
+    def _outputs(self) -> int:
+        return head_layer(self.anatomy).kernel.shape[-1]
 
     @property
     def in_keras(self) -> "KerasNetwork":
@@ -104,13 +108,12 @@ class KerasNetwork(Network):
 
     def place_maps(self, taps: PlaceTaps) -> tuple[keras.KerasTensor, list[keras.KerasTensor]]:
         """An input, and a map for each stride. They share the model's layers."""
-        return place_maps(self.anatomy.model, taps.strides, taps.most_channels)
+        return place_maps(self.anatomy.model, taps.strides, taps.most_channels, taps.most_blocks)
 
     def place_extractor(self, taps: PlaceTaps, batch_size: int) -> PlaceExtractor:
         pixels, maps = self.place_maps(taps)
-        return PlaceExtractor(
-            self.extractor(batch_size, 0, flat_taps(pixels, maps)), [x.shape[1:] for x in maps]
-        )
+        flat = self.extractor(batch_size, 0, flat_taps(pixels, maps))
+        return PlaceExtractor(flat, [x.shape[1:] for x in maps]).over(taps.tiles)
 
     def checksum(self) -> int:
         head = set(map(id, head_layer(self.anatomy).weights))

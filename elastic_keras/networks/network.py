@@ -56,6 +56,8 @@ class Network(ABC):
     """How many examples the model's own head has learnt these classes from; infinity if that is not known."""
     in_place: bool = False
     """Whether the model must keep its shape. The ladder then has one tap, the input of its last layer."""
+    places: PlaceTaps | None = None
+    """Its maps, where they were chosen for the data."""
     slowdown_in_keras: float = 1.0
     """About how many times as long its pass takes once it is `in_keras`."""
 

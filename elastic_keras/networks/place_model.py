@@ -16,6 +16,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.features.passes import Pass
 from elastic_keras.features.places import PlaceExtractor, PlaceHead, PlaceTaps
+from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.networks import store
 from elastic_keras.networks.network import Network
@@ -34,7 +35,7 @@ class PlaceModel(Classifier):
     def __init__(
         self, network: Network, taps: PlaceTaps, extractor: PlaceExtractor, head: PlaceHead, task: Task
     ) -> None:
-        super().__init__(Pass(lambda x: task.from_outputs(self.outputs(x)), extractor.flat.batch_size))
+        super().__init__(Pass(lambda x: task.from_outputs(self.outputs(x)), extractor.batch_size))
         self.extractor = extractor
         self.head = head
         self._network = network
@@ -54,8 +55,13 @@ class PlaceModel(Classifier):
             maps.extend(self._task.maps_in(outputs))
             return self._task.from_outputs(outputs)
 
-        running = Pass(forward, self.extractor.flat.batch_size)
+        running = Pass(forward, self.extractor.batch_size)
         return *running.read(examples, np.arange(len(examples)), label), maps
+
+    def held_out(self, examples: Examples) -> HeldOut:
+        """Its logits for examples that it has not met, which go by their digests."""
+        indices, logits = self(examples, "Validating")
+        return HeldOut(np.array(examples.digests)[indices], logits, examples.labels[indices])
 
     def _without_head_weights(self) -> "keras.Model":
         backbone = self._network.in_keras

@@ -85,7 +85,8 @@ class StoredNetwork(Network):
 
     def place_extractor(self, taps: PlaceTaps, batch_size: int) -> PlaceExtractor:
         """Its backbone must have been stored for these very taps."""
-        return PlaceExtractor(_StoredExtractor(self, batch_size, 0), self.backbone.about.shapes)
+        flat = _StoredExtractor(self, batch_size, 0)
+        return PlaceExtractor(flat, self.backbone.about.shapes).over(taps.tiles)
 
     def stored_beside(self, *key: object) -> Path | None:
         return store.path_beside(self.backbone, key)

@@ -1,6 +1,7 @@
 """The one way to train, for the API, the commands and the benchmarks: `prepare` a problem, and `train` it."""
 
 import math
+import pkgutil
 from dataclasses import dataclass, replace
 
 from elastic_keras.common import console
@@ -13,6 +14,7 @@ from elastic_keras.networks.network import Network
 from elastic_keras.recipes import ladder, local
 from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
+from elastic_keras.recipes.places.method import method_of
 from elastic_keras.recipes.places.site import Places
 from elastic_keras.recipes.problem import EpochListener, Problem
 from elastic_keras.recipes.progress import PART, Progress
@@ -36,9 +38,8 @@ def task_for(data: Dataset, options: Options) -> Task:
     """The paper recipe is never balanced."""
     task = TASKS.of(data).for_rates(options.miss_rate, options.false_alarms)
     if task.method and options.recipe != "fast":
-        raise ElasticError(
-            f"The task {task.name} needs the fast recipe and an elastic --train_type. Use those."
-        )
+        fix = f"For another --train_type, add --task {task.name}." if task.has_boxes else "Use those."
+        raise ElasticError(f"The task {task.name} needs the fast recipe and an elastic --train_type. {fix}")
     task = task.for_labels(data.train.labels, options.balance if options.recipe == "fast" else "off")
     if task.is_balanced:
         console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
@@ -82,7 +83,9 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
         from elastic_keras.recipes import paper
 
         paper.attach(problem)
-    places = Places(problem, progress) if problem.task.method else None
+    places: Places | None = None
+    if problem.task.method:
+        places = pkgutil.resolve_name(method_of(problem.task).site)(problem, progress)
     if progress.finished:
         problem = _as_it_ended(problem, progress)
     else:
@@ -108,7 +111,7 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
     if training.rungs and problem.validation:  # the ladder has no use for it, so this is a test
         _validate(classifier, problem, problem.validation, training)
     if places:
-        problem = replace(problem, learnt=places.learnt)
+        problem = replace(places.problem, learnt=places.learnt)
     return Solved(problem, classifier, progress)
 
 
@@ -134,7 +137,7 @@ def _conclude(problem: Problem, progress: Progress, yardstick: float) -> None:
     if not problem.session.is_repeating:
         warn_if_late(problem.session.waited(), problem.options.budget)
     tensors = problem.network.outline.tensors
-    training.backbone_tensors_trained = sum(
+    training.backbone_tensors_trained += sum(
         not tensors[place].is_head for place in progress.weights.positions
     )
     progress.finished = True

@@ -63,7 +63,10 @@ class Upgrade(Struct):
 
 
 class RoundPlan(Struct, kw_only=True):
-    """`phases` are the seconds that each should take. `ends` is the list of a `DeadlineSchedule`."""
+    """`phases` are the seconds that each should take. `ends` is the list of a `DeadlineSchedule`.
+
+    A round that finds objects takes up to so many `steps`, on so many different `windows` onto the images.
+    """
 
     cut: int
     views: int
@@ -77,6 +80,9 @@ class RoundPlan(Struct, kw_only=True):
     views_filled: int | None = None
     ends: list[list[int]] = []
     diverged: bool = False
+    steps: int = 0
+    windows: int = 0
+    windows_filled: int | None = None
 
 
 class Plan(Struct, kw_only=True):
@@ -110,6 +116,8 @@ class Plan(Struct, kw_only=True):
     stop_at_head: str | None = None
     """The reason, or '' to go on."""
     may_mirror: bool | None = None
+    flips: list[int] | None = None
+    """The axes along which an image may be flipped without changing what its objects are."""
     views: list[int] = []
     views_are_over: bool = False
     rounds_in_bfloat16: bool | None = None

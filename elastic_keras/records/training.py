@@ -118,6 +118,7 @@ class Training(Struct, kw_only=True):
     head_validation_accuracy: float | None = None
     thresholds: list[float] | None = None
     backbone_tensors_trained: int = 0
+    has_light_head: bool = False
     stop_reason: str = ""
     chosen: Chosen = field(default_factory=Chosen)
     pixel_ranges: dict[str, list[float]] = {}

@@ -11,7 +11,7 @@ from elastic_keras.runs.settings import AUTO, Settings
 
 PART = "identity"
 INCIDENTAL = {name for name, flag in flags_of(Settings).items() if flag.on_resume == "no effect"}
-_FREE = {"original", "input_shape"} | {
+_FREE = {"original", "input_shape", "strides", "tiles"} | {
     name for name, flag in flags_of(Settings).items() if flag.on_resume != "keep"
 }
 _PATHS = ("dataset", "model", "weights")

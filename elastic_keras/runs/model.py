@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from elastic_keras.backbones.own import OwnModel, load_model
+from elastic_keras.common.tiles import Tiles
 from elastic_keras.errors import ElasticError
 from elastic_keras.features.places import PlaceTaps
 from elastic_keras.graph.places import place_maps
@@ -41,7 +42,8 @@ def load_classifier(run: Run) -> keras.Model:
         is_as_trained = isinstance(model.output, dict)
     else:
         is_as_trained = model.output_shape == (None, len(run.result.class_names))
-    if not is_as_trained or model.input_shape != (None, *run.settings.size, 3):
+    size = Tiles.of_image(run.settings.size, *run.settings.tiles or (1, 1)).tile
+    if not is_as_trained or model.input_shape != (None, *size, 3):
         raise ElasticError(f"{run.model_file} is not the model that {run.folder} trained. Put that one back.")
     return model
 
@@ -52,7 +54,9 @@ def backbone_of_places(run: Run, taps: PlaceTaps, settings: Settings) -> KerasNe
     pixels, maps = place_maps(model, taps.strides, taps.most_channels)
     pooled = keras.ops.concatenate([keras.layers.GlobalAveragePooling2D()(x) for x in maps], axis=-1)
     backbone = keras.Model(pixels, keras.layers.Dense(2)(pooled), name=model.name)
-    return examine(backbone, tf.TensorSpec(model.input_shape[1:]), settings)
+    network = examine(backbone, tf.TensorSpec(model.input_shape[1:]), settings)
+    network.places = taps
+    return network
 
 
 def _model_of(run: Run) -> keras.Model:

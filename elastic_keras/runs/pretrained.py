@@ -69,6 +69,11 @@ class Pretrained:
     def size(self) -> Size:
         return self.shape or Size.of(self.side)
 
+    @property
+    def image_size(self) -> Size:
+        """What images are resized to. It is larger than the model's `size` where they are cut into tiles."""
+        return self.places.tiles.image if self.places and self.places.tiles else self.size
+
     def as_backbone(self, backbone: Backbone) -> "Pretrained":
         record = self.record if backbone.model == self.name else find_record(backbone.model, None)
         return replace(self, name=backbone.model, record=record, side=backbone.input_size)
@@ -77,17 +82,21 @@ class Pretrained:
         """In the form in which its pass is quickest."""
         build = partial(self.in_keras, class_names, options, may_keep_head)
         backbone = self._stored(options) if self._suits_litert(options) else None
+        network: Network
         if backbone is None:
-            return build()
-        return StoredNetwork(
-            backbone,
-            self.record,
-            build,
-            outputs=len(class_names),
-            batch_size=options.training_batch_size(3 * self.size.pixels),
-            profile_dir=options.profile_dir,
-            device_name=options.device_name,
-        )
+            network = build()
+        else:
+            network = StoredNetwork(
+                backbone,
+                self.record,
+                build,
+                outputs=len(class_names),
+                batch_size=options.training_batch_size(3 * self.size.pixels),
+                profile_dir=options.profile_dir,
+                device_name=options.device_name,
+            )
+        network.places = self.places
+        return network
 
     def in_keras(
         self, class_names: list[str] = _ANY_TWO, options: Options | None = None, may_keep_head: bool = False

@@ -13,7 +13,7 @@ from elastic_keras.recipes.leeway import Leeway, first_side
 from elastic_keras.records.plan import Backbone
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
-from elastic_keras.runs.places import for_places
+from elastic_keras.runs.places import for_places, noting
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.recording import Recording, recording
 from elastic_keras.runs.results import Run
@@ -52,14 +52,15 @@ def _train_and_test(asked: Settings, outputs: Outputs, record: Recording) -> Out
     leeway = None if task.method else _leeway(pretrained, sized, data, session)
     if task.method:
         pretrained = for_places(pretrained, task, data.train, sized, session, sized.auto_size)
-        data = data.map(partial(at_size, size=pretrained.size))
+        data = data.map(partial(at_size, size=pretrained.image_size))
     elif leeway:
         pretrained = pretrained.as_backbone(leeway.start)
         data = data.map(partial(at_size, size=pretrained.size))
         console.say(f"Starting with {leeway.start.name}.")
     if pretrained.own is None:
         session.plan.start = Backbone(pretrained.name, pretrained.side)
-    used = replace(asked, model=pretrained.name).for_input(pretrained.side, pretrained.size)
+    used = replace(asked, model=pretrained.name).for_input(pretrained.side, pretrained.image_size)
+    used = noting(pretrained.places, used)
 
     options = replace(used, cache_dir=str(outputs.cache))
     network = pretrained.network(data.class_names, options, task.can_keep_columns)

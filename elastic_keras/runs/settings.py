@@ -20,6 +20,7 @@ from elastic_keras.common.units import check_positive, parse_duration, parse_tru
 from elastic_keras.errors import ElasticError
 from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes.options import MAX_INPUT_SIZE, Options
+from elastic_keras.tasks import TASKS
 
 Given = TypeVar("Given", bound="Settings")
 
@@ -45,10 +46,12 @@ def _column(help: str) -> Any:
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """The last four fields have no flag. `original` selects the habits of main.py over those of `train`.
+    """The last six fields have no flag. `original` selects the habits of main.py over those of `train`.
 
     `auto_model` and `auto_size` stand for the value 'auto' of `model` and `input_size`. `input_shape` has the
     height and the width of an input that is not square, for which `input_size` only says how large it is.
+    A model that looks at each place has maps at those `strides`, and may take so many rows and columns of
+    `tiles`.
     """
 
     dataset: str = setting(
@@ -185,6 +188,8 @@ class Settings(Options):
     auto_model: bool = False
     auto_size: bool = False
     input_shape: list[int] | None = None
+    strides: list[int] | None = None
+    tiles: list[int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -192,8 +197,8 @@ class Settings(Options):
             object.__setattr__(self, "input_size", self.side)
             if self.side < MIN_INPUT_SIZE:
                 raise ElasticError(f"input_size must be at least {MIN_INPUT_SIZE}; got {self.side}.")
-        if find_scheme(self.train_type).trains:
-            object.__setattr__(self, "recipe", "paper")  # the baselines have no other
+        if _needs_paper_recipe(self.train_type, self.task):
+            object.__setattr__(self, "recipe", "paper")
         self._check_combinations()
 
     def _check_combinations(self) -> None:
@@ -248,10 +253,15 @@ class Settings(Options):
         return find_record(self.model, self.weights, prefer="keras" if self.original else "hub")
 
 
+def _needs_paper_recipe(train_type: str, task: str | None) -> bool:
+    """A baseline scheme has no other, unless the task is stated to be one that has rounds of its own."""
+    return bool(find_scheme(train_type).trains) and not (task and TASKS[task].has_boxes)
+
+
 def _for_unnamed_model(values: dict[str, Any]) -> dict[str, Any]:
     """The paper's recipe, and weights from Keras or from a file, go with the paper's model."""
     is_fast = values.get("recipe", "fast") == "fast"
-    is_baseline = find_scheme(values.get("train_type", Settings.train_type)).trains
+    is_baseline = _needs_paper_recipe(values.get("train_type", Settings.train_type), values.get("task"))
     if is_baseline or not is_fast or values.get("weights") not in _CHOSEN_WEIGHTS:
         return {"model": Settings.model}
     size = values.get("input_size")

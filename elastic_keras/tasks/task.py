@@ -101,6 +101,10 @@ class Task(Wording, ABC):
         """Labels for outputs with the `names`, as labels for outputs with the `known` names."""
         return labels
 
+    def renumbered_logits(self, logits: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """Those that name classes by their numbers get each one's new number, or lose it if that is -1."""
+        return logits
+
     def has_output(self, labels: np.ndarray) -> np.ndarray:
         """Which examples still have a label after they were `renumbered`."""
         return np.ones(len(labels), bool)

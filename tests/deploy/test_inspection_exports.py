@@ -23,8 +23,7 @@ import elastic_keras as ek
 from benchmarks.runtimes import code_under
 from elastic_keras import cli
 from elastic_keras.data.examples import Examples
-from elastic_keras.deploy.tflite.graph import Graph
-from elastic_keras.deploy.tflite.integers import throughout
+from elastic_keras.deploy.tflite.finder import finder_in_integers
 from elastic_keras.kernels import litert
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.ElasticWarning")
@@ -174,15 +173,24 @@ def test_an_integer_export_keeps_the_false_alarm_rate_and_what_was_mended(run, q
 def test_a_head_of_convolutions_comes_out_in_integers_throughout(tmp_path):
     pixels = keras.Input((16, 24, 3))
     fine = layers.Conv2D(8, 2, 2, activation="relu")(layers.Rescaling(1 / 128, -1)(pixels))
-    coarse = layers.Conv2D(5, 2, 2)(fine)
+    coarse = layers.Conv2D(5, 3, padding="same")(layers.Conv2D(6, 2, 2)(fine))
     enlarged = layers.UpSampling2D(interpolation="bilinear")(coarse)
-    model = keras.Model(pixels, {"y": layers.Add()([layers.Conv2D(5, 3, padding="same")(fine), enlarged])})
+    model = keras.Model(
+        pixels, {"objects": layers.Add()([layers.Conv2D(5, 3, padding="same")(fine), enlarged])}
+    )
     images = np.random.default_rng(0).integers(0, 256, (20, 16, 24, 3), "uint8")
     litert.write_saved_model(model, model, tf.TensorSpec([1, 16, 24, 3]), tmp_path / "m")
-    conversion = SimpleNamespace(quantize="uint8", images=Examples.from_arrays(images, np.zeros(20, int)))
-    graph = throughout(Graph(litert.convert(tmp_path / "m")), conversion)
+    conversion = SimpleNamespace(
+        quantize="uint8",
+        images=Examples.from_arrays(images, np.zeros(20, int)),
+        model=model,
+        about=SimpleNamespace(tiles=None),
+        forward=lambda: model,
+        in_litert=lambda _: litert.convert(tmp_path / "m"),
+    )
+    graph = finder_in_integers(conversion)
     Path("m.tflite").write_bytes(graph.content())
-    expected = model(images.astype("float32"))["y"].numpy()
-    assert np.abs(in_litert("m.tflite", images)["y"] - expected).mean() < 0.03 * expected.std()
+    expected = model(images.astype("float32"))["objects"].numpy()
+    assert np.abs(in_litert("m.tflite", images)["objects"] - expected).mean() < 0.03 * expected.std()
     [stored] = flatbuffer_utils.read_model("m.tflite").subgraphs
     assert {flatbuffer_utils.type_to_name(x.type) for x in stored.tensors} == {"UINT8", "INT8", "INT32"}

@@ -33,9 +33,10 @@ def _graph(conversion: "Conversion") -> "Graph":
     import keras
     import tensorflow as tf
 
+    from elastic_keras.deploy.tflite.finder import finder_in_integers
     from elastic_keras.deploy.tflite.graph import Graph
     from elastic_keras.deploy.tflite.inspection import behind_integers
-    from elastic_keras.deploy.tflite.integers import in_integers, throughout
+    from elastic_keras.deploy.tflite.integers import in_integers
 
     task = conversion.task
     if conversion.quantize is None:
@@ -50,7 +51,7 @@ def _graph(conversion: "Conversion") -> "Graph":
     if task.has_good_class:
         return behind_integers(conversion)
     if task.method:
-        return throughout(Graph(conversion.in_litert(conversion.forward())), conversion)
+        return finder_in_integers(conversion)
     body = keras.Model(conversion.model.input, conversion.model.layers[-1].input)
     return in_integers(Graph(conversion.in_litert(lambda pixels: body(pixels, training=False))), conversion)
 

@@ -50,18 +50,24 @@ class Channels:
 
 
 def quantised(
-    graph: Graph, images: np.ndarray, outputs: Sequence[np.ndarray] = (), is_whole: bool = False
+    graph: Graph,
+    images: np.ndarray,
+    outputs: Sequence[np.ndarray] = (),
+    is_whole: bool = False,
+    least: float = -np.inf,
 ) -> tuple[Graph, list[np.ndarray]]:
     """The graph in int8, and for each output the factors by which its features have grown.
 
     `outputs` may have the graph's outputs for many more images than these, in the order of `graph.outputs`.
     They widen the ranges of the pooled tensors. If the graph `is_whole`, no head follows that could undo the
-    factors, so they are all 1. This uses the graph up.
+    factors, so they are all 1. Outputs below `least` do not matter. This uses the graph up.
     """
     gated = swish.spell_out(graph)
     seen = _observed(graph, images)
     for tensor in gated:
         seen[tensor].low = np.maximum(seen[tensor].low, swish.SHUT)
+    for tensor in graph.outputs.values():
+        seen[tensor].low = np.maximum(seen[tensor].low, least)
     for tensor, rows in zip(graph.outputs.values(), outputs, strict=False):
         seen[tensor].cover(rows.min(axis=0), rows.max(axis=0))
         pool = graph.maker(tensor, "REDUCE_MAX")

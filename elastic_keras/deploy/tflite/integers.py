@@ -8,7 +8,7 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.deploy.about import UNKNOWN
 from elastic_keras.deploy.conversion import Conversion
 from elastic_keras.deploy.tflite import backbone
-from elastic_keras.deploy.tflite.arithmetic import Grid, Vector, in_uint8
+from elastic_keras.deploy.tflite.arithmetic import Vector
 from elastic_keras.deploy.tflite.graph import Graph
 from elastic_keras.deploy.tflite.head import Features
 from elastic_keras.errors import ElasticError, some, warn
@@ -47,18 +47,6 @@ def in_integers(body: Graph, conversion: Conversion) -> Graph:
         graph.outputs[UNKNOWN] = unknown.as_uint8() if is_uint8 else unknown.as_float()
     if is_uint8:
         take_bytes(graph)
-    return graph
-
-
-def throughout(whole: Graph, conversion: Conversion) -> Graph:
-    """For a model whose head is made of convolutions, as its backbone is."""
-    graph, _ = backbone.quantised(whole, calibration_images(conversion.images), is_whole=True)
-    if conversion.quantize == "uint8":
-        take_bytes(graph)
-        for name, output in graph.outputs.items():
-            last = graph.maker(output, "DEQUANTIZE")
-            assert last
-            graph.outputs[name] = in_uint8(graph, last.inputs[0], Grid.of(graph, last.inputs[0]))
     return graph
 
 

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.places import Maps, PlaceHead, PlaceTaps, Shapes
 from elastic_keras.heads.head import HeldOut
@@ -55,12 +56,20 @@ class Method(ABC, Generic[Statistics]):
 
     statistics: type[Statistics]
     stop_reason = "one pass is done"
+    site = "elastic_keras.recipes.places.site:Places"
+    """The class that climbs the ladder on this device."""
+    may_tile = False
+    """Whether a large image can be taken in parts, because all the head's outputs are maps."""
     fewest_in_a_batch = 16
     sharing: str | None = None
     """For `federate`: its subclass of `Sharing`, as 'module:name'."""
 
     @abstractmethod
     def taps(self, task: Task) -> PlaceTaps: ...
+
+    def taps_for(self, train: Examples, size: Size, task: Task) -> PlaceTaps:
+        """With the strides that suit these examples, at that size."""
+        return self.taps(task)
 
     @abstractmethod
     def side_for(self, train: Examples, photo_side: float) -> int:

@@ -34,7 +34,7 @@ class Places:
         self.task = problem.task
         self.clock = problem.session.clock
         self.method = method_of(self.task)
-        self.taps = self.method.taps(self.task)
+        self.taps = problem.network.places or self.method.taps(self.task)
         self.extractor = problem.network.place_extractor(self.taps, problem.pass_batch_size())
         self.climb = ladder.Climb(progress.training)
         self._progress = progress
@@ -139,7 +139,7 @@ class Places:
         pace = self._timing.pace
         solved = self.clock.phases().get("head solve", 0.0)
         solving = solved / self._position if self._position else _SOLVING * pace
-        following = self.extractor.flat.batch_size
+        following = self.extractor.batch_size
         needed = following * pace + (unlearnt + following + self.method.fewest_in_a_batch) * solving
         return self.problem.session.seconds_left() < needed
 

@@ -22,7 +22,7 @@ from elastic_keras.records.update import ClassChange, Update
 from elastic_keras.runs import scoring
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile, named_backbone
+from elastic_keras.runs.places import PlacesFile, named_backbone, taps_of
 from elastic_keras.runs.results import PLACES, Run
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings
@@ -55,13 +55,14 @@ def updated(
     before = replace(old, statistics=method.with_classes(old.statistics, numbers, len(data.names)))
 
     options = replace(settings, cache_dir=str(outputs.cache))
-    network = network_of(parent, method.taps(task), data.names, options)
+    network = network_of(parent, taps_of(parent), data.names, options)
     problem = assembly.prepare(network, (data.train, None), task, options, Session(clock))
     solved = assembly.train(replace(problem, outputs=len(data.names), learnt=before))
     model = solved.classifier
     assert isinstance(model, PlaceModel)
     training = solved.progress.training
     training.pixel_ranges = result.pixel_ranges
+    training.has_light_head = result.has_light_head
     with one_thread():
         old_head = method.solve(before.statistics, TASKS.of(dataset), len(data.names)).head
 
@@ -133,9 +134,12 @@ def _tested(
             bar.update(len(indices))
 
     left_out = {}
+    numbers = places_among(data.fates, data.names)
     is_fair = known.fairly_taught(is_at_hand)
     for index in np.flatnonzero(is_taught).tolist():
-        row = known.left_out.get(digests[index], before.get(index))
+        row = before.get(index)
+        if digests[index] in known.left_out:
+            row = task.renumbered_logits(known.left_out[digests[index]], numbers)
         is_kept = row is not None and bool(after)
         if row is not None and is_kept:
             left_out[digests[index]] = _shaped_like(next(iter(after.values())), row)
@@ -170,7 +174,10 @@ def _summary(
 ) -> Update:
     names = data.names
     old_thresholds = parent.result.thresholds
-    if old_thresholds and thresholds and len(old_thresholds) != len(thresholds):
+    if task.has_boxes:  # each class has its own
+        by_name = dict(zip(data.fates, old_thresholds or [], strict=False))
+        old_thresholds = [by_name.get(name, 1.0) for name in names]
+    elif old_thresholds and thresholds and len(old_thresholds) != len(thresholds):
         old_thresholds = thresholds
     counts_before = task.counts(known_images(parent).having(TRAIN, TAUGHT).labels, len(data.fates))
     counts_before = counts_before @ mixture(data.fates, names)

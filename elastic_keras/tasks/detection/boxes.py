@@ -88,6 +88,26 @@ def equally_long(parts: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [np.pad(part, rows, constant_values=PADDING) for part, rows in zip(parts, lacking, strict=True)]
 
 
+def renumbered(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`places` has each class's new number, or -1 to drop its boxes."""
+    found = np.full_like(labels, PADDING)
+    for new, old in zip(found, labels, strict=True):
+        rows = unpadded(old)
+        numbers = places[classes_in(rows)]
+        rows[:, 0] = np.where(rows[:, 0] >= 0, numbers, crowd_of(numbers))
+        rows = in_order(rows[numbers >= 0])
+        new[: len(rows)] = rows
+    return found
+
+
+def flipped(labels: np.ndarray, axis: int) -> np.ndarray:
+    """For images that are flipped along that axis: 1 mirrors them, and 0 turns them upside down."""
+    start = 2 - axis
+    found = labels.copy()
+    found[..., [start, start + 2]] = 1 - labels[..., [start + 2, start]]
+    return found
+
+
 def class_count(labels: np.ndarray) -> int:
     """The least that these labels need."""
     return int(classes_in(labels).max(initial=PADDING)) + 1

@@ -1,6 +1,6 @@
 """The task itself. Its logits are a model's finds, which are decoded already."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn
 
@@ -11,12 +11,12 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.records.training import Scores
 from elastic_keras.tasks.calibration import TIE
-from elastic_keras.tasks.detection import boxes, scores
+from elastic_keras.tasks.detection import boxes, maps, scores
 from elastic_keras.tasks.detection.drawing import with_mistakes, with_objects
 from elastic_keras.tasks.detection.given import from_program
 from elastic_keras.tasks.detection.matching import Outcome, by_centre, by_overlap, rankings
 from elastic_keras.tasks.detection.text import as_text, from_texts
-from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer, Reading
+from elastic_keras.tasks.forms import Answer, Column, Found, LastLayer, ModelOutput, Reading
 from elastic_keras.tasks.heat import Heat
 from elastic_keras.tasks.names import places_among
 from elastic_keras.tasks.task import SURE, Task, Thresholds
@@ -38,8 +38,9 @@ class Detection(Task):
     by_output_name = "average precision"
     has_classes = True
     has_boxes = True
-    output_name = "finds"
-    output_meaning = "a class, a probability and a box for each find"
+    method = "elastic_keras.recipes.finding.method:FINDING"
+    output_name = maps.NAME
+    output_meaning = "a map of the objects' centres and shapes"
     answer_columns = ("class", "probability", "left", "top", "right", "bottom")
 
     def from_text(self, column: Column) -> tuple[list[str], np.ndarray]:
@@ -62,15 +63,13 @@ class Detection(Task):
 
     def renumbered(self, labels: np.ndarray, names: list[str], known: list[str]) -> np.ndarray:
         """The boxes of a class that the `known` names lack are dropped. Their images stay."""
-        places = places_among(names, known)
-        found = np.full_like(labels, boxes.PADDING)
-        for new, old in zip(found, labels, strict=True):
-            rows = boxes.unpadded(old)
-            numbers = places[boxes.classes_in(rows)]
-            rows[:, 0] = np.where(rows[:, 0] >= 0, numbers, boxes.crowd_of(numbers))
-            rows = boxes.in_order(rows[numbers >= 0])
-            new[: len(rows)] = rows
-        return found
+        return boxes.renumbered(labels, places_among(names, known))
+
+    def renumbered_logits(self, logits: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        found = logits.copy()
+        found[..., 0] = numbers[logits[..., 0].astype(int)]
+        found[found[..., 0] < 0] = 0
+        return np.take_along_axis(found, np.argsort(-found[..., 1:2], axis=-2, kind="stable"), axis=-2)
 
     def outputs_of(self, labels: np.ndarray) -> int:
         return boxes.class_count(labels)
@@ -82,12 +81,12 @@ class Detection(Task):
                 "To name other classes, give them as strings."
             )
 
-    def for_labels(self, labels: np.ndarray, balance: str = "auto") -> Task:
-        raise ElasticError("Training on boxes is not supported. Give each image a class instead.")
+    def for_classes(self, names: list[str], normal: str | None) -> Task:
+        return Detection(len(names))
 
     def for_counts(self, counts: np.ndarray, balance: str = "auto", units: Any = None) -> Task:
         super().for_counts(counts, balance)
-        return Detection(len(counts))
+        return Detection(max(len(counts), self.classes))
 
     def for_last_layer(self, layer: LastLayer, labels: np.ndarray) -> Task:
         _refuse_one_row_head()
@@ -138,6 +137,12 @@ class Detection(Task):
             scores.object_score, names, centred, overlapping, boxes.for_each_class(thresholds, len(names))
         )
         return Scorecard(intervals=intervals, objects=list(rows))
+
+    def model_outputs(self, names: list[str]) -> dict[str, ModelOutput]:
+        return {maps.NAME: ModelOutput(self.output_meaning, [*names, *maps.SHAPE_NAMES])}
+
+    def from_outputs(self, outputs: Mapping[str, np.ndarray]) -> np.ndarray:
+        return maps.finds_in(outputs[maps.NAME])
 
     def answers(self, logits: np.ndarray, thresholds: Thresholds = None) -> np.ndarray:
         """They stay in the order of their probabilities."""

@@ -12,6 +12,7 @@ from elastic_keras.common.geometry import Size
 from elastic_keras.features.places import Maps
 from elastic_keras.recipes.options import Options
 from elastic_keras.recipes.places.method import Batch, Method, SolvedHead, method_of
+from elastic_keras.runs.places import taps_of
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Settings
@@ -35,6 +36,7 @@ class PlaceBackbone:
         if notes.run:
             run = Run.open(notes.run)
             size = run.settings.size
+            taps = taps_of(run)
             network = network_of(run, taps, _ANY_TWO, run.settings)
         else:
             suited = None if notes.model else method.side_for(framing.examples([], Size(1, 1)), framing.side)
