@@ -162,3 +162,8 @@ def test_train_and_update_tell_the_rates_and_doubt_only_what_looks_faulty(capsys
     train("--dataset", "d/train/good", "--model", "m.keras", "--out", "blind")
     assert "Faults missed  not measured" in capsys.readouterr().out
     assert "how many it misses is not known" in Path("blind/report.html").read_text("utf-8")
+
+    classifier = Path(__file__).parents[1] / "fixtures" / "release_0.2.0" / "run"
+    cli.main(["report", "run", "blind", str(classifier), "--out", "all.html"])
+    page = Path("all.html").read_text("utf-8")
+    assert "Misses against false alarms" in page and "Confusion matrix" in page
