@@ -5,7 +5,7 @@ import { make } from "../dom.js";
 
 export const title = "Find faults";
 export const firstSteps = "Then label about twenty good parts. Faults are not needed, but they give a score.";
-export const aboutOffers = "These are drawn at random, because the threshold must come from typical parts.";
+export const aboutOffers = "These are drawn at random, because the limit must come from typical parts.";
 export const hasOverlay = true;
 
 export const sureness = () => "";
