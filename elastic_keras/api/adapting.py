@@ -162,7 +162,8 @@ def _open(backbone: object, seed: int) -> Pretrained:
 def _input_of(source: keras.Model | Pretrained) -> tf.TensorSpec | None:
     if isinstance(source, keras.Model):
         return steps.declared_input(source)
-    side = source.side if source.own and source.own.size else None
+    size = source.own.size if source.own else None
+    side = source.side if size and size.is_square else None  # any other is resized to the model's own
     return tf.TensorSpec([None, side, side, 3])
 
 
@@ -171,6 +172,8 @@ def _input_for_files(source: keras.Model | Pretrained, side: int | None) -> tf.T
     declared = _input_of(source)
     if declared and not side and declared.shape[1:].is_fully_defined():
         return declared
+    if isinstance(source, Pretrained) and source.own and source.own.size and not source.own.size.is_square:
+        side = source.own.input_size(side)
     side = side or DEFAULT_INPUT_SIZE
     square = tf.TensorShape([None, side, side, 3])
     if declared and not declared.shape.is_compatible_with(square):

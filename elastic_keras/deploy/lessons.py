@@ -11,7 +11,7 @@ from elastic_keras.data.readers.entry import restore
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.recipes.places.method import method_of
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.sample import read_sample
 from elastic_keras.tasks import TASKS

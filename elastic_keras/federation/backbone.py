@@ -23,7 +23,7 @@ from elastic_keras.networks.in_keras import KerasNetwork
 from elastic_keras.networks.network import Network
 from elastic_keras.runs.head_file import HeadFile
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
 

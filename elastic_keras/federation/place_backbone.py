@@ -13,7 +13,7 @@ from elastic_keras.heads.linear import Linear, one_thread
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.networks.place_model import PlaceModel
 from elastic_keras.recipes.places.method import Learnt, SolvedHead, method_of
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
 from elastic_keras.tasks import TASKS

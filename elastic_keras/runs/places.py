@@ -1,13 +1,11 @@
-"""A run whose task looks at each place of an image: its input's size, places.npz, and its stored model."""
+"""A run whose task looks at each place of an image: its input's size, and its stored model."""
 
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import elastic_keras
 from elastic_keras.backbones.records import SOURCES, model_names
 from elastic_keras.common import console
 from elastic_keras.common.geometry import Size
-from elastic_keras.common.packing import as_tree, from_tree
 from elastic_keras.common.tiles import Tiles
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.sizes import usual_aspect, usual_side
@@ -17,19 +15,17 @@ from elastic_keras.heads.linear import one_thread
 from elastic_keras.networks.place_model import PlaceModel, has_head
 from elastic_keras.recipes.leeway import affordable_side
 from elastic_keras.recipes.options import Options
-from elastic_keras.recipes.places.method import Learnt, method_of
-from elastic_keras.runs import archives
+from elastic_keras.recipes.places.method import method_of
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.pretrained import Pretrained
-from elastic_keras.runs.results import PLACES, Run
+from elastic_keras.runs.results import Run
 from elastic_keras.runs.settings import Given, Settings
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
 from elastic_keras.tasks.task import Task
 
-FORMAT_VERSION = 1
 _SMALLEST_SIDE = 64
 _SIDE_STEP = 32
-_IF_DAMAGED = "the model works without it, but cannot be updated"
 
 
 def for_places(
@@ -74,21 +70,6 @@ def taps_of(run: Run) -> PlaceTaps:
     taps = method_of(task).taps(task)
     tiles = Tiles.of_image(settings.size, *settings.tiles) if settings.tiles else None
     return replace(taps, strides=tuple(settings.strides or taps.strides), tiles=tiles)
-
-
-@dataclass(frozen=True)
-class PlacesFile:
-    learnt: Learnt
-
-    def write(self, folder: Path) -> None:
-        archives.write(folder / PLACES, FORMAT_VERSION, as_tree(self.learnt))
-
-    @classmethod
-    def read(cls, run: Run) -> "PlacesFile":
-        kind = method_of(TASKS[run.result.task]).statistics
-        with archives.opened(run.folder / PLACES, FORMAT_VERSION, _IF_DAMAGED) as (about, arrays):
-            tree = archives.with_arrays(about, arrays)
-            return cls(Learnt(from_tree(tree["statistics"], kind), list(tree["digests"])))
 
 
 def named_backbone(run: Run, taps: PlaceTaps) -> Pretrained | None:

@@ -24,7 +24,7 @@ from elastic_keras.reports.run_page import write_report
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.head_file import HeadFile
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.recording import Recording
 from elastic_keras.runs.results import DOUBTS, RESULT, Run
 from elastic_keras.runs.sample import write_sample

@@ -12,7 +12,7 @@ from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.scores import Scorecard
 from elastic_keras.runs import scoring
 from elastic_keras.runs.head_file import HeadFile
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import Run
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings

@@ -21,7 +21,7 @@ from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.board_places import folds_of
 from elastic_keras.federation.simulation import part_of
 from elastic_keras.federation.wire import Refusal
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import Run
 
 pytestmark = pytest.mark.filterwarnings("ignore::elastic_keras.errors.ElasticWarning")

@@ -44,7 +44,8 @@ def behind_integers(conversion: Conversion) -> Graph:
     lessons = conversion.lessons
     assert lessons and conversion.about.thresholds
     graph = _quantised_maps(conversion)
-    shapes = [tuple(graph.shape(tensor)[1:]) for tensor in graph.outputs.values()]
+    batched = map(graph.shape, graph.outputs.values())
+    shapes = [(rows, columns, channels) for _, rows, columns, channels in batched]
     solved = _solved(graph, shapes, lessons, len(conversion.about.class_names))
     logits = solved.held_out.logits
     [own_threshold] = lessons.task.thresholds(logits, solved.held_out.labels) or []

@@ -22,7 +22,8 @@ from elastic_keras.records.update import ClassChange, Update
 from elastic_keras.runs import scoring
 from elastic_keras.runs.folder import Outputs
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile, named_backbone, taps_of
+from elastic_keras.runs.places import named_backbone, taps_of
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import PLACES, Run
 from elastic_keras.runs.saving import Outcome
 from elastic_keras.runs.settings import Settings

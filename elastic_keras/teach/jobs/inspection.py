@@ -16,7 +16,7 @@ from elastic_keras.heads.inspection.statistics import FEWEST_GOOD
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.recipes.places.method import method_of
 from elastic_keras.runs.images import known_images
-from elastic_keras.runs.places import PlacesFile
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import Run
 from elastic_keras.tasks.anomaly.names import GOOD, sounds_good
 from elastic_keras.tasks.anomaly.task import ANOMALY, UNNAMED_FAULT
