@@ -13,6 +13,7 @@ from elastic_keras.errors import ElasticError, some, warn
 from elastic_keras.federation.pooled import Moments
 from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
 from elastic_keras.tasks import TASKS
+from elastic_keras.tasks.detection import boxes
 from elastic_keras.tasks.names import MOST_LABELS, spelled_like
 from elastic_keras.tasks.task import Task
 
@@ -97,9 +98,18 @@ class Agreement(Struct, frozen=True, eq=False, dict=True, kw_only=True):
             if (checked(labels, "labels", (examples,), self.outputs - 1) < 0).any():
                 raise Refusal("its labels are negative")
             return labels.astype(np.int64)
+        if self.task.has_boxes:
+            return self._checked_boxes(labels, examples)
         if self.task.takes_several:
             return checked(labels, "labels", (examples, self.outputs), 1).astype(np.int8)
         return checked(labels, "labels", (examples, self.outputs), ANY_FINITE).astype(float)
+
+    def _checked_boxes(self, labels: np.ndarray, examples: int) -> np.ndarray:
+        longest = at_most(labels.shape[1] if labels.ndim > 1 else 0, "number of boxes", boxes.MOST_BOXES)
+        checked(labels, "labels", (examples, longest, 5))
+        checked(labels[..., 1:], "boxes", (examples, longest, 4), 1)
+        checked(boxes.classes_in(labels) + 1, "boxes' classes", (examples, longest), self.outputs)
+        return labels.astype(np.float32)
 
     def no_labels(self) -> np.ndarray:
         """An empty array in the form of the task's labels."""

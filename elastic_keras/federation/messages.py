@@ -4,7 +4,7 @@ The server sends a `Request`, and the board a `Reply`. A request says all that i
 again at any stage. `wire` writes and reads them.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
@@ -33,11 +33,16 @@ class Tagged(Struct, eq=False, tag_field="kind", tag=True):
 
 
 class Layout(Struct, frozen=True):
-    """How a model that looks at each place sees an image. `side` only says how large its input is."""
+    """How a model that looks at each place sees an image. `side` only says how large that is.
+
+    It has maps at those `strides`, and may take so many rows and columns of `tiles`.
+    """
 
     side: Pixels
     height: Pixels
     width: Pixels
+    strides: Annotated[list[Literal[4, 8, 16, 32]], Meta(min_length=1, max_length=4)]
+    tiles: Annotated[list[Annotated[int, Meta(ge=1, le=64)]], Meta(min_length=2, max_length=2)] | None = None
 
     @property
     def size(self) -> Size:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from elastic_keras.common.tiles import Tiles
 from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement
 from elastic_keras.federation.backbone import SharedModel
 from elastic_keras.federation.messages import PRETRAINED, Finish, Layout, Terms, Weights
@@ -13,6 +14,7 @@ from elastic_keras.heads.linear import Linear, one_thread
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.networks.place_model import PlaceModel
 from elastic_keras.recipes.places.method import Learnt, SolvedHead, method_of
+from elastic_keras.runs.places import noting
 from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.settings import Settings
@@ -20,19 +22,27 @@ from elastic_keras.tasks import TASKS
 
 
 def layout_of(pretrained: Pretrained) -> Layout:
-    return Layout(pretrained.side, *pretrained.size)
+    assert pretrained.places
+    tiles = pretrained.places.tiles
+    strides: list[Any] = list(pretrained.places.strides)
+    return Layout(
+        pretrained.side, *pretrained.image_size, strides, [tiles.rows, tiles.columns] if tiles else None
+    )
 
 
 class PlaceBackbone(SharedModel):
     """Its layers are never trained. Its `Weights` are the boards' merged statistics."""
 
     def __init__(self, settings: Settings, terms: Terms) -> None:
-        assert terms.layout
+        layout = terms.layout
+        assert layout
         task = TASKS.of(terms)
         self.method = method_of(task)
-        self.taps = self.method.taps(task)
-        pretrained = replace(Pretrained.open(settings), shape=terms.layout.size, places=self.taps)
-        super().__init__(settings.for_input(pretrained.side, pretrained.size), pretrained)
+        tiles = Tiles.of_image(layout.size, *layout.tiles) if layout.tiles else None
+        self.taps = replace(self.method.taps(task), strides=tuple(layout.strides), tiles=tiles)
+        pretrained = Pretrained.open(settings)
+        pretrained = replace(pretrained, shape=tiles.tile if tiles else layout.size, places=self.taps)
+        super().__init__(noting(self.taps, settings.for_input(pretrained.side, layout.size)), pretrained)
         self.network = pretrained.network(["", " "], self.settings)
         self.extractor = self.network.place_extractor(self.taps, max(self.network.outline.batch_size, 8))
         self.digest = f"{self.network.checksum()} {np.ravel(self.extractor.shapes)}"

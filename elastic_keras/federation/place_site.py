@@ -24,7 +24,7 @@ from elastic_keras.federation.messages import (
 from elastic_keras.federation.place_backbone import PlaceBackbone
 from elastic_keras.federation.progress import Origin, Progress
 from elastic_keras.federation.roster import none_answered
-from elastic_keras.federation.scored import JUDGED, share_of
+from elastic_keras.federation.scored import share_of
 from elastic_keras.federation.shared_head import AT_ONCE
 from elastic_keras.federation.wire import Refusal
 from elastic_keras.heads.head import HeldOut
@@ -107,7 +107,8 @@ class PlaceBoards:
         answers = {}
 
         def question(photos: Agreement) -> AskLeftOut:
-            return AskLeftOut(number, max(share_of(JUDGED, photos, self._agreement), _LEAST_SCORED))
+            share = share_of(self._sharing.most_scored, photos, self._agreement)
+            return AskLeftOut(number, max(share, _LEAST_SCORED))
 
         def take(board: str, photos: Agreement, answer: LeftOut) -> None:
             answers[board] = visit.read(answer.arrays, photos.examples)

@@ -128,12 +128,9 @@ def join(
     def work(folder: Path, clock: Clock) -> "Outcome":
         runtime.start_quietly()
         from elastic_keras.federation.board import Board
-        from elastic_keras.federation.sharing import sharing_of
 
         flags = settings.dataset, settings.data_dir, settings.side, settings.max_per_class
         data = sources.load(*flags, run_data.columns_of(settings), needs_classes=False, clock=clock)
-        if TASKS[data.task].method or TASKS[data.task].has_boxes:
-            sharing_of(TASKS[data.task])
         if part or settings.normal:
             data = with_good_class(data, settings.normal)
         if part:

@@ -7,8 +7,9 @@ import numpy as np
 
 from elastic_keras.federation.agreement import MOST_EXAMPLES, Agreement
 from elastic_keras.federation.messages import Scores
-from elastic_keras.federation.wire import ANY_FINITE, at_most, checked
+from elastic_keras.federation.wire import ANY_FINITE, Refusal, at_most, checked
 from elastic_keras.heads.head import HeldOut
+from elastic_keras.tasks.detection.boxes import equally_long
 
 JUDGED = 4096  # held-out scores that the server takes, from all the boards together
 
@@ -28,6 +29,8 @@ def checked_scores(
     rows = at_most(answer.logits.size // math.prod(row_shape), "number of scores", most)
     largest = 1e6 if agreement.task.has_classes else ANY_FINITE
     logits = checked(answer.logits, "scores", (rows, *row_shape), largest)
+    if agreement.task.has_boxes and not ((logits >= 0) & (logits <= [agreement.outputs - 1, *[1] * 5])).all():
+        raise Refusal("its finds have other classes than the agreed ones, or lie outside their images")
     groups = np.arange(rows) if answer.groups is None else answer.groups
     return Scores(
         logits.astype(np.float32),
@@ -49,7 +52,8 @@ def joined(scores: ScoresByBoard) -> HeldOut:
         prefix = f"{board} {zlib.crc32(labels.tobytes())}"
         names += [f"{prefix} {place}" for place in range(len(labels))]
     logits = np.concatenate([scores[board].logits for board in boards])
-    return HeldOut(np.array(names, str), logits, np.concatenate([scores[board].labels for board in boards]))
+    all_labels = np.concatenate(equally_long([scores[board].labels for board in boards]))
+    return HeldOut(np.array(names, str), logits, all_labels)
 
 
 def groups_of(scores: ScoresByBoard) -> np.ndarray:

@@ -36,7 +36,6 @@ from elastic_keras.runs.saving import Outcome
 _PART = "federation"  # of a checkpoint
 _TESTED = 2**23  # test scores, over all the outputs and all the boards
 
-
 Site = ManyBoards | PlaceBoards
 
 

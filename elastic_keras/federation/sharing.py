@@ -4,17 +4,24 @@ import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
-from elastic_keras.errors import ElasticError
 from elastic_keras.features.places import Shapes
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.messages import Arrays
+from elastic_keras.federation.messages import Arrays, Layout
+from elastic_keras.federation.scored import JUDGED
 from elastic_keras.federation.wire import Refusal, checked
 from elastic_keras.recipes.places.method import Batch, Statistics, method_of
 from elastic_keras.tasks.task import Task
+
+
+class Wish(NamedTuple):
+    """What `train` would choose on a board that has so many `photos`."""
+
+    layout: Layout
+    photos: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,10 +60,19 @@ class Sharing(ABC, Generic[Statistics]):
     """What the user calls those that `is_summed` marks."""
     fewest = 1
     """Of those, that a board needs for its pass."""
+    most_scored = JUDGED
+    """About how many photos a visit needs, of all the boards together."""
 
     def __init__(self, agreement: Agreement, shapes: Shapes) -> None:
         self.agreement = agreement
         self.shapes = shapes
+
+    @classmethod
+    def layout(cls, wishes: Sequence[Wish]) -> Layout:
+        """That of the board with the median photo."""
+        ordered = sorted(wishes, key=lambda wish: (wish.layout.side, wish.layout.width / wish.layout.height))
+        photos = np.cumsum([wish.photos for wish in ordered])
+        return ordered[int(np.searchsorted(photos, photos[-1] / 2))].layout
 
     def check(self, task: Task) -> None:
         """Refuse, before any pass, what the boards' photos cannot give for the `task` as it is wished."""
@@ -83,10 +99,7 @@ class Sharing(ABC, Generic[Statistics]):
 
 
 def sharing_of(task: Task) -> type[Sharing[Any]]:
-    place = method_of(task).sharing if task.method else None
-    if not place:
-        raise ElasticError(f"federate cannot train the task {task.name}. Use train, and then update.")
-    return pkgutil.resolve_name(place)
+    return pkgutil.resolve_name(method_of(task).sharing)
 
 
 def taken(

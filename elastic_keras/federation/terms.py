@@ -7,13 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from elastic_keras.data.examples import Dataset
 from elastic_keras.data.good_class import in_classes_of
 from elastic_keras.errors import ElasticError, some, suggestion
 from elastic_keras.federation.agreement import Agreement
-from elastic_keras.federation.messages import Greeting, Layout, Terms
+from elastic_keras.federation.messages import Greeting, Terms
+from elastic_keras.federation.sharing import Wish, sharing_of
 from elastic_keras.tasks import DEFAULT_TASK, INSPECTION_TASK, TASKS
 from elastic_keras.tasks.anomaly.names import GOOD, sounds_faulty, sounds_good
 from elastic_keras.tasks.names import spelled_like
@@ -31,7 +30,10 @@ def settled(greetings: Sequence[Greeting], task: str | None, normal: str | None)
     task = task or next(stated, None) or _task_of(boards)
     if not TASKS[task].method:
         return Terms(task)
-    layout = _layout_of(greetings)
+    wishes = [Wish(greeting.wish, greeting.photos.examples) for greeting in greetings if greeting.wish]
+    if not wishes:
+        raise ElasticError("No board has said what size its photos need. Install this release on them.")
+    layout = sharing_of(TASKS[task]).layout(wishes)
     if not TASKS[task].has_good_class:
         return Terms(task, layout)
     good = _named(normal, boards) if normal else _good_class_of(boards)
@@ -72,16 +74,6 @@ def _task_of(boards: Sequence[Agreement]) -> str:
     if is_one_class or any(board.normal or is_laid_out_for_it(board) for board in inspecting):
         return INSPECTION_TASK
     return DEFAULT_TASK
-
-
-def _layout_of(greetings: Sequence[Greeting]) -> Layout:
-    """That of the board with the median photo, going by the sizes that they ask for."""
-    wishes = [(greeting.wish, greeting.photos.examples) for greeting in greetings if greeting.wish]
-    if not wishes:
-        raise ElasticError("No board has said what size its photos need. Install this release on them.")
-    wishes.sort(key=lambda pair: (pair[0].side, pair[0].width / pair[0].height))
-    photos = np.cumsum([examples for _, examples in wishes])
-    return wishes[int(np.searchsorted(photos, photos[-1] / 2))][0]
 
 
 def _named(normal: str, boards: Sequence[Agreement]) -> str:

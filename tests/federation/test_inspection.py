@@ -21,6 +21,8 @@ from elastic_keras.federation.agreement import Agreement
 from elastic_keras.federation.board_places import folds_of
 from elastic_keras.federation.simulation import part_of
 from elastic_keras.federation.wire import Refusal
+from elastic_keras.heads.inspection.lookout import Appearance
+from elastic_keras.heads.inspection.statistics import STYLES
 from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.runs.results import Run
 
@@ -92,6 +94,14 @@ def test_boards_under_unlike_lamps_get_the_model_and_the_false_alarms_of_one_mac
     assert weights_of("b1") == weights_of("run")
     rows = run_json(capsys, "predict", "b1", "fresh")["predictions"]
     assert 0.03 < np.mean([row["fault"] for row in rows]) < 0.2
+
+
+@pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+def test_left_out_photos_are_measured_as_by_a_model_that_never_met_them(style):
+    first, second, new = np.random.default_rng(0).normal(size=(3, 5, 4, 4, 6)).astype("f")
+    without, _ = Appearance.empty(style, 4, 4, 6).with_images([first, second])
+    merged, _ = without.with_images([new])
+    np.testing.assert_allclose(merged.left_out(new)[1], without.excess(new), atol=1e-3)
 
 
 def test_no_photos_features_leave_and_too_few_good_parts_are_not_summed():
@@ -216,7 +226,7 @@ def greeting(task="anomaly", side=96, states_task=False, **counts):
         counts=np.array(list(counts.values())),
         units=np.ones((2, len(counts))),
     )
-    wish = messages.Layout(side, side, 2 * side) if task == "anomaly" else None
+    wish = messages.Layout(side, side, 2 * side, [16]) if task == "anomaly" else None
     return messages.Greeting("", "", 0, photos, [], states_task, wish)
 
 

@@ -15,7 +15,7 @@ from elastic_keras.tasks.detection.maps import SHAPE
 from elastic_keras.tasks.detection.matching import by_centre, rankings
 
 _FOLDS = 4  # so that an image is scored by a head that has met three quarters of those so far, or more
-_MOST_JUDGED = 512
+MOST_JUDGED = 512
 _MOST_JUDGED_FINDS = 200_000
 _PULL = 4.0  # toward leaving the logits as they are, in finds
 _NEVER = -6.0  # the logit of a class that a head does not know
@@ -69,12 +69,12 @@ class Statistics:
             if len(judged):
                 others = sum((part for other, part in parts.items() if other != fold), self.sums)
                 finds = DETECTION.from_outputs(others.solved()([x[judged] for x in maps]))
-                left_out = _joined(left_out, HeldOut(digests[judged], finds, labels[judged]))
+                left_out = joined(left_out, HeldOut(digests[judged], finds, labels[judged]))
         return Statistics(sum(parts.values(), self.sums), images, left_out)
 
     def merged(self, other: "Statistics") -> "Statistics":
         return Statistics(
-            self.sums + other.sums, self.images + other.images, _joined(self.left_out, other.left_out)
+            self.sums + other.sums, self.images + other.images, joined(self.left_out, other.left_out)
         )
 
     def with_classes(self, numbers: np.ndarray, classes: int) -> "Statistics":
@@ -107,7 +107,7 @@ class Statistics:
 
 
 def _room(scores: HeldOut) -> int:
-    return min(_MOST_JUDGED, _MOST_JUDGED_FINDS // max(scores.logits.shape[1], 1))
+    return min(MOST_JUDGED, _MOST_JUDGED_FINDS // max(scores.logits.shape[1], 1))
 
 
 def _would_stay(digests: np.ndarray, left_out: HeldOut) -> np.ndarray:
@@ -116,7 +116,7 @@ def _would_stay(digests: np.ndarray, left_out: HeldOut) -> np.ndarray:
     )
 
 
-def _joined(first: HeldOut, second: HeldOut) -> HeldOut:
+def joined(first: HeldOut, second: HeldOut) -> HeldOut:
     """The same whichever comes first, and however the images were divided."""
     parts = [part for part in (first, second) if len(part)] or [first]
     digests = np.concatenate([part.examples for part in parts])

@@ -45,6 +45,9 @@ class Products:
     def __add__(self, other: "Products") -> "Products":
         return Products(self.gram + other.gram, self.moments + other.moments)
 
+    def __sub__(self, other: "Products") -> "Products":
+        return Products(self.gram - other.gram, self.moments - other.moments)
+
     def solved(self, penalty: float) -> np.ndarray:
         """The ridge regression on standardised features. Its last row is the bias."""
         count = float(self.gram[-1, -1])
@@ -74,6 +77,9 @@ class Sums:
 
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(self.widths, self.centres + other.centres, self.shapes + other.shapes)
+
+    def __sub__(self, other: "Sums") -> "Sums":
+        return Sums(self.widths, self.centres - other.centres, self.shapes - other.shapes)
 
     @property
     def classes(self) -> int:

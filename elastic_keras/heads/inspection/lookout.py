@@ -226,14 +226,13 @@ class Appearance:
 
     def left_out(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """As if it had not learnt from these images: their part of `distances`, and their `excess`."""
-        x = self.style.seen(x)
+        seen = self.style.seen(x)
         rounding = _TINY * _squared_norms(self.patches)
         is_theirs = np.zeros(len(self.patches), bool)
-        for image in x.reshape(len(x), -1, x.shape[-1]):
+        for image in seen.reshape(len(x), -1, x.shape[-1]):
             is_theirs |= _squared_norms(image[self.origins] - self.patches) <= rounding
-        squares = Lookout.of(self.sums - Sums.of(x), self.patches[~is_theirs], self.style).squared_distances(
-            x
-        )
+        without = Lookout.of(self.sums - Sums.of(seen), self.patches[~is_theirs], self.style)
+        squares = without.squared_distances(x)
         own = np.square(squares, dtype=float).sum(axis=0)
         return own, self.style.excess(squares, _usual(self.distances - own, max(self.measured - len(x), 0)))
 

@@ -32,6 +32,7 @@ class Finding(Method[Statistics]):
     statistics = Statistics
     stop_reason = "one pass is done; state a budget to go further"
     site = "elastic_keras.recipes.finding.site:FindingSite"
+    sharing = "elastic_keras.federation.finding:SharedFinding"
     may_tile = True
     fewest_in_a_batch = 4
 

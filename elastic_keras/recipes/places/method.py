@@ -61,7 +61,7 @@ class Method(ABC, Generic[Statistics]):
     may_tile = False
     """Whether a large image can be taken in parts, because all the head's outputs are maps."""
     fewest_in_a_batch = 16
-    sharing: str | None = None
+    sharing: str
     """For `federate`: its subclass of `Sharing`, as 'module:name'."""
 
     @abstractmethod
