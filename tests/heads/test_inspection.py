@@ -40,7 +40,7 @@ def threshold(statistics):
 
 def test_distances_are_those_of_mahalanobis_without_the_fold():
     x = parts(30, 1)
-    _, excess = Appearance.empty(PLAIN, *SHAPE).with_images(np.split(x, 3), remembers=False)
+    _, excess = Appearance.empty(PLAIN, *SHAPE).with_images(np.split(x, 3))
     squares = []
     for fold in np.split(np.arange(30), 3):
         others = np.delete(x, fold, axis=0).astype(float)
@@ -77,16 +77,17 @@ def test_copies_do_not_lower_the_threshold_when_they_are_a_group():
     assert np.mean(scores(statistics, parts(200, 2)) > threshold(statistics)) <= 0.15
 
 
-def test_faults_among_the_good_are_set_aside():
-    statistics = learnt(np.concatenate([parts(30, 1), parts(2, 4, fault=15), parts(30, 5)]))
+@pytest.mark.parametrize("strength", [15, 100])
+def test_faults_among_the_good_are_set_aside(strength):
+    statistics = learnt(np.concatenate([parts(30, 1), parts(2, 4, fault=strength), parts(30, 5)]))
     assert statistics.suspects == ["a30", "a31"]
     assert (scores(statistics, parts(10, 3, fault=15)) > threshold(statistics)).all()
 
 
-@pytest.mark.parametrize("count", [1, 20])
-def test_an_update_mends_false_alarms_and_keeps_the_threshold(count):
+@pytest.mark.parametrize(("count", "strength"), [(1, 15), (2, 200), (20, 15)])
+def test_an_update_mends_false_alarms_and_keeps_the_threshold(count, strength):
     before = learnt(parts(60, 1))
-    odd = parts(count, 2, fault=15)
+    odd = parts(count, 2, fault=strength)
     assert (scores(before, odd) > threshold(before)).all()
     after = learnt(odd, start=before, name="b")
     assert (scores(after, odd) < threshold(after)).all()

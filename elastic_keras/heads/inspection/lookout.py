@@ -67,7 +67,7 @@ def smoothed(x: np.ndarray) -> np.ndarray:
 
 
 def _times(x: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], -1)
+    return (x.reshape(-1, x.shape[-1]) @ matrix).reshape(*x.shape[:-1], matrix.shape[1])
 
 
 def _squared_norms(x: np.ndarray) -> np.ndarray:
@@ -195,21 +195,32 @@ class Appearance:
         kept = _hardest(both.lookout(), both.origins, both.usual())
         return replace(both, patches=both.patches[kept], origins=both.origins[kept])
 
-    def with_images(self, folds: list[np.ndarray], remembers: bool = True) -> tuple["Appearance", np.ndarray]:
-        """Also each new image's excess at each place, from statistics without its fold."""
-        folds = list(map(self.style.seen, folds))
+    def _left_out(self, folds: list[np.ndarray]) -> tuple[Sums, list[Lookout]]:
+        """The sums with all the folds, and for each fold a lookout without it, which has no patches."""
         parts = [Sums.of(x) for x in folds]
         sums = sum(parts, self.sums)
-        lookouts = [Lookout.of(sums - part, self.patches[:0], self.style) for part in parts]
+        return sums, [Lookout.of(sums - part, self.patches[:0], self.style) for part in parts]
+
+    def screened(self, folds: list[np.ndarray]) -> np.ndarray:
+        """Each new image's excess at each place, over the median one's and by the means alone.
+
+        So a few faults among them neither excuse each other nor change what is usual.
+        """
+        _, lookouts = self._left_out(list(map(self.style.seen, folds)))
+        squares = np.concatenate([each.squared_distances(x) for each, x in zip(lookouts, folds, strict=True)])
+        return self.style.excess(squares, _usual(np.median(squares, axis=0) ** 2, 1))
+
+    def with_images(self, folds: list[np.ndarray]) -> tuple["Appearance", np.ndarray]:
+        """Also each new image's excess at each place, from statistics without its fold."""
+        folds = list(map(self.style.seen, folds))
+        sums, lookouts = self._left_out(folds)
         whites = [lookout.whitened(x) for lookout, x in zip(lookouts, folds, strict=True)]
         squares = [_squared_norms(w - lookout.means) for lookout, w in zip(lookouts, whites, strict=True)]
 
-        patches, origins = self.patches, self.origins
-        if remembers:
-            patches, origins, owners = self._remembered(sums, folds, squares)
-            for fold, (lookout, white) in enumerate(zip(lookouts, whites, strict=True)):
-                others = lookout.whitened(patches[owners != fold])
-                squares[fold] = self.style.nearer(squares[fold], _to_nearest(white, others))
+        patches, origins, owners = self._remembered(sums, folds, squares)
+        for fold, (lookout, white) in enumerate(zip(lookouts, whites, strict=True)):
+            others = lookout.whitened(patches[owners != fold])
+            squares[fold] = self.style.nearer(squares[fold], _to_nearest(white, others))
 
         own = [np.square(part, dtype=float).sum(axis=0) for part in squares]
         distances = sum(own, self.distances)

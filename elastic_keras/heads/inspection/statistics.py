@@ -130,6 +130,9 @@ class Statistics:
         is_picked = may_be_picked and self._seem_picked(x[is_good], good)
         is_learnt = is_good if is_picked else is_good & ~self._suspect(x, is_good, groups)
         appearances, peaks = self._learnt(x, is_learnt, groups)
+        if is_picked:  # they do not show what is usual, and would dull the places where they are odd
+            for name, old in self.appearances.items():
+                appearances[name] = replace(appearances[name], distances=old.distances, measured=old.measured)
 
         features = pooled(x)[:, : self.rows.pooled.shape[1]]
         new = Rows(digests, groups, labels, features, peaks, ~(is_good & is_picked))
@@ -151,13 +154,12 @@ class Statistics:
         return [indices[fold_of == fold] for fold in np.unique(fold_of)]
 
     def _suspect(self, x: np.ndarray, is_good: np.ndarray, groups: np.ndarray) -> np.ndarray:
-        """The few that are far from the means. With patches, like faults would vouch for each other."""
+        """The few that stand far out."""
         found = np.zeros(len(x), bool)
         if is_good.sum() < _FEWEST_SCREENED:
             return found
         folds = self._folds(is_good, groups)
-        _, excess = self.appearances[_SCREENER].with_images([x[fold] for fold in folds], remembers=False)
-        peaks = excess.max(axis=(1, 2))
+        peaks = self.appearances[_SCREENER].screened([x[fold] for fold in folds]).max(axis=(1, 2))
         centre, quartile, most = np.quantile(peaks, [0.5, 0.75, 1 - _MOST_SUSPECTS])
         found[np.concatenate(folds)] = peaks > max(
             centre + _SUSPECT * (quartile - centre), most, centre + 0.1
