@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import contest, inspection, paper, release, targets
+from benchmarks import contest, detection, inspection, paper, release, targets
 from benchmarks.rows import RESULTS, Ledger, machine
 from benchmarks.sets import EUROSAT, SETS, Folders
 from benchmarks.workshop import Workshop
@@ -57,8 +57,19 @@ PARTS: dict[str, Callable[[Workshop], None]] = {
     "inspection": inspection.ours,
     "anomalib": inspection.anomalib,
     "hardships": inspection.hardships,
+    "detection": detection.one_pass,
+    "detection_budget": detection.budget,
+    "detection_contest": detection.contest,
+    "detection_head": detection.head_alone,
+    "detection_stock": detection.stock,
+    "detection_service": detection.in_service,
+    "detection_scaling": detection.scaling,
 }
-TUNING: dict[str, Callable[[Workshop], None]] = {"tune_mobilenet": tune_mobilenet, "tune_paper": paper.tune}
+TUNING: dict[str, Callable[[Workshop], None]] = {
+    "tune_mobilenet": tune_mobilenet,
+    "tune_paper": paper.tune,
+    "tune_detection": detection.tune,
+}
 
 
 def run(given: argparse.Namespace) -> None:
@@ -100,7 +111,7 @@ def main() -> None:
     names = [data.name for data in SETS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("parts", nargs="*", help=f"default: {' '.join(PARTS)}. There are also {' and '.join(TUNING)}")
+    add("parts", nargs="*", help=f"default: {' '.join(PARTS)}. There are also {', '.join(TUNING)}")
     add("--data_dir", type=Path, required=True, help="holds a folder for each data set")
     add("--release", type=Path, help="a checkout of the release to compare with")
     add("--anomalib", type=Path, help="the full path of Python in an environment that has anomalib")

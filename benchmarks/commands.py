@@ -75,6 +75,7 @@ def _measures_of(run: Path) -> Measures:
     """From the documented fields of result.json, which are the same in every release."""
     fields = json.loads((run / "result.json").read_text("utf-8"))
     fields["history"] = [row for row in fields["history"] if "test_accuracy" in row and "test_loss" in row]
+    fields["validation_map50"] = fields.get("validation_scores", {}).get("map50")
     fields["learning_rate"] = fields["chosen"].get("learning_rate")
     fields.update({name: fields["settings"][name] for name in ("model", "input_size", "budget")})
     return msgspec.convert({name: value for name, value in fields.items() if value is not None}, Measures)

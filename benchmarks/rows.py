@@ -37,6 +37,10 @@ class Measures(Struct, kw_only=True, omit_defaults=True):
     test_pixel_auroc: float | None = None
     test_miss_rate: float | None = None
     test_false_alarm_rate: float | None = None
+    test_f1: float | None = None
+    test_map50: float | None = None
+    test_count_error: float | None = None
+    validation_map50: float | None = None
     train_seconds: float = 0.0
     profile_seconds: float = 0.0
     command_seconds: float = 0.0

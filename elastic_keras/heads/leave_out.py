@@ -71,7 +71,7 @@ class Calibration:
     ) -> "Calibration":
         """From the scores of examples that the head was not fitted to."""
         scale, offset = task.calibration(scores.astype(np.float32), labels, bounds)
-        ones = np.ones(scores.shape[-1])
+        ones = np.ones(scores.shape[1])
         return cls(scale * ones, offset * ones)
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:

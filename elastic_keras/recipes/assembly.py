@@ -108,7 +108,7 @@ def train(problem: Problem, on_epoch: EpochListener = lambda _: None) -> Solved:
     training.pixel_ranges = problem.train.ledger.ranges
     training.candidates = session.plan.trials
     classifier = places.model() if places else _classifier(problem, progress)
-    if training.rungs and problem.validation:  # the ladder has no use for it, so this is a test
+    if training.rungs and problem.validation:  # no head is fitted to these
         _validate(classifier, problem, problem.validation, training)
     if places:
         problem = replace(places.problem, learnt=places.learnt)

@@ -63,6 +63,8 @@ def estimated(result: Result) -> Reading | None:
     source = "by cross-validation on the training images"
     if result.federation:
         source = "on the boards' held-out images"
+    elif result.has_light_head:
+        source = "on held-out images"
     if task.main_metric != "accuracy":
         value = result.estimated_scores.get(task.main_metric)
         return None if value is None else Reading(task, task.main_metric, value, None, source)

@@ -3,6 +3,7 @@
 import itertools
 import re
 import signal
+import sys
 from pathlib import Path
 
 import keras
@@ -17,6 +18,7 @@ from elastic_keras.backbones import build
 from elastic_keras.common import tiles
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels.folding import folded_copy
+from elastic_keras.networks.place_model import PlaceModel
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.session import Session
 
@@ -169,7 +171,11 @@ def test_rounds_train_selected_tensors_resume_and_can_be_updated(home, instant_p
     assert 0 < result["backbone_tensors_trained"] <= 6 and result["test_map50"] > 0.9
 
     again = [*flags, "--plan", "first", "--out", "second", "--resume"]
-    assert stopped_at(200, again) and not stopped_at(0, again)
+    assert stopped_at(200, again)
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):  # after the last checkpoint
+        patch.setattr(PlaceModel, "save", lambda *_: sys.exit())
+        train(*again)
+    train(*again)
     assert weights_of("second") == weights_of("first")
 
     everything = ("bar", "dot", "tile")

@@ -34,9 +34,15 @@ _TRAINING_KEPT = 0.6  # of its planned time, which a slow cache may not take
 
 
 class Rounds:
-    """They are judged on the `held` images, and leave `reserve` seconds for what follows."""
+    """They are judged on the `held` images, and leave `reserve` seconds for what follows.
 
-    def __init__(self, trainee: Trainee, progress: Progress, held: Examples, reserve: float) -> None:
+    A round stays unless it lowers the score, since mAP50 is too noisy to show each one's gain clearly. Only
+    all of them together must clearly beat the solved head, whose finds are the `floor`.
+    """
+
+    def __init__(
+        self, trainee: Trainee, progress: Progress, held: Examples, floor: HeldOut, reserve: float
+    ) -> None:
         assert progress.rounds
         problem = trainee.problem
         self.trainee = trainee
@@ -45,10 +51,10 @@ class Rounds:
         self._training = progress.training
         self._progress = progress.rounds
         self._held = held
+        self._floor = floor
         self._reserve = reserve
         self._tensors = trainee.anatomy.tensors
         self._storage = Storage(problem.options.cache_dir, problem.session.limit, problem.session)
-        self._progress.weights.put_back(self._tensors)
         self._feed: Feed | None = None
         self._before = snapshot([])
         self._after: HeldOut | None = None
@@ -164,13 +170,14 @@ class Rounds:
         self._training.rounds.append(self._row(plan, steps))
         for phase, seconds in plan.phases.items():
             self._training.expect(phase, seconds)
-        return f"round {number}", self._after, self._progress.scores or self._without_finds()
-
-    def _without_finds(self) -> HeldOut:
-        """What an untrained head comes to."""
-        labels = self._held.labels
-        rows = self._after.logits.shape[1] if self._after else 0
-        return HeldOut(np.array(self._held.digests), np.zeros((len(labels), rows, 6), np.float32), labels)
+        name = f"round {number}"
+        before = self._progress.scores
+        if self._after:
+            task = self.trainee.problem.task
+            self._session.plan.kept.setdefault(
+                name, not before or self._after.score(task) >= before.score(task)
+            )
+        return name, self._after, before or self._floor
 
     def end(self, kept: bool) -> None:
         assert self._feed

@@ -23,6 +23,7 @@ from elastic_keras.tasks.detection import boxes
 
 if TYPE_CHECKING:
     from elastic_keras.recipes.finding.rounds import Rounds
+    from elastic_keras.recipes.finding.trainee import Trainee
 
 _FEWEST_IMAGES = 10
 _MOST_HELD_TILES = 256
@@ -78,11 +79,8 @@ class FindingSite(Places):
 
     def _last_pass_seconds(self) -> float:
         images = len(self._split.trained) + 2 * len(self._held)
-        return images * self._timing.pace * self.problem.network.slowdown_in_keras + self._solving_seconds
-
-    @cached_property
-    def _solving_seconds(self) -> float:
-        return self.clock.phases().get("head solve", 0.0)
+        reading = images * self._timing.pace * self.problem.network.slowdown_in_keras
+        return reading + self.clock.phases().get("head solve", 0.0)
 
     @property
     def _split(self) -> RoundsProgress:
@@ -130,14 +128,23 @@ class FindingSite(Places):
         self.clock.enter("planning")
         if self._choices.flips is None:
             self._choices.flips = self._flips()
+        floor = self._floor
         reserve = self._last_pass_seconds()
         self.extractor.flat.rest()
-        problem = self.problem.in_keras()  # TensorFlow loads now, quietly and on the right clock
+        trainee = self._trainee
         from elastic_keras.recipes.finding.rounds import Rounds
+
+        return Rounds(trainee, self._progress, self._held, floor, reserve)
+
+    @cached_property
+    def _trainee(self) -> "Trainee":
+        """With the weights that rounds have kept so far."""
+        problem = self.problem.in_keras()  # TensorFlow loads now, quietly and on the right clock
         from elastic_keras.recipes.finding.trainee import Trainee
 
         trainee = Trainee(problem, self.taps, problem.train.subset(self._split.trained))
-        return Rounds(trainee, self._progress, self._held, reserve)
+        self._split.weights.put_back(trainee.anatomy.tensors)
+        return trainee
 
     # Flips
 
@@ -182,7 +189,7 @@ class FindingSite(Places):
         verdicts = self._choices.kept
         if ladder.ROUNDS not in verdicts:
             verdicts[ladder.ROUNDS] = scores.beats(self._floor, self.task)
-        finder = self._rounds.trainee.finder()
+        finder = self._trainee.finder()
         if verdicts[ladder.ROUNDS]:
             self._after_rounds = replace(
                 self._last_pass(), trained=Trained(finder.kernels[0], finder.bias, scores)
@@ -192,7 +199,7 @@ class FindingSite(Places):
     def _last_pass(self) -> Statistics:
         """Only the held images are scored, since the others have trained the features."""
         self.clock.enter("one pass")
-        trainee = self._rounds.trainee
+        trainee = self._trainee
         train = self.problem.train
         digests = np.array(train.digests)
         sums = self.method.empty(trainee.extractor.shapes, self.task, self.problem.outputs).sums
@@ -206,7 +213,8 @@ class FindingSite(Places):
         with one_thread():
             add(self._split.trained)
             left_out = trainee.model_with(sums.solved()).held_out(self._held)
-            add(self._split.held)
+            if len(self._split.held):
+                add(self._split.held)
         return Statistics(sums, self.learnt.statistics.images, left_out)
 
     def finish(self) -> float:
@@ -223,7 +231,7 @@ class FindingSite(Places):
             self.learnt.statistics = self._after_rounds
             self._take_trained_network()
             training.has_light_head = True
-            is_head = self._rounds.trainee.anatomy.head
+            is_head = self._trainee.anatomy.head
             training.backbone_tensors_trained = sum(
                 not is_head[place] for place in self._split.weights.positions
             )
@@ -234,7 +242,7 @@ class FindingSite(Places):
         return yardstick
 
     def _take_trained_network(self) -> None:
-        trainee = self._rounds.trainee
+        trainee = self._trainee
         self.problem = trainee.problem
         self.extractor = trainee.extractor
 

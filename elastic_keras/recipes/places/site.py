@@ -175,7 +175,7 @@ class Places:
     def held_out(self) -> HeldOut:
         """Of the problem's own training examples, by their indices."""
         assert self.climb.head
-        scores = self.climb.head.held_out
+        scores = self.climb.most_held_out or self.climb.head.held_out
         index_of = {digest: index for index, digest in enumerate(self.problem.train.digests)}
         rows = [row for row, digest in enumerate(scores.examples) if digest in index_of]
         indices = np.array([index_of[digest] for digest in scores.examples[rows]], int)
