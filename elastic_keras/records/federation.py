@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class BoardRow(Struct, kw_only=True):
-    """`pace` is in seconds per image. A board that was not tested has no `test_accuracy`."""
+    """`pace` is in seconds per image. A board whose test gives no score has no `test_accuracy`."""
 
     name: str
     examples: int = 0

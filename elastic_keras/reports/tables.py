@@ -104,8 +104,9 @@ def _change(before: float | None, after: float | None, number: Callable[[float],
 
 def _board(board: BoardRow, task: Task) -> list[str]:
     test = "not tested"
-    if board.test_examples and board.test_accuracy is not None:
-        test = f"{task.shown(board.test_accuracy)} on {board.test_examples}"
+    if board.test_examples:
+        score = "no score" if board.test_accuracy is None else task.shown(board.test_accuracy)
+        test = f"{score} on {board.test_examples}"
     notes = board.notes if board.in_head else [*board.notes, "its photos are not in the head"]
     return [
         board.name,
