@@ -31,7 +31,7 @@ def _pixels(examples: Examples) -> np.ndarray:
     return next(examples.batches(range(len(examples)), len(examples)))[1]
 
 
-def _batches(windows: Windows, shape: tuple[int, int, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _batches(windows: Windows, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     rng = np.random.default_rng(0)
     while True:
         rows = rng.permutation(len(windows))

@@ -73,7 +73,7 @@ class Windows:
             Image.Resampling.BILINEAR,
             fillcolor=_GREY,
         )
-        return np.flip(np.minimum(np.asarray(shown) * window.gains, 255), window.flips)
+        return np.flip(np.minimum(np.asarray(shown) * window.gains, 255), tuple(window.flips))
 
     def _window(self, row: int, view: int) -> _Window:
         size = np.array(self.tiles.tile[::-1])
