@@ -1,5 +1,9 @@
 """The map of objects, the head that is solved for it, and tiles. Nothing here trains a model."""
 
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
 import keras
 import numpy as np
 import pytest
@@ -9,13 +13,16 @@ from sklearn.linear_model import Ridge
 from elastic_keras.common.geometry import Size
 from elastic_keras.common.tiles import Tiles
 from elastic_keras.data.examples import Examples
-from elastic_keras.heads.finding.finder import Reader
-from elastic_keras.heads.finding.statistics import Statistics
+from elastic_keras.heads.finding.finder import Finder, Reader
+from elastic_keras.heads.finding.statistics import Lead, Statistics
 from elastic_keras.heads.finding.sums import Products
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.recipes.finding.method import FINDING
 from elastic_keras.recipes.finding.windows import Windows
+from elastic_keras.runs.places_file import PlacesFile
 from elastic_keras.tasks.detection import DETECTION, boxes, maps
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 @pytest.fixture(autouse=True)
@@ -138,3 +145,43 @@ def test_a_windows_boxes_lie_where_its_pixels_show_the_objects():
         seen = [across.min(), down.min(), across.max() + 1, down.max() + 1]
         np.testing.assert_allclose(128 * np.array(edges), seen, atol=1.5)
         assert number == 0 or {0, 128} & set(seen)
+
+
+def test_a_trained_head_outlasts_a_new_class_and_is_moved_by_new_images():
+    x, labels, digests = noise_with_boxes(8)
+    levels = [x, x[:, ::2, ::2, :8]]
+    first = Statistics.empty([40, 8], 2).with_images(
+        [y[:6] for y in levels], labels[:6], digests[:6], digests[:6]
+    )
+    trained = Finder(
+        [np.random.default_rng(0).normal(size=(3, 3, 40, 6)).astype("f")], np.arange(6, dtype="f")
+    )
+    nothing = Statistics.empty([40, 8], 2).left_out
+    after_rounds = Statistics(first.sums, 6, nothing, Lead.of(trained, first.sums.solved()))
+    expected = trained(levels)[maps.NAME]
+    assert len(after_rounds.solved()[0].kernels) == 1
+
+    widened = after_rounds.with_classes(np.array([2, 0]), 3).solved()[0](levels)[maps.NAME]
+    np.testing.assert_allclose(widened[..., [2, 0, 3, 4, 5, 6]], expected, atol=1e-3)
+    assert widened[..., 1].max() < maps.LEAST_LOGIT
+    taught = after_rounds.with_images([y[6:] for y in levels], labels[6:], digests[6:], digests[6:])
+    moved = replace(taught, left_out=nothing).solved()[0](levels)[maps.NAME] - expected
+    is_centre = maps.Targets.of(labels[7], 8, 8, 2).bumps == 1
+    assert (moved[7, ..., :2][is_centre] > 1).all()
+
+
+def test_stored_sums_still_give_their_head():
+    """The fixture has learnt from `dots(0)`."""
+    run = SimpleNamespace(folder=FIXTURES / "detection_v1", result=SimpleNamespace(task="detection"))
+    finder, _ = PlacesFile.read(run).learnt.statistics.solved()
+    x, labels = dots(1)
+    assert DETECTION.main_score(DETECTION.from_outputs(finder([x])), labels) > 0.9
+
+
+def dots(seed):
+    """Maps in which one place is lit, and a box around each."""
+    rng = np.random.default_rng(seed)
+    places = rng.integers(1, 7, (16, 2))
+    x = rng.normal(0, 0.05, (16, 8, 8, 2)).astype("f")
+    x[np.arange(16), places[:, 1], places[:, 0], 0] = 1
+    return x, np.c_[np.zeros(16), (places - 0.5) / 8, (places + 1.5) / 8].astype("f")[:, None]

@@ -18,34 +18,56 @@ _FOLDS = 4  # so that an image is scored by a head that has met three quarters o
 MOST_JUDGED = 512
 _MOST_JUDGED_FINDS = 200_000
 _PULL = 4.0  # toward leaving the logits as they are, in finds
-_NEVER = -6.0  # the logit of a class that a head does not know
+_NEXT_TO_NOTHING = 0.003
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
-    """The last layer of a head that rounds have trained, with its finds in the images that they held out."""
+class Lead:
+    """What a trained head has over the solved one. Its `kernel` has all the levels' channels, in a row.
+
+    It is added to whatever is solved later, so that new images move the trained head, and do not replace it.
+    """
 
     kernel: np.ndarray
     bias: np.ndarray
-    held_out: HeldOut
 
-    @property
-    def finder(self) -> Finder:
-        return Finder([self.kernel], self.bias)
+    @classmethod
+    def of(cls, trained: Finder, solved: Finder) -> "Lead":
+        """The `trained` one takes only the first level."""
+        kernel = -np.concatenate(solved.kernels, axis=2)
+        [own] = trained.kernels
+        kernel[:, :, : own.shape[2]] += own
+        return cls(kernel, trained.bias - solved.bias)
+
+    def as_finder(self, widths: list[int]) -> Finder:
+        return Finder(np.split(self.kernel, np.cumsum(widths)[:-1], axis=2), self.bias)
+
+    def added_to(self, solved: Finder) -> Finder:
+        """Levels that add next to nothing are left out."""
+        own = self.as_finder([kernel.shape[2] for kernel in solved.kernels])
+        kernels = list(map(np.add, solved.kernels, own.kernels))
+        while np.abs(kernels[-1]).sum() < _NEXT_TO_NOTHING * np.abs(kernels[0]).sum():
+            kernels.pop()
+        return Finder(kernels, solved.bias + self.bias)
+
+    def with_classes(self, goes_into: np.ndarray) -> "Lead":
+        """A class that is new, or merged from several, has none."""
+        alone = goes_into * (goes_into.sum(axis=0) == 1)
+        parts = self.kernel, self.bias
+        return Lead(*(np.concatenate([x[..., :-SHAPE] @ alone, x[..., -SHAPE:]], axis=-1) for x in parts))
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
     """The `left_out` images go by their digests, and are those whose digests come first.
 
-    A `trained` head stands in for the solved one until more images come, which it could not learn from.
-    The map that it has learnt stays, as the first level.
+    After rounds there is a `lead`, and the first level is the map that they have learnt.
     """
 
     sums: Sums
     images: int
     left_out: HeldOut
-    trained: Trained | None = None
+    lead: Lead | None = None
 
     @classmethod
     def empty(cls, widths: list[int], classes: int) -> "Statistics":
@@ -60,17 +82,18 @@ class Statistics:
         distinct, numbers = np.unique(groups, return_inverse=True)
         folds = numbers % min(math.ceil(_FOLDS * len(labels) / images), len(distinct))
         parts = {fold: Sums.none(self.sums.widths, self.sums.classes) for fold in np.unique(folds)}
+        lead = self.lead.as_finder(self.sums.widths) if self.lead else None
         for fold, part in parts.items():
-            part.add([x[folds == fold] for x in maps], labels[folds == fold], digests[folds == fold])
+            part.add([x[folds == fold] for x in maps], labels[folds == fold], digests[folds == fold], lead)
 
         left_out = self.left_out
         for fold in parts:
             judged = np.flatnonzero((folds == fold) & _would_stay(digests, left_out))
             if len(judged):
                 others = sum((part for other, part in parts.items() if other != fold), self.sums)
-                finds = DETECTION.from_outputs(others.solved()([x[judged] for x in maps]))
+                finds = DETECTION.from_outputs(self._head_of(others)([x[judged] for x in maps]))
                 left_out = joined(left_out, HeldOut(digests[judged], finds, labels[judged]))
-        return Statistics(sum(parts.values(), self.sums), images, left_out)
+        return Statistics(sum(parts.values(), self.sums), images, left_out, self.lead)
 
     def merged(self, other: "Statistics") -> "Statistics":
         return Statistics(
@@ -78,32 +101,24 @@ class Statistics:
         )
 
     def with_classes(self, numbers: np.ndarray, classes: int) -> "Statistics":
-        """`numbers` has each class's place among so many new ones, or -1. Merging ends a trained head."""
+        """`numbers` has each class's place among so many new ones, or -1 if it is removed."""
         goes_into = (numbers[:, None] == np.arange(classes)).astype(np.float32)
-        trained = None
-        if self.trained and goes_into.sum(axis=0).max() <= 1:
-            kernel, bias = (
-                np.concatenate([x[..., :-SHAPE] @ goes_into, x[..., -SHAPE:]], axis=-1)
-                for x in (self.trained.kernel, self.trained.bias)
-            )
-            bias[:-SHAPE][~goes_into.any(axis=0)] = _NEVER
-            trained = Trained(kernel, bias, _renumbered(self.trained.held_out, numbers))
-        return Statistics(
-            self.sums.with_classes(goes_into),
-            self.images,
-            _renumbered(self.left_out, numbers),
-            trained,
-        )
+        scores = self.left_out
+        finds = DETECTION.renumbered_logits(scores.logits, numbers)
+        left_out = HeldOut(scores.examples, finds, boxes.renumbered(scores.labels, numbers))
+        lead = self.lead.with_classes(goes_into) if self.lead else None
+        return Statistics(self.sums.with_classes(goes_into), self.images, left_out, lead)
+
+    def _head_of(self, sums: Sums) -> Finder:
+        return self.lead.added_to(sums.solved()) if self.lead else sums.solved()
 
     def solved(self) -> tuple[Finder, HeldOut]:
         """Its probabilities are calibrated on the left-out images."""
-        if self.trained:
-            return self.trained.finder, self.trained.held_out
         scale, offset = _calibration(self.left_out)
         finds = self.left_out.logits.copy()
         is_find = finds[..., 1] > 0
         finds[is_find, 1] = expit(scale * _logits(finds[is_find, 1]) + offset)
-        return self.sums.solved().with_logits(scale, offset), replace(self.left_out, logits=finds)
+        return self._head_of(self.sums).with_logits(scale, offset), replace(self.left_out, logits=finds)
 
 
 def _room(scores: HeldOut) -> int:
@@ -124,11 +139,6 @@ def joined(first: HeldOut, second: HeldOut) -> HeldOut:
     finds = np.concatenate([part.logits for part in parts])
     labels = np.concatenate(boxes.equally_long([part.labels for part in parts]))
     return HeldOut(digests[kept], finds[kept], labels[kept])
-
-
-def _renumbered(scores: HeldOut, numbers: np.ndarray) -> HeldOut:
-    finds = DETECTION.renumbered_logits(scores.logits, numbers)
-    return HeldOut(scores.examples, finds, boxes.renumbered(scores.labels, numbers))
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 
 from elastic_keras.heads.finding.finder import Finder, Levels, Reader
-from elastic_keras.tasks.detection.maps import SHAPE, UNKNOWN, Targets
+from elastic_keras.tasks.detection.maps import NAME, SHAPE, UNKNOWN, Targets
 
 _CENTRAL = 0.6  # of a bump; every place from there on is learnt from
 # Of the other places, a random share is. That is quicker, and keeps the background from drowning the objects.
@@ -90,12 +90,22 @@ class Sums:
         moments = (self.centres.moments @ goes_into).astype(np.float32)
         return replace(self, centres=Products(self.centres.gram, moments))
 
-    def add(self, maps: list[np.ndarray], labels: np.ndarray, digests: Sequence[str]) -> None:
-        """In place. An image's digest draws its places, so they are the same wherever it is read."""
+    def add(
+        self, maps: list[np.ndarray], labels: np.ndarray, digests: Sequence[str], lead: Finder | None = None
+    ) -> None:
+        """In place. An image's digest draws its places, so they are the same wherever it is read.
+
+        The shapes are learnt less what the `lead` will add to them.
+        """
         reader = Reader(self.widths)
         waiting: list[_Rows] = []
         for number, (label, digest) in enumerate(zip(labels, digests, strict=True)):
-            waiting.append(_rows(reader, [x[number] for x in maps], label, digest, self.classes))
+            levels = [x[number] for x in maps]
+            targets = Targets.of(label, *levels[0].shape[:2], self.classes)
+            if lead:
+                [added] = lead([x[None] for x in levels])[NAME]
+                targets = replace(targets, shapes=targets.shapes - added[..., -SHAPE:])
+            waiting.append(_rows(reader, levels, targets, digest))
             if number == len(labels) - 1 or sum(len(rows.x) for rows in waiting) >= _ROWS_AT_ONCE:
                 x, bumps, weighted_x, shapes = map(np.concatenate, zip(*waiting, strict=True))
                 self.centres.add(x, bumps)
@@ -120,9 +130,8 @@ class _Rows(NamedTuple):
     weighted_shapes: np.ndarray
 
 
-def _rows(reader: Reader, levels: Levels, label: np.ndarray, digest: str, classes: int) -> _Rows:
+def _rows(reader: Reader, levels: Levels, targets: Targets, digest: str) -> _Rows:
     height, width = levels[0].shape[:2]
-    targets = Targets.of(label, height, width, classes)
     others = np.clip(_OTHER_SHARE * height * width, _FEWEST_OTHERS, _MOST_OTHERS)
     lots = np.random.RandomState(zlib.crc32(digest.encode())).random_sample((height, width))
     is_drawn = (lots * lots.size < others) & (targets.bumps != UNKNOWN).all(axis=2)

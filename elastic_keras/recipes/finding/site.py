@@ -1,6 +1,5 @@
 """The ladder for finding objects: the one pass of `Places`, and then rounds, which alone need TensorFlow."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -10,7 +9,8 @@ from msgspec import structs
 from elastic_keras.common import console
 from elastic_keras.data.examples import Examples
 from elastic_keras.features.passes import Pass
-from elastic_keras.heads.finding.statistics import Statistics, Trained
+from elastic_keras.heads.finding.statistics import Lead, Statistics
+from elastic_keras.heads.finding.sums import Sums
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.recipes import ladder
@@ -47,7 +47,7 @@ class FindingSite(Places):
         self._after_rounds: Statistics | None = None
         if not problem.session.is_repeating:
             self._choices.rho = progress.training.rho_requested = problem.options.rho
-        if progress.finished and self.learnt.statistics.trained:
+        if progress.finished and progress.training.has_light_head:
             self._take_trained_network()
 
     # Rounds
@@ -78,8 +78,7 @@ class FindingSite(Places):
         return ""
 
     def _last_pass_seconds(self) -> float:
-        images = len(self._split.trained) + 2 * len(self._held)
-        reading = images * self._timing.pace * self.problem.network.slowdown_in_keras
+        reading = len(self.problem.train) * self._timing.pace * self.problem.network.slowdown_in_keras
         return reading + self.clock.phases().get("head solve", 0.0)
 
     @property
@@ -183,39 +182,31 @@ class FindingSite(Places):
         return bool(self._progress.rounds and self._progress.rounds.has_trained)
 
     def head_again(self) -> SolvedHead:
-        """The trained head stays as it is. Updates will need sums of the features that it has learnt."""
+        """It is the trained one, in the form that an update can go on from."""
         scores = self._split.scores
         assert scores
         verdicts = self._choices.kept
         if ladder.ROUNDS not in verdicts:
             verdicts[ladder.ROUNDS] = scores.beats(self._floor, self.task)
-        finder = self._trainee.finder()
-        if verdicts[ladder.ROUNDS]:
-            self._after_rounds = replace(
-                self._last_pass(), trained=Trained(finder.kernels[0], finder.bias, scores)
-            )
-        return SolvedHead(finder, scores)
+        if not verdicts[ladder.ROUNDS]:
+            return SolvedHead(self._trainee.finder(), scores)
+        with one_thread():
+            sums = self._last_pass()
+            lead = Lead.of(self._trainee.finder(), sums.solved())
+            self._after_rounds = Statistics(sums, self.learnt.statistics.images, scores, lead)
+            return SolvedHead(*self._after_rounds.solved())
 
-    def _last_pass(self) -> Statistics:
-        """Only the held images are scored, since the others have trained the features."""
+    def _last_pass(self) -> Sums:
         self.clock.enter("one pass")
-        trainee = self._trainee
+        extractor = self._trainee.extractor
         train = self.problem.train
         digests = np.array(train.digests)
-        sums = self.method.empty(trainee.extractor.shapes, self.task, self.problem.outputs).sums
-
-        def add(indices: np.ndarray) -> None:
-            with console.progress("Features", len(indices), "image") as bar:
-                for found, maps in trainee.extractor.batches(train, indices):
-                    sums.add(maps, train.labels[found], digests[found])
-                    bar.update(len(found))
-
-        with one_thread():
-            add(self._split.trained)
-            left_out = trainee.model_with(sums.solved()).held_out(self._held)
-            if len(self._split.held):
-                add(self._split.held)
-        return Statistics(sums, self.learnt.statistics.images, left_out)
+        sums = Sums.none([channels for _, _, channels in extractor.shapes], self.problem.outputs)
+        with console.progress("Features", len(train), "image") as bar:
+            for found, maps in extractor.batches(train, np.arange(len(train))):
+                sums.add(maps, train.labels[found], digests[found])
+                bar.update(len(found))
+        return sums
 
     def finish(self) -> float:
         yardstick = super().finish()
