@@ -14,12 +14,12 @@ _VALIDATED = "validation images"
 _LEFT_OUT = "left-out training images"
 
 _FOR_MISSES = (
-    "To miss fewer faults, accept more false alarms: give `update RUN --false_alarms` a larger share. Or "
-    "teach it five or more faulty parts, with `update`."
+    "To miss fewer faults, accept more false alarms: give {}. Or teach it more faulty parts with `update`; "
+    "it learns them from five on."
 )
 _FOR_FALSE_ALARMS = (
     "To mend a false alarm, put that part's photo in a folder called '{}', and give the folder to `update`. "
-    "For fewer of them all round, give `update RUN --false_alarms` a smaller share."
+    "For fewer of them all round, give {}."
 )
 _FOR_WEAK_SCORES = (
     "Many faults score no higher than good parts, so no threshold will do well. Keep the camera and the "
@@ -187,11 +187,16 @@ class Inspection:
     @property
     def advice(self) -> list[str]:
         """The commoner error comes first."""
+        stricter = "`update RUN --false_alarms` a larger share"
+        laxer = "`update RUN --false_alarms` a smaller share"
+        if isinstance(self.result, Result) and self.result.settings.get("miss_rate"):
+            stricter = "`update RUN --miss_rate` a smaller share"
+            laxer = "`update RUN --miss_rate` a larger share"
         remedies = []
         if (misses := self.misses) and misses.tally.errors:
-            remedies.append((misses.tally.share, _FOR_MISSES))
+            remedies.append((misses.tally.share, _FOR_MISSES.format(stricter)))
         if (alarms := self.false_alarms) and alarms.tally.errors and alarms.source != _LEFT_OUT:
-            remedies.append((alarms.tally.share, _FOR_FALSE_ALARMS.format(self.result.normal)))
+            remedies.append((alarms.tally.share, _FOR_FALSE_ALARMS.format(self.result.normal, laxer)))
         found = [remedy for _, remedy in sorted(remedies, reverse=True)]
         if (self.result.test.metrics.get("auroc") or 1) < _WEAK_AUROC:
             found.insert(0, _FOR_WEAK_SCORES)

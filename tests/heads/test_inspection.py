@@ -143,6 +143,14 @@ def test_a_rate_is_kept_on_average(count, share, is_of_faults):
     assert 0.5 * share < errors.mean() < 1.3 * share
 
 
+def test_a_miss_rate_gives_up_no_fault_that_lies_far_from_the_good_parts():
+    rng = np.random.default_rng(0)
+    wish = Wish(0.1, is_of_faults=True)
+    limits = np.array([wish.threshold(rng.normal(size=30), rng.uniform(6, 12, 30)) for _ in range(200)])
+    assert limits.max() < 6
+    assert np.mean(rng.normal(size=2000) > limits[:, None]) < 0.01
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_auroc_is_that_of_scikit_learn(seed):
     rng = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ from elastic_keras.tasks.intervals import wilson
 USUAL_FALSE_ALARMS = 0.05
 SURELY_FAULTY = 6.0  # as a fault score; so far out, a "good" image would spoil the threshold
 _MOST_DISBELIEVED = 0.1  # of the good images
+_BEYOND_THE_HIGHEST = 0.25  # of the false alarms that a threshold at the highest good image would give
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,15 @@ class Wish:
         return math.ceil(1 / self.share - 1e-9) - 1
 
     def threshold(self, good: np.ndarray, faulty: np.ndarray) -> float:
-        """From the scores of images that the model was not fitted to."""
-        if self.is_of_faults:
-            return -_bound(-faulty, self.share)
-        return _bound(believed(good), self.share)
+        """From the scores of images that the model was not fitted to.
+
+        A threshold that is clear of all the good parts goes no higher: it would only miss more faults.
+        """
+        good = believed(good)
+        if not self.is_of_faults:
+            return _bound(good, self.share)
+        clear_of_good = _bound(good, _BEYOND_THE_HIGHEST / (len(good) + 1))
+        return min(-_bound(-faulty, self.share), clear_of_good)
 
 
 def believed(good: np.ndarray) -> np.ndarray:

@@ -324,7 +324,7 @@ class Anomaly(Task):
         return f"{value:.1%}"
 
     def shown(self, main_score: float) -> str:
-        return "no faults to score" if np.isnan(main_score) else super().shown(main_score)
+        return "no faults, and so no AUROC" if np.isnan(main_score) else super().shown(main_score)
 
     def headline(self, scores: Scores) -> str:
         known = {name: value for name in _HEADLINE if (value := scores.get(name)) is not None}
