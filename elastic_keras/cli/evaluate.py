@@ -15,7 +15,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="MODEL", help=RUN_OR_EXPORT)
     parser.add_argument("--format", choices=("table", "json"), default="table", help="default: table")
     parser.add_argument("--out", metavar="FILE", help=f"for the report (default: {places.EVALUATION})")
-    flags.add_data(parser)
+    add = flags.add_data(parser)
+    flags.add_setting(
+        add, "normal", help="for inspection: the data's good class, if its name does not show that"
+    )
 
 
 def command(given: dict[str, Any]) -> None:
@@ -28,7 +31,8 @@ def command(given: dict[str, Any]) -> None:
 
     out = places.chosen_place(given["out"] or ".", places.EVALUATION)
     check_writable(out.parent)
-    columns = Columns(*(given[f"{role}_column"] for role in ("path", "label", "split", "group")))
+    roles = {role: given[f"{role}_column"] for role in ("path", "label", "split", "group")}
+    columns = Columns(**roles, normal=given["normal"])
     evaluation = evaluate(open_deployed(given["run"]), given["dataset"], given["data_dir"], columns)
     write_evaluation_page(given["run"], given["dataset"], evaluation, out)
     if given["format"] == "json":

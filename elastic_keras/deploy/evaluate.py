@@ -28,26 +28,29 @@ def evaluate(
     model: Deployed, dataset: str | Dataset, data_dir: str | None = None, columns: Columns | None = None
 ) -> Evaluation:
     """Of data with several splits, the one that is furthest from training is scored."""
+    columns = columns or Columns()
+    if columns.normal and not model.task.has_good_class:
+        raise ElasticError("This is not an inspection model, so it has no good class. Leave out --normal.")
     with recording_warnings() as warnings:
         if isinstance(dataset, str):
             dataset = sources.load(
                 dataset,
                 data_dir,
                 model.size,
-                columns=replace(columns or Columns(), task=model.about.task),
+                columns=replace(columns, task=model.about.task, normal=columns.normal or model.about.normal),
                 split="furthest",
                 ranges=model.about.pixel_ranges or None,
                 crop=model.about.crop,
             )
-        evaluation = _evaluate(model, dataset)
+        evaluation = _evaluate(model, dataset, columns.normal)
     evaluation.warnings = warnings
     return evaluation
 
 
-def _evaluate(model: Deployed, data: Dataset) -> Evaluation:
+def _evaluate(model: Deployed, data: Dataset, normal: str | None) -> Evaluation:
     about = model.about
     if model.task.has_good_class:  # any kind of fault can be scored
-        data = in_classes_of(about, data)
+        data = in_classes_of(about, data, normal)
         about = msgspec.structs.replace(
             about, class_names=list(dict.fromkeys(about.class_names + data.class_names))
         )

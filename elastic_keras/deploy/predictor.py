@@ -118,6 +118,7 @@ class Predictor:
                 the order of `class_names`.
             verbose: Whether to show the progress.
             **reading: For a path: `data_dir`, `path_column`, `label_column`, `split_column`, `group_column`.
+                For inspection, `normal` names the data's good class, if its name does not show that.
         """
         from elastic_keras.deploy.evaluate import evaluate
 
@@ -204,7 +205,8 @@ def _how_to_read(
     label_column: str | None = None,
     split_column: str | None = None,
     group_column: str | None = None,
+    normal: str | None = None,
 ) -> tuple[str | None, Columns]:
     titles = [path_column, label_column, split_column, group_column]
-    columns = Columns(*(None if title is None else str(title) for title in titles))
+    columns = Columns(*(None if title is None else str(title) for title in titles), normal=normal)
     return None if data_dir is None else os.fspath(data_dir), columns

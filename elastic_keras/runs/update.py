@@ -10,10 +10,13 @@ from elastic_keras.common.clock import Clock
 from elastic_keras.data import sources
 from elastic_keras.data.classes import ClassChanges
 from elastic_keras.data.examples import Dataset
+from elastic_keras.data.good_class import in_classes_of
+from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.errors import ElasticError
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import claimed, plan_outputs
+from elastic_keras.runs.images import known_images
 from elastic_keras.runs.recording import recording
 from elastic_keras.runs.results import HEAD, PLACES, Run
 from elastic_keras.runs.settings import Settings
@@ -39,7 +42,8 @@ def update_run(
     has_wish = bool(miss_rate or false_alarms)
     if dataset is None and not changes and not has_wish:
         raise ElasticError(
-            "An update needs photos, or a class to change. Give --dataset, --remove, --rename or --merge."
+            "An update needs photos, or a class to change. Give --dataset, --remove, --rename or --merge. "
+            "To move an inspection's threshold, give --false_alarms or --miss_rate."
         )
     _check_updatable(parent)
     task = TASKS[parent.result.task]
@@ -70,6 +74,11 @@ def update_run(
             updated = partial(training.updated, same_units=same_units)
         with recording(outputs.cache) as record:
             given = _opened(settings, parent, record.clock) if isinstance(dataset, str) else dataset
+            if given and task.has_good_class:
+                knows_faults = len(set(known_images(parent).having(TRAIN).labels)) > 1
+                given = in_classes_of(parent.result, given, settings.normal, knows_faults)
+            if given and isinstance(dataset, str):
+                run_data.describe(given)
             outcome = updated(parent, given, changes, settings, outputs, record.clock)
         return save_run(outcome, record, outputs)
 
@@ -124,7 +133,7 @@ def _opened(settings: Settings, parent: Run, clock: Clock) -> Dataset:
         settings.dataset,
         settings.data_dir,
         settings.size,
-        columns=run_data.columns_of(settings),
+        columns=replace(run_data.columns_of(settings), normal=settings.normal or parent.result.normal),
         split="as given",
         ranges=parent.result.pixel_ranges or None,
         crop=settings.crop,
@@ -133,5 +142,4 @@ def _opened(settings: Settings, parent: Run, clock: Clock) -> Dataset:
     )
     if not data.splits:
         raise ElasticError(f"'{settings.dataset}' has no labelled images. Give it some.")
-    run_data.describe(data)
     return data

@@ -68,7 +68,8 @@ def test_a_run_is_what_stock_keras_computes_and_its_threshold_can_move(bottles, 
     )
 
     (bottles / "test/broken_large").rename(bottles / "test/a new kind")
-    evaluation = run_json(capsys, "evaluate", "run", "--dataset", bottles / "test")
+    (bottles / "test/good").rename(bottles / "test/as new")
+    evaluation = run_json(capsys, "evaluate", "run", "--dataset", bottles / "test", "--normal", "as new")
     assert (evaluation["examples"], evaluation["auroc"]) == (16, result["test_auroc"])
 
 
@@ -89,6 +90,35 @@ def test_an_update_mends_a_false_alarm_and_learns_faults(bottles, shared_data, c
     assert (sticker["fault"], sticker["top"][0]["class"]) == (False, "good")
     assert sum(answer["fault"] for answer in broken) >= 6
     assert result_of("mended")["class_names"] == ["broken_large", "good", "dirt"]
+
+
+def test_a_suspect_is_learnt_only_on_its_own_and_a_faults_label_can_be_corrected(
+    bottles, shared_data, capsys
+):
+    def raises_alarm(run):
+        return run_json(capsys, "predict", run, "sticker.png")["predictions"][0]["fault"]
+
+    def updated(run, folder, out):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        shutil.copy("sticker.png", folder)
+        cli.main(["update", run, "--dataset", folder, "--out", out])
+        return out
+
+    stickered = Image.open(shared_data / "bottle/train/good/100.jpg")
+    stickered.paste("red", (60, 60, 300, 300))
+    stickered.save("sticker.png")
+    shutil.copy("sticker.png", bottles / "train/good")
+    train("--dataset", bottles, *SMALL, "--out", "run")
+    shutil.copy(shared_data / "bottle/train/good/101.jpg", bottles / "train/good")
+    assert raises_alarm(updated("run", "d/train/good", "whole"))
+    assert any("still not learnt from" in text for text in result_of("whole")["warnings"])
+
+    capsys.readouterr()
+    alone = updated("whole", "more/OK", "alone")
+    assert "Data: good parts (good)," in "".join(capsys.readouterr())
+    assert not raises_alarm(alone)
+    assert raises_alarm(updated("whole", "more/dent", "as a fault"))
+    assert not raises_alarm(updated("as a fault", "more/OK", "and back"))
 
 
 def test_a_stopped_run_resumes_to_the_same_model(bottles, monkeypatch):

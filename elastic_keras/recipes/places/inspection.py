@@ -70,6 +70,10 @@ class Inspection(Method[Statistics]):
     def set_aside(self, statistics: Statistics) -> list[str]:
         return statistics.suspects
 
+    def outside_sums(self, statistics: Statistics, task: Task) -> list[str]:
+        rows = statistics.rows
+        return [*statistics.suspects, *rows.digests[rows.labels != _own(task).good].tolist()]
+
 
 def _too_few(count: int) -> ElasticError:
     return ElasticError(

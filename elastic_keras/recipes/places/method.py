@@ -103,6 +103,10 @@ class Method(ABC, Generic[Statistics]):
         """The digests of images that were not learnt from, because their labels seem wrong."""
         return []
 
+    def outside_sums(self, statistics: Statistics, task: Task) -> list[str]:
+        """The digests of images that a later batch can replace, so that their labels can be corrected."""
+        return []
+
 
 def method_of(task: Task) -> Method[Any]:
     assert task.method

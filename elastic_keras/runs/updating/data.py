@@ -70,8 +70,12 @@ def revised_data(
     given: Dataset | None,
     changes: ClassChanges,
     needs_news: bool = True,
+    settled: frozenset[str] = frozenset(),
 ) -> UpdateData:
-    """The parent has a row of features for the digests `with_rows`, and only sums of the `pooled` ones."""
+    """The parent has a row of features for the digests `with_rows`, and only sums of the `pooled` ones.
+
+    The `settled` ones are read again only if their labels are corrected.
+    """
     result = parent.result
     old_names = result.class_names
     restore(known.examples.names)
@@ -91,7 +95,7 @@ def revised_data(
         given = numbered_for(given, names)
 
     revision = revised(known, given, pooled)
-    training, rows = _training(revision, with_rows, pooled)
+    training, rows = _training(revision, with_rows, pooled | (settled - revision.corrections.corrected))
     found = UpdateData(names, fates, given, revision, training, rows)
     if needs_news and fates == old_names and not _has_news(found, known):
         raise _nothing_to_learn(parent, found)

@@ -8,9 +8,8 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import Clock
 from elastic_keras.data.classes import ClassChanges, mixture
 from elastic_keras.data.examples import Dataset, Examples
-from elastic_keras.data.good_class import in_classes_of
 from elastic_keras.data.known import TAUGHT, TEST, TRAIN, KnownImages
-from elastic_keras.errors import warn
+from elastic_keras.errors import some, warn
 from elastic_keras.features.places import PlaceHead, PlaceTaps
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.networks.network import Network
@@ -85,15 +84,36 @@ def updated(
 def _data(
     parent: Run, old: Learnt, given: Dataset | None, changes: ClassChanges, settings: Settings
 ) -> UpdateData:
-    result = parent.result
-    known = known_images(parent)
-    if given:
-        trained_classes = np.unique(known.having(TRAIN).labels)
-        given = in_classes_of(result, given, settings.normal, knows_faults=len(trained_classes) > 1)
-    learnt = set(old.digests) - set(method_of(TASKS[result.task]).set_aside(old.statistics))
+    task = TASKS.of(parent.result)
+    method = method_of(task)
+    outside = frozenset(method.outside_sums(old.statistics, task))
+    pooled = set(old.digests) - outside
+    vouched = _vouched_for(given, set(method.set_aside(old.statistics)), pooled)
     then = parent.settings
     has_same_wish = (settings.miss_rate, settings.false_alarms) == (then.miss_rate, then.false_alarms)
-    return revised_data(parent, known, [], learnt, given, changes, needs_news=has_same_wish)
+    needs_news = has_same_wish and (given is not None or bool(changes))
+    return revised_data(
+        parent, known_images(parent), [], pooled, given, changes, needs_news, outside - vouched
+    )
+
+
+def _vouched_for(given: Dataset | None, set_aside: set[str], learnt: set[str]) -> set[str]:
+    """Of the images that were set aside. It means nothing if they only come along with the others again."""
+    if given is None or not set_aside:
+        return set()
+    train = given.train
+    if learnt.isdisjoint(train.digests):
+        return set_aside
+    task = TASKS.of(given)
+    as_good = train.where(method_of(task).first(train.labels, task))
+    if names := [
+        name for name, digest in zip(as_good.names, as_good.digests, strict=True) if digest in set_aside
+    ]:
+        warn(
+            f"{len(names)} image(s) looked faulty, and are still not learnt from: {some(names)}. If they are "
+            "good, give them on their own."
+        )
+    return set()
 
 
 def network_of(parent: Run, taps: PlaceTaps, names: list[str], options: Settings) -> Network:
