@@ -6,7 +6,7 @@ from elastic_keras.common import console
 from elastic_keras.data.examples import Dataset
 from elastic_keras.errors import ElasticError, some, suggestion, warn
 from elastic_keras.tasks import TASKS, Described
-from elastic_keras.tasks.anomaly.names import FAULT, sounds_faulty, sounds_good
+from elastic_keras.tasks.anomaly.names import FAULT, mentions_good, sounds_faulty, sounds_good
 from elastic_keras.tasks.names import spelled_like
 
 
@@ -14,21 +14,12 @@ def with_good_class(data: Dataset, stated: str | None) -> Dataset:
     """For a first run. Data for a task that has no good class stays as it is."""
     if not TASKS[data.task].has_good_class:
         return data
-    if stated is not None:
-        return replace(data, normal=_stated(stated, data.class_names))
     trained = [name for name, count in zip(data.class_names, data.counts(data.train), strict=True) if count]
-    candidates = list(filter(sounds_good, trained))
-    if not candidates and len(trained) == 1 and not sounds_faulty(trained[0]):
-        candidates = trained
-    if len(candidates) != 1:
-        raise ElasticError(
-            f"Inspection learns from good parts, and it is not clear which training class has them: "
-            f"{some(trained, 6)}. Name it with --normal. To tell classes apart, give two or more, and "
-            "--task multiclass."
-        )
-    [normal] = candidates
+    normal = _good_among(trained) if stated is None else _stated(stated, data.class_names)
     alike = [name for name in data.class_names if name not in trained and sounds_good(name)]
-    return _merged(data, alike, normal)
+    data = _merged(data, alike, normal)
+    _warn_of_good_faults(data.class_names, normal)
+    return data
 
 
 def in_classes_of(
@@ -49,13 +40,35 @@ def in_classes_of(
         tell = (
             console.say if all(name in model.class_names or sounds_faulty(name) for name in names) else warn
         )
-        tell(console.printable(f"{faults} '{model.normal}'. If some are good, give their class that name."))
+        tell(
+            console.printable(f"{faults} '{model.normal}'. If some are good, name their class with --normal.")
+        )
+    else:
+        _warn_of_good_faults([name for name in strangers if name not in good], model.normal)
     return _merged(data, good, model.normal)
 
 
 def with_unnamed_fault(names: list[str], outputs: int) -> list[str]:
     """For numbered labels that call for so many `outputs`. Beside good parts alone, 1 is any fault."""
     return [*names, FAULT] if (len(names), outputs) == (1, 2) else names
+
+
+def _good_among(trained: list[str]) -> str:
+    candidates = list(filter(sounds_good, trained))
+    if not candidates and len(trained) == 1 and not sounds_faulty(trained[0]):
+        candidates = trained
+    if len(candidates) != 1:
+        raise ElasticError(
+            f"Inspection learns from good parts, and it is not clear which training class has them: "
+            f"{some(trained, 6)}. Name it with --normal. If several do, put their folders into one called "
+            "'good'. To tell classes apart, give two or more, and --task multiclass."
+        )
+    return candidates[0]
+
+
+def _warn_of_good_faults(names: list[str], normal: str) -> None:
+    if odd := [name for name in names if name != normal and (sounds_good(name) or mentions_good(name))]:
+        warn(f"The images of {some(odd)} count as faults. If they are good parts, move them into '{normal}'.")
 
 
 def _only_class(name: str, normal: str, knows_faults: bool) -> str:

@@ -1,5 +1,6 @@
 """Which data is taken for inspection, and which of its classes is the good one."""
 
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -85,6 +86,46 @@ def test_a_lone_unknown_class_is_good_only_for_a_model_without_faults():
     with pytest.raises(ElasticError, match="not clear whether 'monday'"):
         in_classes_of(MODEL, data, knows_faults=True)
     assert parts(in_classes_of(MODEL, data, "monday", knows_faults=True)) == {"train": ["sound"]}
+
+
+def test_a_stated_good_class_may_have_another_name_in_the_test_split():
+    data = loaded("train/even", "test/OK", "test/cut", columns=Columns(task="anomaly", normal="even"))
+    assert parts(data) == {"train": ["even"], "test": ["cut", "even"]}
+
+
+def test_a_fault_that_sounds_good_is_pointed_out():
+    with pytest.warns(ElasticWarning, match="good_night count as faults"):
+        loaded("good", "good_night", "not good", columns=Columns(task="anomaly"))
+
+
+@pytest.mark.parametrize(
+    ("inner", "expected"), [(["monday", "tuesday"], ["good"]), (["ok", "dent"], ["dent", "ok"])]
+)
+def test_the_subfolders_of_good_parts_are_good(inner, expected):
+    data = loaded(*(f"good/{name}" for name in inner), columns=Columns(task="anomaly"))
+    assert parts(data) == {"train": expected}
+
+
+def verdicts(*rows):
+    lines = []
+    for number, row in enumerate(rows):
+        put(f"p/{number}.png")
+        lines.append(f"p/{number}.png,{row}")
+    Path("answers.csv").write_text("\n".join(["file,fault,fault_score,class,label", *lines]))
+    columns = Columns(task="anomaly", normal="even")
+    data = sources.load("answers.csv", None, 8, None, columns, split="as given", needs_classes=False)
+    return TASKS.of(data).texts(data.train.labels, data.class_names)
+
+
+def test_corrected_verdicts():
+    assert verdicts("0,4.2,,", "1,0.3,,", "0,0.1,,dent") == ["good", "fault", "dent"]
+    assert verdicts("0,0.1,even,", "1,5,rust,", "1,5,rust,even") == ["even", "rust", "even"]
+
+
+@pytest.mark.parametrize("row", ["0,5,rust,", "1,0.1,even,", "1,5,OK,", "perhaps,5,,"])
+def test_half_a_correction_is_refused(row):
+    with pytest.raises(ElasticError, match="Line 3 of answers.csv"):
+        verdicts("0,0.1,even,", row)
 
 
 def test_names():

@@ -6,7 +6,7 @@ from elastic_keras.data.readers.listing import Entry, Listing
 from elastic_keras.data.readers.names import is_generic, split_in, tidy, words
 from elastic_keras.data.readers.source import Source
 from elastic_keras.tasks import INSPECTION_TASK
-from elastic_keras.tasks.anomaly.names import GOOD, sounds_good
+from elastic_keras.tasks.anomaly.names import GOOD, sounds_faulty, sounds_good
 
 _ANOMALIB_FOLDERS = {"normal", "abnormal"}
 
@@ -18,6 +18,20 @@ def loose_entries(source: Source) -> list[Entry]:
     label = GOOD if is_generic(name) or not name else name
     photos = [file for file in source.files if file.parent == folder and source.folders.is_photo(file)]
     return [Entry(photo, label) for photo in photos]
+
+
+def with_subfolders_joined(listing: Listing, source: Source) -> Listing:
+    """In inspection, those of a folder of good parts are such things as days, unless their names say more."""
+    label = tidy(source.folders.top.resolve().name)
+    normal = (source.columns.normal or "").casefold()
+    has_telling_name = any(
+        sounds_good(name) or sounds_faulty(name) or name.casefold() == normal for name in listing.class_names
+    )
+    has_splits = any(entry.split != "train" for entry in listing.entries)
+    if source.columns.task != INSPECTION_TASK or not sounds_good(label) or has_telling_name or has_splits:
+        return listing
+    entries = [entry._replace(label=label) for entry in listing.entries]
+    return Listing.of(entries, [*listing.notes, f"They all lie in '{label}', so they are all good parts."])
 
 
 def recognised(listing: Listing, source: Source) -> Listing:

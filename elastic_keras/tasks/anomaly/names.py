@@ -25,6 +25,11 @@ def sounds_good(name: str) -> bool:
     return bool(_GOOD.fullmatch("".join(_words(name))))
 
 
+def mentions_good(name: str) -> bool:
+    """Such as good_night, which may be good parts too."""
+    return any(map(_GOOD.fullmatch, _words(name))) and not sounds_faulty(name)
+
+
 def sounds_faulty(name: str) -> bool:
     words = _words(name)
     is_negated = _NOT_GOOD.fullmatch("".join(words))

@@ -46,7 +46,8 @@ def read(source: Source) -> Listing:
             entries = _with_splits_and_groups(entries, roles)
         else:
             warn(f"The folders name the classes, so {sheet.table} is not used. See --label_column.")
-    listing = good_parts.recognised(Listing.of(entries, notes, source.columns.form), source)
+    listing = good_parts.with_subfolders_joined(Listing.of(entries, notes, source.columns.form), source)
+    listing = good_parts.recognised(listing, source)
     if listing.task != INSPECTION_TASK:
         warn_of_masks(source.masks)
     return listing

@@ -2,7 +2,7 @@
 
 It has a row for each of an image's likeliest classes. The label is that of the best rank that is left, or of
 the rows marked as present. A column `label` that the user has added outranks both, where it is filled.
-A model that finds objects writes a row for each box instead.
+A model that finds objects writes a row for each box instead, and an inspection model one verdict.
 """
 
 import re
@@ -21,10 +21,13 @@ from elastic_keras.data.readers.table_files import Table
 from elastic_keras.data.readers.tagged import Tagged, listing_of, mentioning
 from elastic_keras.data.readers.tags import tags_in
 from elastic_keras.errors import ElasticError
+from elastic_keras.tasks import INSPECTION_TASK
+from elastic_keras.tasks.anomaly.names import FAULT, GOOD, sounds_good
 
 _KIND = "a table of corrected predictions"
 _OWN_TITLES = {"file", "rank", "class", "probability", "present", "value", "unknown"}
 _BOX_TITLES = {"file", "class", "probability", "left", "top", "right", "bottom"}
+_VERDICT_TITLES = {"fault", "fault_score"}
 _TITLE_LINES = 10
 
 
@@ -36,6 +39,10 @@ def read(source: Source) -> Listing | None:
     titles = _titles(table)
     if titles >= _BOX_TITLES:
         return listing_of_boxes(source, *box_rows.readings(source, [read_sheet(table, roots, "file")], []))
+    if titles >= _VERDICT_TITLES:
+        return replace(
+            _ranked(read_sheet(table, roots, "file"), source, has_verdicts=True), task=INSPECTION_TASK
+        )
     if "class" in titles and ("rank" in titles or ("probability" in titles and titles <= _OWN_TITLES)):
         return _ranked(read_sheet(table, roots, "file"), source)
     if "value" in titles and titles <= _OWN_TITLES and source.columns.form == "number":
@@ -53,7 +60,24 @@ def _titles(table: Table) -> set[str]:
     return next((cells - {""} for cells in lines if "file" in cells), set())
 
 
-def _ranked(sheet: Sheet, source: Source) -> Listing:
+def _verdict(fault: str, name: str, normal: str | None, place: str) -> str:
+    """The class of an inspected image, from its cells `fault` and `class`. Either may have been changed."""
+    is_fault = truth(fault)
+    if is_fault is None:
+        raise ElasticError(f"{place} needs 1 or 0 under 'fault'.")
+    if not name:
+        return FAULT if is_fault else GOOD
+    is_good = sounds_good(name) or name.casefold() == (normal or "").casefold()
+    if is_good == is_fault:
+        kind = "the good one" if is_good else "a fault"
+        raise ElasticError(
+            f"{place} has {fault} under 'fault', but its class '{name}' is {kind}. "
+            "Make them agree, or empty the class."
+        )
+    return name
+
+
+def _ranked(sheet: Sheet, source: Source, has_verdicts: bool = False) -> Listing:
     def cells(title: str) -> list[str]:
         column = column_called(title, sheet.titles)
         return ["" if column is None else row.cells[column] for row in sheet.rows]
@@ -65,10 +89,11 @@ def _ranked(sheet: Sheet, source: Source) -> Listing:
     if source.columns.label and column_called(source.columns.label, sheet.titles) is None:
         raise ElasticError(f"{sheet.table} has no column '{source.columns.label}'. Leave out --label_column.")
     classes = labels("class")
-    added = "label" if source.columns.label in (None, "class") else source.columns.label
+    added = "label" if source.columns.label in (None, "class", "fault") else source.columns.label
     corrections = labels(added or "label")
     has_marks = column_called("present", sheet.titles) is not None
     marks = cells("present")
+    faults = cells("fault")
     ranks = labels("rank")
     splits = cells(source.columns.split or "split")
     groups = labels(source.columns.group or "group")
@@ -77,6 +102,9 @@ def _ranked(sheet: Sheet, source: Source) -> Listing:
         name = row.cells[sheet.path_column]
         path = sheet.locator.file([name, name.removeprefix("'")], f"on line {row.line} of {sheet.table}")
         rows_of[path].append(index)
+        if has_verdicts and not corrections[index]:
+            place = f"Line {row.line} of {sheet.table}"
+            classes[index] = _verdict(faults[index], classes[index], source.columns.normal, place)
         is_clear = truth(marks[index]) is not None if has_marks else (ranks[index] or "0").isdecimal()
         if not is_clear:
             fix = "1 or 0 under 'present'" if has_marks else "a whole number under 'rank'"
