@@ -63,10 +63,11 @@ def test_labels_and_wishes_set_the_good_class_and_the_threshold(labels, options,
     outputs = result.model(NEW.astype("float32"))
     assert ("logits" in outputs) == (len(labels) > 40)
     is_alarm = np.ravel(outputs["score"]) > result.thresholds[0]
-    if "miss_rate" in options:
-        assert not is_alarm[~IS_FAULT].any() and result.thresholds[0] > 5
+    assert is_alarm[IS_FAULT].all()
+    if "miss_rate" in options:  # the known faults lie far out, which allows fewer false alarms than usual
+        usual = ek.adapt(backbone(), (x, labels), task="anomaly", verbose=False)
+        assert is_alarm[~IS_FAULT].mean() < 0.05 and result.thresholds[0] > usual.thresholds[0]
     else:
-        assert is_alarm[IS_FAULT].all()
         assert is_alarm[~IS_FAULT].mean() == pytest.approx(
             0.4 if "false_alarms" in options else 0.05, abs=0.2
         )

@@ -331,8 +331,7 @@ def test_names_that_a_camera_gave_are_no_classes(prefixes):
     for prefix in prefixes:
         for number in range(6):
             put(f"d/{prefix}{number}.png")
-    with pytest.raises(ElasticError, match="have no labels"):
-        rows("d")
+    assert {label for _, _, label in rows("d")} == {"d"}
 
 
 def test_a_lone_class_folder_stays_a_class_whatever_its_files_are_called():

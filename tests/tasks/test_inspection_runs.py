@@ -74,7 +74,8 @@ def test_a_run_is_what_stock_keras_computes_and_its_threshold_can_move(bottles, 
 
 
 def test_an_update_mends_a_false_alarm_and_learns_faults(bottles, shared_data, capsys):
-    train("--dataset", bottles, *SMALL, "--out", "run")
+    train("--dataset", bottles, *SMALL, "--max_latency", "0.001ms", "--out", "run")
+    assert any("more than --max_latency" in text for text in result_of("run")["warnings"])
     shutil.rmtree(bottles / "train")
     Path("more/good").mkdir(parents=True)
     stickered = Image.open(shared_data / "bottle/train/good/100.jpg")

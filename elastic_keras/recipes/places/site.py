@@ -1,6 +1,7 @@
 """The ladder's one pass for a task that looks at each place, with the examples on this device."""
 
 import math
+import timeit
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ from elastic_keras.session.checkpoints import Saved
 
 _PART = "places"
 _COPIES = 5  # of a batch's maps, that learning from it holds at once
+_TIMINGS = 3
 _SOLVING = 0.7  # of the time of a batch's pass, until it has been timed
 
 
@@ -166,7 +168,21 @@ class Places:
                 f"{len(names)} training image(s) look faulty, and were not learnt from: {some(names)}. They "
                 "head doubts.csv. If they are good, give them to update on their own."
             )
+        if limit := problem.options.max_latency:
+            self._warn_if_slower(limit)
         return Budget(problem, self._progress, self._plan, self._timing).yardstick() or math.inf
+
+    def _warn_if_slower(self, limit: float) -> None:
+        """Only an estimate has chosen the size, or else the user has."""
+        train = self.problem.train
+        model = self.model()
+        _, images = next(train.batches(np.arange(len(train)), self.extractor.batch_size))
+        seconds = min(timeit.repeat(lambda: model.outputs(images), number=1, repeat=_TIMINGS)) / len(images)
+        if seconds > limit:
+            warn(
+                f"The model takes about {1000 * seconds:.3g}ms for an image here, which is more than "
+                "--max_latency. Train again with a smaller --input_size."
+            )
 
     def model(self) -> PlaceModel:
         assert isinstance(self.climb.head, SolvedHead)
