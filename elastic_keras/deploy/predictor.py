@@ -208,5 +208,6 @@ def _how_to_read(
     normal: str | None = None,
 ) -> tuple[str | None, Columns]:
     titles = [path_column, label_column, split_column, group_column]
-    columns = Columns(*(None if title is None else str(title) for title in titles), normal=normal)
+    path, label, split, group = (None if title is None else str(title) for title in titles)
+    columns = Columns(path, label, split, group, normal=None if normal is None else str(normal))
     return None if data_dir is None else os.fspath(data_dir), columns

@@ -82,11 +82,16 @@ def test_classes_that_sound_like_splits_stay_classes(classes):
     assert listed("d") == {("train", "1.png", name.split("/")[0]) for name in classes}
 
 
-@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("{}_train", "{}_test"), (".", ".")])
+@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("{}_train", "{}_test")])
 def test_splits_are_never_taken_for_classes(train, test):
     lay_out(train, test)
     with pytest.raises(ElasticError, match="have no labels"):
         listed("d")
+
+
+def test_loose_images_are_of_one_class():
+    lay_out(".", ".")
+    assert {label for _, _, label in listed("d")} == {"d"}
 
 
 @pytest.mark.parametrize(

@@ -131,8 +131,8 @@ class Statistics:
         is_learnt = is_good if is_picked else is_good & ~self._suspect(x, is_good, groups)
         appearances, peaks = self._learnt(x, is_learnt, groups)
         if is_picked:  # they do not show what is usual, and would dull the places where they are odd
-            for name, old in self.appearances.items():
-                appearances[name] = replace(appearances[name], distances=old.distances, measured=old.measured)
+            for name, was in self.appearances.items():
+                appearances[name] = replace(appearances[name], distances=was.distances, measured=was.measured)
 
         features = pooled(x)[:, : self.rows.pooled.shape[1]]
         new = Rows(digests, groups, labels, features, peaks, ~(is_good & is_picked))
