@@ -101,7 +101,8 @@ class Sums:
         waiting: list[_Rows] = []
         for number, (label, digest) in enumerate(zip(labels, digests, strict=True)):
             levels = [x[number] for x in maps]
-            targets = Targets.of(label, *levels[0].shape[:2], self.classes)
+            height, width = levels[0].shape[:2]
+            targets = Targets.of(label, height, width, self.classes)
             if lead:
                 [added] = lead([x[None] for x in levels])[NAME]
                 targets = replace(targets, shapes=targets.shapes - added[..., -SHAPE:])
