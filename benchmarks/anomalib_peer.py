@@ -9,6 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
+# Picking its patches is nearly all PatchCore's time, and its default of 10% takes ten times as long.
+_SETTINGS = {"Patchcore": {"coreset_sampling_ratio": 0.01}}
+
 
 def main(out: str, name: str, data: str) -> None:
     import torch
@@ -31,7 +34,11 @@ def main(out: str, name: str, data: str) -> None:
         num_workers=0,
     )
     model = getattr(models, name)(
-        backbone="resnet18", post_processor=False, evaluator=False, visualizer=False
+        backbone="resnet18",
+        post_processor=False,
+        evaluator=False,
+        visualizer=False,
+        **_SETTINGS.get(name, {}),
     )
     with tempfile.TemporaryDirectory() as scratch:
         engine = Engine(

@@ -1,4 +1,4 @@
-"""A file of each format of version 0.2.0 opens, and means what it meant. write_fixtures.py wrote them."""
+"""A file of each format of version 0.2.0 opens, and means what it meant. Its write_fixtures.py wrote them."""
 
 import json
 import shutil

@@ -104,7 +104,7 @@ def rows_in(file: Path) -> list[Row]:
     [table] = table_files.tables_in(file)
     separator = max(",;\t", key="".join(table.lines[:1]).count)
     try:
-        titles, *lines = [*csv.reader(table.lines, delimiter=separator, strict=True), []]
+        titles, *lines = list(csv.reader(table.lines, delimiter=separator, strict=True)) or [[]]
     except csv.Error as error:
         raise ElasticError(f"{file} is damaged: {error}. Correct it, or restore it from a copy.") from None
     titles = [tidy(title).lower() for title in titles]
