@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
+from scipy.special import ndtr
 from sklearn.metrics import roc_auc_score
 
 from elastic_keras.common.packing import as_tree, from_tree
@@ -159,3 +160,17 @@ def test_auroc_is_that_of_scikit_learn(seed):
     low, high = rates.auroc_interval(good, faulty)
     assert low < rates.auroc(good, faulty) == pytest.approx(expected)
     assert expected < high
+
+
+@pytest.mark.parametrize(("counts", "shift"), [((20, 60), 1.0), ((100, 15), 3.0)])
+def test_the_interval_of_the_auroc_covers_the_true_one(counts, shift):
+    rng = np.random.default_rng(0)
+    true = ndtr(shift / 2**0.5)
+    ends = np.array(
+        [
+            rates.auroc_interval(rng.normal(size=counts[0]), rng.normal(shift, size=counts[1]))
+            for _ in range(300)
+        ]
+    )
+    assert np.mean((ends[:, 0] <= true) & (true <= ends[:, 1])) > 0.92
+    assert np.ptp(ends, axis=1).mean() < 0.3

@@ -73,17 +73,16 @@ def auroc(good: np.ndarray, faulty: np.ndarray) -> float | None:
 
 
 def auroc_interval(good: np.ndarray, faulty: np.ndarray, worth: float = 1.0) -> list[float] | None:
-    """After DeLong, on the log-odds. It is padded, so that no flawless test implies certainty."""
-    if min(len(good), len(faulty)) < 2:
+    """Newcombe's score interval (2006). Like Wilson's, it does not take a flawless test for certainty."""
+    value = auroc(good, faulty)
+    if value is None:
         return None
-    value = float(_shares_below(good, faulty).mean())
-    fewest = min(len(good), len(faulty))
-    variance = sum(_shares_below(a, b).var(ddof=1) / len(b) for a, b in ((good, faulty), (faulty, good)))
-    inner = min(max(value, 0.5 / fewest**2), 1 - 0.5 / fewest**2)
-    margin = 1.96 * math.sqrt((variance + 1 / fewest**4) / worth) / (inner * (1 - inner))
-    odds = math.log(inner / (1 - inner))
-    low, high = (0.5 + 0.5 * math.tanh((odds + side * margin) / 2) for side in (-1, 1))
-    return [min(low, value), max(high, value)]
+    true = np.append(np.linspace(0, 1, 2001), value)
+    others = (len(good) + len(faulty)) / 2 - 1
+    spread = 1 + others * ((1 - true) / (2 - true) + true / (1 + true))
+    variances = true * (1 - true) * spread / (worth * len(good) * len(faulty))
+    plausible = true[(true - value) ** 2 <= 1.96**2 * variances]
+    return [float(plausible.min()), float(plausible.max())]
 
 
 def _shares_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
