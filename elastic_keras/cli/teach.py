@@ -10,6 +10,7 @@ from elastic_keras.cli.guard import ending_on_sigterm
 from elastic_keras.common import console
 from elastic_keras.common.crop import Crop
 from elastic_keras.errors import ElasticError
+from elastic_keras.live.addresses import is_address
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,6 +45,8 @@ def command(given: dict[str, Any]) -> None:
         raise ElasticError(
             "teach needs a web server. Install the extra 'live', or run: pip install flask waitress"
         )
+    if is_address(given["folder"]):  # a folder of that name would hold its password
+        raise ElasticError("FOLDER must be a folder for the photos. Give the address as --source.")
     from elastic_keras.teach.serving import Wishes, serving
 
     wishes = Wishes(**{field.name: given[field.name] for field in fields(Wishes)})

@@ -1,5 +1,6 @@
 """The board's source, as the page sees it and captures from it."""
 
+import os
 import shlex
 import threading
 import time
@@ -27,12 +28,21 @@ class View(Struct):
     reply: Reply | None
 
 
+def _word_for(given: str) -> str:
+    """Any part of an address may be secret, and its host alone would look like a command that works."""
+    if is_address(given):
+        return "ADDRESS"
+    path = os.path.expanduser(given)
+    is_path = os.path.exists(path) and not given.isdecimal()
+    return shlex.quote(os.path.abspath(path) if is_path else given)
+
+
 class Camera:
-    """`given` is the text of --source. `word` stands for it in a command, without any password."""
+    """`given` is the text of --source. `word` stands for it in a command that may be run in any folder."""
 
     def __init__(self, source: LiveSource, given: str) -> None:
         self.name = source.name
-        self.word = shlex.quote(source.name if is_address(given) else given)
+        self.word = _word_for(given)
         self._source = source
         self._lock = threading.Lock()
         self._captured: tuple[int, str] | None = None

@@ -49,6 +49,7 @@ function runCard(run, canExport) {
     ),
     run.watch && make("p.hint", {}, "Keep the three files together. To run it on this device:"),
     run.watch && make("code", {}, run.watch),
+    run.watch?.endsWith(" ADDRESS") && make("p.hint", {}, "For ADDRESS, put the one that you gave to teach."),
   );
 }
 
