@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -18,6 +19,7 @@ from elastic_keras.data.readers.formats.taught import TABLE, Row, rows_in, rows_
 from elastic_keras.data.readers.listing import Listing
 from elastic_keras.data.readers.locate import NoImagesError
 from elastic_keras.data.readers.names import is_generic, tidy
+from elastic_keras.data.readers.videos import live_photo_clips
 from elastic_keras.errors import ElasticError, ElasticWarning
 from elastic_keras.runs.results import MODEL, RESULT
 from elastic_keras.tasks import INSPECTION_TASK
@@ -191,6 +193,8 @@ def _listing(folder: Path) -> Listing | None:
             f"The labels in {folder} are not one class for each photo, which is all that {TABLE} can hold. "
             "Give teach a folder without them."
         )
+    clips = live_photo_clips([found.path for found in listing.entries])
+    listing = replace(listing, entries=[found for found in listing.entries if found.path not in clips])
     is_loose = listing.class_names in ([GOOD], [tidy(folder.name)]) and all(
         found.path.parent == folder for found in listing.entries
     )

@@ -114,12 +114,12 @@ class Album:
     def of(cls, folder: Path, earlier: "Album | None" = None) -> "Album":
         """`earlier` itself, if nothing has changed. `folder` must be resolved."""
         files = [file for _, file in files_under([folder]) if _is_photo(file)]
-        masks = masks_among(files)
+        left_out = masks_among(files) | videos.live_photo_clips(files)
         is_plain = cache(lambda parent: is_inside(parent, folder))
         start = len(str(folder / "a")) - 1
         photos = []
         unusable = []
-        for file in (file for file in files if file not in masks):
+        for file in (file for file in files if file not in left_out):
             name = file.as_posix()[start:]
             stays_inside = is_inside(file, folder) if file.is_symlink() else is_plain(file.parent)
             if not stays_inside or _UNWRITABLE.search(name):
@@ -171,7 +171,8 @@ def store(folder: Path, name: str, content: bytes) -> Photo:
         with decode.opened(io.BytesIO(content)) as image:
             suffix = suffix if decode.has_image_suffix(stem + suffix) else f".{str(image.format).lower()}"
     except UnreadableImageError as error:
-        raise ElasticError(f"'{stem}{suffix}' was not added: {error}.") from None
+        cause = f"a video must be copied into {folder}" if has_video_suffix(name) else error
+        raise ElasticError(f"'{stem}{suffix}' was not added: {cause}.") from None
     if not is_inside(folder / INBOX, folder):
         raise ElasticError(f"{folder / INBOX} is a link to another place. Remove it, or rename it.")
     for ending in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):

@@ -168,6 +168,42 @@ def test_it_follows_what_the_user_does_to_the_folder_meanwhile(tmp_path):
     )
 
 
+@pytest.mark.parametrize("splits", [{".": ""}, {"train": "", "test": "test"}])
+def test_class_folders_that_are_copied_into_an_empty_folder_give_their_labels(tmp_path, splits):
+    folder = opened(tmp_path)
+    for place in splits:
+        for colour in ("red", "blue"):
+            sorted_photos(tmp_path / place, 1, [colour])
+            folder.refresh()
+    for place in ("unsorted", "images", "DCIM/100CANON"):
+        paint(tmp_path / place / "loose.png", "red")
+    folder.refresh()
+    assert {(row.path, row.label, row.split) for row in folder.contents[0].labelled} == {
+        (Path(place, colour, f"{colour}00.png").as_posix(), colour, split)
+        for place, split in splits.items()
+        for colour in ("red", "blue")
+    }
+
+
+def test_among_photos_labelled_by_hand_only_a_folder_of_a_class_gives_labels(tmp_path):
+    folder = opened(loose_photos(tmp_path, 1))
+    folder.edit(lambda now: now.with_class("red"))
+    label(folder, ["IMG_0000.png"], "red")
+    for place in ("monday", "red"):
+        paint(tmp_path / place / "new.png", "red")
+    folder.refresh()
+    assert saved_labels(tmp_path) == {"IMG_0000.png": "red", "red/new.png": "red"}
+
+
+def test_a_live_photo_is_one_photo_as_it_is_for_train(tmp_path):
+    data = sorted_photos(tmp_path / "data", 2)
+    write_video(data / "red" / "red00.mov", "r" * 12)
+    folder = opened(data)
+    assert len(folder.contents[1]) == len(saved_labels(data)) == 4
+    label(folder, ["red/red00.png"], "")
+    assert {name for name, _ in read_by_train(data)} == {"red01.png", "blue00.png", "blue01.png"}
+
+
 def test_a_column_of_the_users_is_not_overwritten(tmp_path):
     folder = opened(sorted_photos(tmp_path, 1))
     (tmp_path / TABLE).write_text("path,label,remark\nred/red00.png,red,blurred\n")

@@ -140,6 +140,7 @@ def test_uploads_stay_in_the_inbox_replace_nothing_and_have_a_limit(client):
     found = {path.name: path.read_bytes() for path in Path("photos/unsorted").iterdir()}
     assert found == {"a.png": red, "a-2.png": green, "x.png": red, "photo.png": red}
     assert "not an image" in upload(client, "b.png", b"<script>").text
+    assert "a video must be copied into" in upload(client, "b.mp4", bytes(100)).text
     assert (
         upload(client, "b.png", red[:-200]).status_code
         == upload(client, "b.png", red, "gone").status_code

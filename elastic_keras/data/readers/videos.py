@@ -1,7 +1,7 @@
 """A video among labelled images stands for some of its frames, which form one group."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,10 +26,10 @@ def with_frames(listing: Listing) -> Listing:
         return listing
     entries = [entry for entry in listing.entries if not has_video_suffix(entry.path.name)]
     notes = list(listing.notes)
-    photos = {entry.path.with_suffix("") for entry in entries if has_image_suffix(entry.path.name)}
-    videos = [clip for clip in clips if clip.path.with_suffix("") not in photos]
-    if len(videos) < len(clips):  # as an iPhone saves a Live Photo
-        notes.append(f"Passed over {len(clips) - len(videos)} video(s) that belong to a photo of their name.")
+    passed_over = live_photo_clips([entry.path for entry in listing.entries])
+    videos = [clip for clip in clips if clip.path not in passed_over]
+    if passed_over:
+        notes.append(f"Passed over {len(passed_over)} video(s) that belong to a photo of their name.")
     frames, problems = _frames_of(videos)
     if frames:
         notes.append(f"Took {len(frames)} frames from videos. Those of one video are a group.")
@@ -39,6 +39,15 @@ def with_frames(listing: Listing) -> Listing:
     for problem in problems:
         warn(problem)
     return replace(listing, entries=entries, notes=notes)
+
+
+def live_photo_clips(files: Collection[Path]) -> set[Path]:
+    """The videos that lie beside a photo of their name, as an iPhone saves a Live Photo."""
+    clips = [file for file in files if has_video_suffix(file.name)]
+    if not clips:
+        return set()
+    photos = {file.with_suffix("") for file in files if has_image_suffix(file.name)}
+    return {clip for clip in clips if clip.with_suffix("") in photos}
 
 
 def sampled(video: Path) -> Path:

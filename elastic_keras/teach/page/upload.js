@@ -49,5 +49,7 @@ addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();
   drop.hidden = true;
-  if (!isOwnDrag) add(event.dataTransfer.files);
+  if ([...event.dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory)) {
+    toast(`Nothing was added. Drop the photos themselves, or copy their folders into '${state.folder}'.`, true);
+  } else if (!isOwnDrag) add(event.dataTransfer.files);
 });

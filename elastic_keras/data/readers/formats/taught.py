@@ -9,11 +9,20 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from elastic_keras.common.files import write_table
+from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers import table_files
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.readers.listing import Entry, Listing
-from elastic_keras.data.readers.names import as_cell, labels_in, means_unlabelled, split_named, tidy
+from elastic_keras.data.readers.names import (
+    as_cell,
+    is_generic,
+    labels_in,
+    means_unlabelled,
+    split_named,
+    tidy,
+)
 from elastic_keras.data.readers.source import Source
+from elastic_keras.data.readers.videos import live_photo_clips
 from elastic_keras.errors import ElasticError, some, warn
 
 TABLE = "teach-labels.csv"
@@ -68,7 +77,8 @@ def read(source: Source) -> Listing | None:
     root = source.images or file.parent
     rows = rows_in(file)
     if source.is_folder:
-        photos = filter(source.folders.is_photo, source.files)
+        clips = live_photo_clips(source.files)
+        photos = [each for each in source.files if source.folders.is_photo(each) and each not in clips]
         rows += rows_of_new([photo.relative_to(file.parent).as_posix() for photo in photos], rows)
     labelled = [row for row in rows if row.label]
     gone = {row.path for row in labelled if not (root / row.path).is_file()}
@@ -149,13 +159,25 @@ def rows_of_new(paths: Iterable[str], rows: Collection[Row]) -> list[Row]:
     listed = [(PurePosixPath(row.path).parent, row) for row in rows]
     folders = {folder for folder, _ in listed}
     splits = {folder.parent: row.split for folder, row in listed if row.label == tidy(folder.name) != ""}
-    classes = {row.label for row in rows}
+    classes = {row.label for row in rows} - {""}
 
     @cache
     def row_in(folder: PurePosixPath) -> Row:
         name = tidy(folder.name)
-        is_new_class = folder not in folders and not means_unlabelled(name)
-        is_class = name and folder.parent in splits and (name in classes or is_new_class)
-        return Row("", name, splits[folder.parent]) if is_class else Row("")
+        place = folder.parent
+        split = splits.get(place)
+        if split is None and (name in classes or not classes):  # else the folders may be albums
+            split = _split_at(place)
+        is_new_class = name and folder not in folders and not means_unlabelled(name) and not is_generic(name)
+        is_class = name in classes or is_new_class
+        return Row("", name, split) if is_class and split is not None else Row("")
 
     return [row_in(PurePosixPath(path).parent)._replace(path=path) for path in new]
+
+
+def _split_at(place: PurePosixPath) -> str | None:
+    """As a row has it. None unless the place is the taught folder, or one in it that is named for a split."""
+    if not place.parts:
+        return ""
+    split = split_named(place.name) if len(place.parts) == 1 else ""
+    return {"": None, TRAIN: ""}.get(split, split)
