@@ -65,3 +65,5 @@ TASKS = Registry(
 DEFAULT_TASK = "multiclass"
 INSPECTION_TASK = "anomaly"
 """That of data with a good class."""
+DETECTION_TASK = "detection"
+"""That of data with boxes."""

@@ -4,7 +4,7 @@ import secrets
 import threading
 import warnings
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,14 +16,16 @@ from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers import entry
 from elastic_keras.data.readers.formats.folders import NoLabelsError
 from elastic_keras.data.readers.formats.taught import TABLE, Row, rows_in, rows_of_new, write_rows
-from elastic_keras.data.readers.listing import Listing
+from elastic_keras.data.readers.listing import Entry, Listing
 from elastic_keras.data.readers.locate import NoImagesError
 from elastic_keras.data.readers.names import is_generic, tidy
 from elastic_keras.data.readers.videos import live_photo_clips
-from elastic_keras.errors import ElasticError, ElasticWarning
+from elastic_keras.data.video import has_video_suffix
+from elastic_keras.errors import ElasticError, ElasticWarning, warn
 from elastic_keras.runs.results import MODEL, RESULT
-from elastic_keras.tasks import INSPECTION_TASK
+from elastic_keras.tasks import DETECTION_TASK, INSPECTION_TASK
 from elastic_keras.tasks.anomaly.names import GOOD, sounds_good
+from elastic_keras.tasks.detection.text import looks_like_text
 from elastic_keras.teach import photos
 from elastic_keras.teach.labelling import Change, Labelling
 from elastic_keras.teach.notes import Notes
@@ -76,7 +78,8 @@ class Folder:
 
     def usable(self, album: Album) -> list[str]:
         """The names of the photos that may be offered, in the order of their lots."""
-        return [photo.name for photo in album.by_lot if photo.key not in self.unreadable]
+        names = [photo.name for photo in album.by_lot if photo.key not in self.unreadable]
+        return [name for name in names if not has_video_suffix(name)] if self.contents[0].has_boxes else names
 
     def edit(self, edit: Edit, named: Collection[str] = ()) -> str:
         """Returns the ticket with which it can be undone."""
@@ -160,38 +163,63 @@ def _stamp(file: Path) -> tuple[int, int] | None:
 def _covering(labelling: Labelling, album: Album) -> Labelling:
     """With a row for each photo. One that is gone keeps its label, in case it comes back."""
     new = rows_of_new(album.photos, labelling.rows.values())
-    kept = [row for row in labelling.rows.values() if row.label or row.path in album.photos]
+    kept = [row for row in labelling.rows.values() if any(row.work) or row.path in album.photos]
     return Labelling.of(labelling.notes, [*kept, *new])
 
 
 def _first_labelling(folder: Path, album: Album, notes: Notes) -> Labelling:
-    """With the labels that `train` would find there."""
-    rows = [Row(photo.name) for photo in album]
+    """With the labels that `train` would find there. Photos that have classes keep any boxes too."""
+
+    def row_of(found: Entry) -> Row:
+        path = found.path.relative_to(folder) if found.path.is_relative_to(folder) else found.path
+        return Row(path.as_posix(), split="" if found.split == TRAIN else found.split, group=found.group)
+
+    rows = {photo.name: Row(photo.name) for photo in album}
     listing = _listing(folder)
     if listing is None:
-        return Labelling.of(notes, rows)
-    for found in listing.entries:
-        path = found.path.relative_to(folder) if found.path.is_relative_to(folder) else found.path
-        rows.append(
-            Row(path.as_posix(), found.label, "" if found.split == TRAIN else found.split, found.group)
-        )
+        return Labelling.of(notes, rows.values())
+    has_boxes = listing.form == "boxes"
+    for found in listing.entries if has_boxes else _boxes_beside_classes(folder):
+        row = row_of(found)
+        rows[row.path] = row._replace(boxes=found.label)
+    for found in [] if has_boxes else listing.entries:
+        row = row_of(found)
+        rows[row.path] = row._replace(label=found.label, boxes=rows.get(row.path, row).boxes)
+    if has_boxes and not notes.run:
+        notes = notes.changed(task=DETECTION_TASK)
     if listing.task == INSPECTION_TASK and not notes.run and any(map(sounds_good, listing.class_names)):
         notes = notes.changed(task=INSPECTION_TASK)
-    return Labelling.of(notes, rows)
+    return Labelling.of(notes, rows.values())
+
+
+def _boxes_beside_classes(folder: Path) -> list[Entry]:
+    with suppress(ElasticError):
+        return [found for found in _read(folder, DETECTION_TASK).entries if looks_like_text(found.label)]
+    return []
+
+
+def _read(folder: Path, task: str | None = None) -> Listing:
+    """The warnings about classes are mostly of photos without one. Those about boxes say what was mended."""
+    with console.verbosity(False), warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always", ElasticWarning)
+        listing = entry.files_in(folder, task)
+    for warning in said if listing.form == "boxes" and not task else []:
+        warn(str(warning.message))
+    return listing
 
 
 def _listing(folder: Path) -> Listing | None:
     """None for unsorted photos, which `train` would take for one class."""
     try:
-        with console.verbosity(False), warnings.catch_warnings():
-            warnings.simplefilter("ignore", ElasticWarning)  # they are mostly about photos without a label
-            listing = entry.files_in(folder)
+        listing = _read(folder)
     except (NoImagesError, NoLabelsError):
         return None
+    if listing.form == "boxes":
+        return listing
     if listing.form != "name":
         raise ElasticError(
-            f"The labels in {folder} are not one class for each photo, which is all that {TABLE} can hold. "
-            "Give teach a folder without them."
+            f"The labels in {folder} are not one class for each photo, nor boxes, so {TABLE} cannot hold "
+            "them. Give teach a folder without them."
         )
     clips = live_photo_clips([found.path for found in listing.entries])
     listing = replace(listing, entries=[found for found in listing.entries if found.path not in clips])

@@ -1,13 +1,19 @@
 """The labels and the classes at one moment, and the ways to change them. Nothing here touches a file."""
 
+import csv
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from msgspec.structs import replace
+
+from elastic_keras.data.readers.boxes.mending import UNNAMED
 from elastic_keras.data.readers.formats.taught import CHOSEN, DRAWN, Row
 from elastic_keras.data.readers.names import tidy
+from elastic_keras.data.video import has_video_suffix
 from elastic_keras.errors import ElasticError
+from elastic_keras.tasks.detection.text import Box, boxes_in, text_of
 from elastic_keras.teach.notes import Notes
 
 SKIPPED = "skipped"
@@ -18,7 +24,10 @@ LONGEST_NAME = 80
 
 @dataclass(frozen=True, eq=False)
 class Labelling:
-    """Every photo has one of the `rows`, by its path. So has a labelled one that is gone."""
+    """Every photo has one of the `rows`, by its path. So has a labelled one that is gone.
+
+    A row's class and its boxes are both kept. Which of them is its label depends on the job.
+    """
 
     notes: Notes
     rows: dict[str, Row]
@@ -27,14 +36,33 @@ class Labelling:
     def of(cls, notes: Notes, rows: Iterable[Row]) -> "Labelling":
         """Each label that the rows have becomes a class, if it is none yet."""
         by_path = {row.path: row for row in rows}
-        unlisted = {row.label for row in by_path.values()} - {"", *notes.classes}
+        texts = {text for row in by_path.values() for text in (row.boxes, row.draft)}
+        used = {row.label for row in by_path.values()}.union(*map(_classes_in, texts))
+        unlisted = used - {"", *notes.classes}
         classes = [*notes.classes, *sorted(unlisted)]
         normal = notes.normal if notes.normal in classes else None
         return cls(notes.changed(classes=classes, normal=normal), by_path)
 
     @cached_property
+    def has_boxes(self) -> bool:
+        return self.notes.has_boxes
+
+    def label_of(self, row: Row) -> str:
+        return row.boxes if self.has_boxes else row.label
+
+    def views_of(self, path: str) -> Collection[str]:
+        """The classes that a photo is listed under. Without a label, that is the empty name."""
+        label = self.label_of(self.rows[path])
+        return _classes_in(label) if label and self.has_boxes else [label]
+
+    @cached_property
     def labelled(self) -> list[Row]:
-        return [row for row in self.rows.values() if row.label]
+        return list(filter(self.label_of, self.rows.values()))
+
+    def for_training(self) -> list[Row]:
+        """The labelled rows, without the other job's labels."""
+        other = {"label": "", "origin": ""} if self.has_boxes else {"boxes": ""}
+        return [row._replace(draft="", **other) for row in self.labelled]
 
     @cached_property
     def has_chosen(self) -> bool:
@@ -43,7 +71,7 @@ class Labelling:
     def is_open(self, path: str) -> bool:
         """Whether a photo still waits for a label."""
         row = self.rows[path]
-        return not row.label and row.mark != SKIPPED
+        return not self.label_of(row) and row.mark != SKIPPED
 
     def with_rows(self, rows: Iterable[Row]) -> "Labelling":
         return Labelling.of(self.notes, [*self.rows.values(), *rows])
@@ -57,6 +85,10 @@ class Labelling:
         self, paths: Iterable[str], label: str, origin: str | None = None, mark: str = ""
     ) -> "Labelling":
         """An empty `label` takes theirs away. Without an `origin`, the user has picked the photos."""
+        if self.has_boxes and label:
+            raise ElasticError("The job is now to find objects. It may have been changed in another tab.")
+        if self.has_boxes:
+            return self.with_rows(self.rows[path]._replace(boxes="", draft="", mark=mark) for path in paths)
         if label:
             self._require(label)
         if origin is None:
@@ -68,12 +100,31 @@ class Labelling:
 
         return self.with_rows(labelled(self.rows[path]) for path in paths)
 
+    def with_boxes(self, paths: Collection[str], boxes: Sequence[Box], is_done: bool) -> "Labelling":
+        """They stay a draft until a photo `is_done`, since an object without a box would be background."""
+        for name in {box.name for box in boxes} - (set() if self.notes.classes else {UNNAMED}):
+            self._require(name)
+        if any(map(has_video_suffix, paths)):
+            raise ElasticError("A video cannot have boxes. Give it to --source, and capture some frames.")
+        text = _cell_of(boxes)
+
+        def drawn(row: Row) -> Row:
+            row = row._replace(mark="") if row.mark == SKIPPED else row
+            return row._replace(boxes=text, draft="") if is_done or row.boxes else row._replace(draft=text)
+
+        return self.with_rows(drawn(self.rows[path]) for path in paths)
+
+    def with_mark(self, paths: Iterable[str], mark: str) -> "Labelling":
+        return self.with_rows(self.rows[path]._replace(mark=mark) for path in paths)
+
     def settled(self, by_lot: Iterable[str]) -> "Labelling":
         """With the origins that hold among these usable photos, which are in the order of their lots.
 
         A chosen photo whose lot has come up counts as drawn, or the draws would lack the hard ones. Once no
         photo is left, it no longer matters how any was picked.
         """
+        if self.has_boxes:  # the origins are those of the photos' classes
+            return self
         reached: list[Row] = []
         for path in by_lot:
             if self.is_open(path):
@@ -102,7 +153,7 @@ class Labelling:
         return self._with_fate(name, new_name, classes)
 
     def without_class(self, name: str) -> "Labelling":
-        """Its photos lose their label."""
+        """Its photos lose their label, and its boxes go."""
         self._require(name)
         return self._with_fate(name, "", [known for known in self.notes.classes if known != name])
 
@@ -115,12 +166,21 @@ class Labelling:
         return self.with_notes(self.notes.changed(normal=name))
 
     def _with_fate(self, name: str, fate: str, classes: list[str]) -> "Labelling":
+        def redrawn(text: str) -> str:
+            if name not in _classes_in(text):
+                return text
+            boxes = [replace(box, name=fate) if box.name == name else box for box in boxes_in(text)]
+            return _cell_of([box for box in boxes if box.name])
+
         def moved(row: Row) -> Row:
+            row = row._replace(boxes=redrawn(row.boxes), draft=redrawn(row.draft))
+            if row.label != name:
+                return row
             return row._replace(label=fate) if fate else row._replace(label="", origin="", mark="")
 
         renamed = {old: fate if now == name else now for old, now in self.notes.renamed.items()}
         normal = (fate or None) if self.notes.normal == name else self.notes.normal
-        rows = (moved(row) if row.label == name else row for row in self.rows.values())
+        rows = map(moved, self.rows.values())
         return Labelling.of(self.notes.changed(classes=classes, normal=normal, renamed=renamed), rows)
 
     def _require(self, name: str) -> None:
@@ -139,6 +199,18 @@ class Labelling:
             if old.casefold() == name.casefold() and now not in ("", besides):
                 raise ElasticError(f"In the run, '{old}' means what is now '{now}'. Choose another name.")
         return name
+
+
+@lru_cache(2**15)
+def _classes_in(text: str) -> frozenset[str]:
+    return frozenset(box.name for box in boxes_in(text)) if text else frozenset()
+
+
+def _cell_of(boxes: Sequence[Box]) -> str:
+    text = text_of(boxes)
+    if len(text) > csv.field_size_limit():
+        raise ElasticError("One photo's boxes would not fit into the table. Give the classes shorter names.")
+    return text
 
 
 @dataclass(frozen=True)
@@ -163,9 +235,9 @@ class Change:
         kept = 0
         for before, after in self.rows:
             row = rows.get(before.path)
-            if row and row.label == after.label and row.path not in named_since:
+            if row and row.work == after.work and row.path not in named_since:
                 rows[row.path] = before
-            elif row and before.label != after.label:
+            elif row and before.work != after.work:
                 kept += 1
         return Labelling.of(self._notes_undone(now.notes), rows.values()), kept
 

@@ -11,7 +11,7 @@ from elastic_keras.common.crop import Crop
 from elastic_keras.common.files import plain, read_document, write_document
 from elastic_keras.data.readers.formats.taught import TABLE
 from elastic_keras.errors import ElasticError
-from elastic_keras.tasks import DEFAULT_TASK, INSPECTION_TASK
+from elastic_keras.tasks import DEFAULT_TASK, INSPECTION_TASK, TASKS
 
 NOTES = "teach.json"
 FORMAT_VERSION = 1
@@ -56,6 +56,10 @@ class Notes(Struct, frozen=True, kw_only=True):
     def changed(self, **fields: Any) -> "Notes":
         return msgspec.structs.replace(self, **fields)
 
+    @property
+    def has_boxes(self) -> bool:
+        return self.task in TASKS and TASKS[self.task].has_boxes
+
     def fates(self, names: list[str]) -> list[str]:
         """What has become of the run's classes."""
         return [self.renamed.get(name, name) for name in names]
@@ -65,4 +69,6 @@ class Notes(Struct, frozen=True, kw_only=True):
         flags: dict[str, Any] = {"crop": self.crop, "model": self.model, "input_size": self.input_size}
         if (task or self.task) == INSPECTION_TASK:
             flags.update(task=INSPECTION_TASK, normal=self.normal)
+        elif self.has_boxes:
+            flags.update(task=self.task)
         return {name: value for name, value in flags.items() if value}

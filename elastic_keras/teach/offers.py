@@ -32,6 +32,9 @@ def draws(labelling: Labelling, by_lot: Sequence[str], count: int) -> list[Offer
 def offers(labelling: Labelling, by_lot: Sequence[str], unsure: Sequence[str], count: int) -> list[Offer]:
     """`by_lot` names the usable photos. `unsure` has those that the model asks for, the most wanted first."""
     waiting = list(filter(labelling.is_open, by_lot))
+    if labelling.has_boxes:  # all are drawn, but for those that have been begun
+        waiting.sort(key=lambda name: not labelling.rows[name].draft)
+        return [Offer(name, None) for name in waiting[:count]]
     labels = len(labelling.labelled)
     hidden = sum(row.is_hidden for row in labelling.labelled)
     reserved = min(max(_LEAST_RESERVED, int(_RESERVED_SHARE * len(waiting))), len(waiting) // 3)

@@ -25,7 +25,7 @@ from elastic_keras.teach.views import MOST_UPLOAD_BYTES, Moment, State
 _POLL_SECONDS = 15
 _LEARNING_SECONDS = 0.25  # a slower model's news follows later
 _THUMBNAIL = 256
-_LARGE = 1024
+_SIDES = {"large": 1024, "zoomed": 3072}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
@@ -88,13 +88,16 @@ class Routes:
 
     def picture(self, id: str) -> Response:
         sight = self._studio.framing.of_photo(self._photo(id))
-        content = as_jpeg(sight.image(_LARGE if "large" in request.args else _THUMBNAIL))
+        content = as_jpeg(sight.image(_SIDES.get(request.args.get("size", ""), _THUMBNAIL)))
         return Response(content, mimetype="image/jpeg", headers={"Cache-Control": "private, max-age=600"})
 
     def reply(self, id: str) -> Response:
         reply = self._studio.progress.lesson.reply
         sight = self._studio.framing.of_photo(self._photo(id))
         return _json(reply(sight) if reply else None)
+
+    def boxes(self, id: str) -> Response:
+        return _json(Moment(self._studio).drawing(self._photo(id).name))
 
     def live(self) -> Response:
         return _json(self._source().view(self._studio.framing, self._studio.progress.lesson))
@@ -109,7 +112,7 @@ class Routes:
 
     def edit(self) -> Response:
         edit: Edit = _body(Edit)  # type: ignore[arg-type]
-        return self._done(edit.make(self._folder))
+        return self._done(edit.make(self._folder), wait=_LEARNING_SECONDS * edit.is_learnt_at_once)
 
     def undo(self) -> Response:
         return self._done(kept=self._folder.undo(_body(Undo).tickets))
@@ -167,6 +170,7 @@ def make_app(routes: Routes, access: Access) -> Flask:
     app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
     app.add_url_rule("/api/photos/<id>/picture", view_func=routes.picture)
     app.add_url_rule("/api/photos/<id>/reply", view_func=routes.reply)
+    app.add_url_rule("/api/photos/<id>/boxes", view_func=routes.boxes)
     app.add_url_rule("/runs/<name>/<file_name>", view_func=routes.run_file)
     for view in (routes.state, routes.photos, routes.live):
         app.add_url_rule(f"/api/{view.__name__}", view_func=view)

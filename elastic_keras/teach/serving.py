@@ -102,7 +102,7 @@ def _starting_from(run: Run, notes: Notes) -> Notes:
     if place == notes.run:
         return notes
     if run.result.task not in JOBS:
-        raise ElasticError(f"{run.folder} is a {run.result.task} run, and teach knows {' and '.join(JOBS)}.")
+        raise ElasticError(f"{run.folder} is a {run.result.task} run, and teach knows {', '.join(JOBS)}.")
     names = run.result.class_names
     return Notes(
         task=run.result.task,

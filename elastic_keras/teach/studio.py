@@ -115,6 +115,8 @@ class Studio:
         if job is None:
             self._show(Progress(learnt=labelling))
             return False
+        if job.must_load(labelling, album):
+            self._show(replace(self.progress, is_loading=True))
         due = job.study(labelling, album)
         self._is_behind |= due > 0
         is_time = not due or time.monotonic() >= self._next_lesson

@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from elastic_keras.common.units import format_duration
 from elastic_keras.data.known import TRAIN, have_files
-from elastic_keras.data.readers.formats.taught import write_rows
+from elastic_keras.data.readers.formats.taught import USUAL_COLUMNS, write_rows
 from elastic_keras.deploy.about import about_file, labels_file
 from elastic_keras.errors import ElasticError
 from elastic_keras.reports import readings
@@ -125,7 +125,7 @@ class Trainer:
         stamp = _stamp(labelling, album)
         self._remove_unfinished(but=stamp)
         table = self._runs / f"{stamp}.csv"
-        write_rows(table, labelling.labelled)
+        write_rows(table, labelling.for_training())
         data = ["--dataset", str(table), "--data_dir", str(self._folder.path)]
         settings = [f"--{name}={value}" for name, value in notes.flags().items()]
         if notes.run:
@@ -189,7 +189,8 @@ def _stamp(labelling: Labelling, album: Album) -> str:
     """Of all that a run depends on."""
     notes = labelling.notes
     keys = {photo.name: photo.key for photo in album}
-    rows = [(*row._replace(mark=""), keys.get(row.path)) for row in sorted(labelling.labelled)]
+    taught = sorted(row._replace(label=labelling.label_of(row), mark="") for row in labelling.for_training())
+    rows = [(*row[:USUAL_COLUMNS], keys.get(row.path)) for row in taught]
     return hashlib.sha256(ascii([rows, notes.flags(), notes.run, notes.renamed]).encode()).hexdigest()[:8]
 
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 from elastic_keras.common.console import printable
 from elastic_keras.data.readers.formats.taught import TABLE
 from elastic_keras.errors import some
+from elastic_keras.tasks.detection.text import Box, boxes_in
 from elastic_keras.tasks.forms import Guess
 from elastic_keras.teach import offers
 from elastic_keras.teach.camera import Camera
@@ -20,6 +21,28 @@ from elastic_keras.teach.training import Trained, Trainer
 
 MOST_UPLOAD_BYTES = 50 * 10**6
 _QUEUED = 7
+_MOST_OUTLINED = 100
+_PHOTOS_FOR_POINTS = 10
+
+
+class TileBoxes(Struct, kw_only=True):
+    """What a tile shows of a photo's boxes: the first of those that it has, and of those that are `guessed`.
+
+    The `counts` are of its own, or of the guessed ones if it has none. They are None if it has neither.
+    """
+
+    boxes: list[Box]
+    guessed: list[Box]
+    counts: dict[str, int] | None
+    is_done: bool
+    is_draft: bool
+
+
+class Drawing(Struct):
+    """All of a photo's `boxes`, if it has been begun. In a folder that `has_points`, a click makes one."""
+
+    boxes: list[Box] | None
+    has_points: bool
 
 
 class Tile(Struct, kw_only=True):
@@ -32,6 +55,7 @@ class Tile(Struct, kw_only=True):
     guess: Guess | None
     problem: str | None
     origin: str | None
+    objects: TileBoxes | None
 
 
 class Tiles(Struct):
@@ -86,15 +110,22 @@ class Moment:
 
     def tiles(self, label: str | None, start: int, count: int) -> Tiles:
         """Of the photos with that label, which may be empty. None stands for all."""
-        rows = self._labelling.rows
-        names = [name for name in self._album.photos if label in (None, rows[name].label)]
+        views_of = self._labelling.views_of
+        names = [name for name in self._album.photos if label is None or label in views_of(name)]
         return Tiles(len(names), [self._tile(name) for name in names[start : start + count]])
+
+    def drawing(self, name: str) -> Drawing:
+        row = self._labelling.rows[name]
+        text = row.boxes or row.draft
+        texts = [each.boxes for each in self._labelling.labelled if each.boxes][:_PHOTOS_FOR_POINTS]
+        are_points = [each.box[:2] == each.box[2:] for sample in texts for each in boxes_in(sample)]
+        return Drawing(boxes_in(text) if text else None, 2 * sum(are_points) > len(are_points))
 
     def state(self, trainer: Trainer, camera: Camera | None) -> State:
         labelling = self._labelling
         progress = self._progress
         lesson = progress.lesson
-        counts = Counter(labelling.rows[name].label for name in self._album.photos)
+        counts = Counter(view for name in self._album.photos for view in labelling.views_of(name))
         usable = self._folder.usable(self._album)
         doubts = list(filter(self._is_doubted, lesson.doubts))
         return State(
@@ -133,19 +164,35 @@ class Moment:
             id=photo.id,
             key=photo.key,
             name=name,
-            label=self._labelling.rows[name].label,
+            label="" if self._labelling.has_boxes else self._labelling.rows[name].label,
             guess=guess if guess and guess.name in self._labelling.notes.classes else None,
             problem=self._folder.unreadable.get(photo.key),
             origin=origin,
+            objects=self._objects(name) if self._labelling.has_boxes else None,
+        )
+
+    def _objects(self, name: str) -> TileBoxes:
+        row = self._labelling.rows[name]
+        text = row.boxes or row.draft
+        boxes = boxes_in(text) if text else []
+        guessed = self._progress.lesson.guessed_boxes(name)
+        counted = boxes if text else guessed
+        return TileBoxes(
+            boxes=boxes[:_MOST_OUTLINED],
+            guessed=(guessed or [])[:_MOST_OUTLINED],
+            counts=None if counted is None else dict(Counter(box.name for box in counted).most_common()),
+            is_done=bool(row.boxes),
+            is_draft=bool(text and not row.boxes),
         )
 
     def _is_doubted(self, name: str) -> bool:
         """Still, since the model may lag behind the labels."""
-        if name not in self._album.photos:
+        if name not in self._album.photos or self._labelling.rows[name].mark == CHECKED:
             return False
+        if self._labelling.has_boxes:
+            return bool(self._labelling.rows[name].boxes and self._progress.lesson.guessed_boxes(name))
         tile = self._tile(name)
-        is_settled = self._labelling.rows[name].mark == CHECKED
-        return bool(tile.label and tile.guess and tile.guess.name != tile.label and not is_settled)
+        return bool(tile.label and tile.guess and tile.guess.name != tile.label)
 
     def _notices(self) -> list[str]:
         album = self._album

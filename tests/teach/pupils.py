@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from elastic_keras.data import sources
+
 COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
 
@@ -43,3 +45,20 @@ def saved_labels(folder):
 
 def contents_of(folder):
     return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in Path(folder).rglob("*.png")}
+
+
+def boxes_read_by_train(dataset, columns=None):
+    """By each photo's name: its boxes' classes and edges. A crowd's class is None."""
+    data = sources.load(str(dataset), None, 32, columns=columns, split="as given", needs_classes=False)
+    whole = data.whole()
+    return {
+        Path(name).name: sorted(
+            (
+                (data.class_names[int(n)] if n >= 0 else None, *edges)
+                for n, *edges in label.astype(float).round(6).tolist()
+                if n != -1
+            ),
+            key=str,
+        )
+        for name, label in zip(whole.names, whole.labels, strict=True)
+    }

@@ -249,7 +249,7 @@ def test_version_1_opens_and_gives_train_its_settings(tmp_path, monkeypatch):
         paint(path / name, "red")
     labelling = opened(path).contents[0]
     assert labelling.notes.classes == ["red", "=dark", "spare"] and labelling.has_chosen
-    assert labelling.rows["red/1.png"][1:] == ("=dark", "test", "", "", "checked")
+    assert labelling.rows["red/1.png"][1:] == ("=dark", "test", "", "", "checked", "", "")
     assert not labelling.is_open("-2.png") and labelling.rows["unsorted/0.png"].is_hidden
     asked = []
     monkeypatch.setattr(train, "train_and_summarise", lambda settings, _: asked.append(settings))

@@ -10,11 +10,20 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+import scenes
 from clips import plain, until, write_video
 from conftest import unavailable
 from PIL import Image
 from playwright.sync_api import expect
-from pupils import contents_of, loose_photos, paint, saved_labels, saved_rows, sorted_photos
+from pupils import (
+    boxes_read_by_train,
+    contents_of,
+    loose_photos,
+    paint,
+    saved_labels,
+    saved_rows,
+    sorted_photos,
+)
 
 from benchmarks.browser import chromium, teaching
 from elastic_keras import ElasticError, cli
@@ -283,3 +292,97 @@ def test_good_parts_give_an_inspection_model_with_a_heat_map(start, visit):
     again = visit(start(loose_photos(Path("later"), 2, ["green", "red"]), "--model", "run"))
     expect(tile(again, 0)).to_have_text("good?")
     expect(tile(again, 1)).to_have_text("fault?")
+
+
+def drag(page, start, end):
+    """Between two places in the pixels of a scene. On a phone, with a finger."""
+    sheet = page.locator(".sheet:visible").bounding_box()
+    places = [
+        (sheet["x"] + x * sheet["width"] / 96, sheet["y"] + y * sheet["height"] / 64) for x, y in (start, end)
+    ]
+    if page.viewport_size == PHONE["viewport"]:
+        session = page.context.new_cdp_session(page)
+        for kind, touches in ("touchStart", places[:1]), ("touchMove", places[1:]), ("touchEnd", []):
+            points = [{"x": x, "y": y} for x, y in touches]
+            session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+        return
+    page.mouse.move(*places[0])
+    page.mouse.down()
+    page.mouse.move(*places[1])
+    page.mouse.up()
+
+
+def test_boxes_from_nothing_by_mouse_keys_and_finger_and_then_from_their_run(start, visit):
+    images, objects = scenes.scenes(24, 0)
+    known = scenes.write("known", train=(images[:20], objects[:20]))
+    cli.main(["train", "--dataset", known, "--input_size", "80", "--out", "run"])  # which stores the backbone
+    folder = Path("new")
+    folder.mkdir()
+    for number, pixels in enumerate(images[20:], 20):
+        Image.fromarray(pixels).save(folder / f"IMG_{number:04}.png")
+    server = start(folder, "--model", "mobilenetv3_large", "--input_size", 80)
+    page = visit(server)
+    odd = "<b>tile</b>"
+    button(page, "Find objects").click()
+    add_class(page, "bar")
+    add_class(page, odd)
+    shown = page.locator(".box:visible")
+
+    tile(page, 20).dblclick()
+    expect(button(page, "No objects", "#drawing")).to_be_enabled()
+    drag(page, (40, 30), (10, 10))
+    drag(page, (20, 20), (20, 20))
+    drag(page, (20, 20), (26, 24))
+    drag(page, (46, 34), (56, 44))  # by its corner
+    for key in ["2", "+", "ArrowLeft", "Delete", "Control+z", "Control+z", "Control+z"]:
+        page.keyboard.press(key)
+    until(lambda: "tile" in saved_rows(folder)["IMG_0020.png"]["draft"])
+    expect(button(page, "Undo", "#drawing")).to_have_attribute(
+        "title", f"Undo: changing a box to {odd} (Ctrl+Z)"
+    )
+    expect(shown).to_have_count(1)
+    server.process.kill()
+    server = start(folder)
+    page = visit(server)
+    expect(tile(page, 20)).to_have_text("Unfinished")
+    button(page, "Label next").click()
+    button(page, "Done").click()
+    expect(asked(page, "next")).not_to_have_attribute("alt", "IMG_0020.png")
+    [(name, *edges)] = boxes_read_by_train(folder)["IMG_0020.png"]
+    assert name == odd and np.multiply(edges, [96, 64] * 2) == pytest.approx([16, 14, 56, 44], abs=0.5)
+
+    phone = visit(server, PHONE)
+    for number in (20, 21):
+        tile(phone, number).tap()
+        button(phone, "Open").tap()
+        expect(phone.locator("#drawing .primary")).to_be_enabled()
+        if number == 20:
+            button(phone, "Clear").tap()
+        for name, *box in objects[number]:
+            button(phone, name.replace("tile", odd), "#drawing").tap()
+            expect(phone.locator("#drawing [aria-pressed]")).to_contain_text(name)
+            drag(phone, box[:2], box[2:])
+        button(phone, "Done").tap()
+    expect(page.locator("#next .box.guess").first).to_be_visible()
+    page.keyboard.press("Control+z")
+    expect(page.get_by_role("alert")).to_contain_text("Another tab")
+    assert [len(found) for found in boxes_read_by_train(folder).values()] == [
+        len(objects[20]),
+        len(objects[21]),
+    ]
+
+    Path("later").mkdir()
+    Image.fromarray(images[22]).save("later/IMG_0022.png")
+    clip = write_video("clip.mp4", [images[22]] * 5).resolve()
+    page = visit(start(Path("later"), "--model", "run", "--source", clip))
+    expect(page.locator("#camera .outlines path")).to_have_count(len(objects[22]))
+    expect(page.locator("#live-reply .bar").first).to_have_text(
+        f"bar{[o[0] for o in objects[22]].count('bar')}"
+    )
+    button(page, "Label next").click()
+    expect(page.locator("#next .box.guess")).to_have_count(len(objects[22]))
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("All done")).to_be_visible()
+    assert [name for name, *_ in boxes_read_by_train("later")["IMG_0022.png"]] == sorted(
+        o[0] for o in objects[22]
+    )

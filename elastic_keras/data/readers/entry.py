@@ -32,9 +32,9 @@ def read(name: str, data_dir: str | None, size: Size | int, columns: Columns) ->
     )
 
 
-def files_in(folder: Path) -> Listing:
-    """With each video as one entry."""
-    return _read(Source(folder, None, Columns()))
+def files_in(folder: Path, task: str | None = None) -> Listing:
+    """Of a folder that is still being labelled. Each video is one entry."""
+    return _read(Source(folder, None, Columns(task=task), is_unfinished=True))
 
 
 def restore(paths: Iterable[str]) -> None:

@@ -26,12 +26,14 @@ class Source:
     """A file or a folder. `images` is the folder in which the user says that its images are.
 
     `wrapper` is the name of the archive that it came in, which a folder inside may repeat.
+    If its labelling `is_unfinished`, an image that no file of boxes mentions is never taken for background.
     """
 
     path: Path
     images: Path | None
     columns: Columns
     wrapper: str = ""
+    is_unfinished: bool = False
 
     @cached_property
     def is_folder(self) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
 import msgspec
@@ -12,10 +12,19 @@ from elastic_keras.errors import ElasticError
 from elastic_keras.tasks.detection import boxes
 from elastic_keras.tasks.names import MOST_LABELS
 
+NO_OBJECTS = "{}"
 _CROWD_MARK = " (crowd)"
 _START = re.compile(r'\{\s*(\}|"(?:[^"\\]|\\.)*"\s*:\s*\[\s*\[)')
 _Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 _Label = dict[str, list[list[_Share]]]
+
+
+class Box(msgspec.Struct, frozen=True, omit_defaults=True, rename={"name": "class"}):
+    """One row of a label, with its class by name."""
+
+    name: str
+    box: tuple[_Share, _Share, _Share, _Share]
+    is_crowd: bool = False
 
 
 def looks_like_text(cell: str) -> bool:
@@ -46,6 +55,33 @@ def from_texts(texts: Iterable[str], mentioned: Iterable[str] = ()) -> tuple[lis
     return names, boxes.labels_of([rows(label) for label in parsed])
 
 
+def boxes_in(text: str) -> list[Box]:
+    return [
+        Box(
+            key.removesuffix(_CROWD_MARK),
+            (edges[0], edges[1], edges[-2], edges[-1]),
+            key.endswith(_CROWD_MARK),
+        )
+        for key, listed in _parsed(text).items()
+        for edges in listed
+    ]
+
+
+def text_of(found: Sequence[Box]) -> str:
+    """It is the same for any order of the boxes."""
+    boxes.check_room([len(found)])
+    numbers = {name: number for number, name in enumerate({each.name for each in found})}
+    if any(name.endswith(_CROWD_MARK) for name in numbers):
+        raise ElasticError(f"The name of a class with boxes cannot end in '{_CROWD_MARK}'. Choose another.")
+    if not all(_is_box(each.box) for each in found):
+        raise ElasticError("A box's edges must be its left, top, right and bottom, in that order.")
+    rows = [
+        [boxes.crowd_of(numbers[each.name]) if each.is_crowd else numbers[each.name], *each.box]
+        for each in found
+    ]
+    return as_text(np.reshape(rows, (-1, 5)), list(numbers))
+
+
 def _parsed(text: str) -> _Label:
     try:
         label = msgspec.json.decode(text, type=_Label)
@@ -59,5 +95,5 @@ def _parsed(text: str) -> _Label:
     return label
 
 
-def _is_box(edges: list[float]) -> bool:
+def _is_box(edges: Sequence[float]) -> bool:
     return len(edges) in (2, 4) and edges[0] <= edges[-2] and edges[1] <= edges[-1]

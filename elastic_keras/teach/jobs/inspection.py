@@ -4,11 +4,13 @@ Its threshold must come from typical parts. So it asks for no photo in particula
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from elastic_keras.backbones.records import MOBILE_MODEL
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import UnreadableImageError
 from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers.formats.taught import fair_rows
@@ -17,15 +19,16 @@ from elastic_keras.heads.linear import one_thread
 from elastic_keras.recipes.places.method import method_of
 from elastic_keras.runs.images import known_images
 from elastic_keras.runs.places_file import PlacesFile
+from elastic_keras.runs.pretrained import Pretrained
 from elastic_keras.runs.results import Run
+from elastic_keras.runs.settings import Settings
 from elastic_keras.tasks.anomaly.names import GOOD, sounds_good
 from elastic_keras.tasks.anomaly.task import ANOMALY, UNNAMED_FAULT
 from elastic_keras.tasks.forms import Guess
 from elastic_keras.tasks.names import places_among
-from elastic_keras.teach.backbone import BATCH
 from elastic_keras.teach.jobs import scores
 from elastic_keras.teach.jobs.job import Job, Lesson, Reply, Score
-from elastic_keras.teach.jobs.places import Growth, Item, Model, PlaceBackbone
+from elastic_keras.teach.jobs.places import Growth, Item, Judgements, Model, PlaceBackbone
 from elastic_keras.teach.labelling import CHECKED, Labelling
 from elastic_keras.teach.notes import Notes
 from elastic_keras.teach.photos import Album, Framing, Photo, Sight, as_jpeg
@@ -33,18 +36,22 @@ from elastic_keras.teach.photos import Album, Framing, Photo, Sight, as_jpeg
 FAULT = "fault"
 _CLEARLY_BEYOND = 2.0  # the threshold, as a fault score
 _LONGEST_SIDE = 640
+_BATCH_IMAGES = 48
 
 
 class Inspection(Job):
     def __init__(self, notes: Notes, framing: Framing, scratch: Path, unreadable: dict[str, str]) -> None:
-        self._backbone = PlaceBackbone(ANOMALY, notes, framing, unreadable)
         self._unreadable = unreadable
         self._run = Run.open(notes.run) if notes.run else None
+        if self._run:
+            self._backbone = PlaceBackbone.of_run(self._run, framing, unreadable)
+        else:
+            self._backbone = PlaceBackbone.named(_pretrained(notes, framing), framing, unreadable)
         self._learnt = PlacesFile.read(self._run).learnt if self._run else None
         self._remembered = known_images(self._run).having(TRAIN).labels if self._run else np.empty(0, int)
         self._notes: Notes | None = None
         self._growth: Growth | None = None
-        self._judged: dict[Photo, tuple[Model, np.ndarray]] = {}
+        self._judged = Judgements(self._backbone)
 
     @staticmethod
     def check_run(run: Run) -> None:
@@ -77,20 +84,21 @@ class Inspection(Job):
             if due or not self._growth.model:
                 return due
             learnt = {item.photo for item in items}
-            return self._judge(
-                [photo for photo in photos if photo not in learnt], labelling, self._growth.model
-            )
+            others = [photo for photo in photos if photo not in learnt]
+            tested = [photo for photo in others if labelling.rows[photo.name].label]
+            unlabelled = [photo for photo in others if not labelling.rows[photo.name].label]
+            return self._judged.advance(self._growth.model, tested, unlabelled)
 
     def _new_growth(self, notes: Notes) -> Growth | None:
         if not notes.normal:
             return None
         task = ANOMALY.for_classes(notes.classes, notes.normal)
         if not (self._run and self._learnt):
-            return Growth(self._backbone, task, len(notes.classes))
+            return Growth(self._backbone, task, len(notes.classes), _BATCH_IMAGES)
         numbers = places_among(notes.fates(self._run.result.class_names), notes.classes)
         start = method_of(task).with_classes(self._learnt.statistics, numbers, len(notes.classes))
         task = task.for_rates(self._run.settings.miss_rate, self._run.settings.false_alarms)
-        return Growth(self._backbone, task, len(notes.classes), start)
+        return Growth(self._backbone, task, len(notes.classes), _BATCH_IMAGES, start)
 
     def _items(self, labelling: Labelling, photos: list[Photo]) -> list[Item]:
         """The oldest first, but for those that are held out or that the run has learnt from."""
@@ -106,18 +114,6 @@ class Inspection(Job):
                     self._unreadable[photo.key] = str(error)
         return items
 
-    def _judge(self, photos: list[Photo], labelling: Labelling, model: Model) -> int:
-        """Test images go first, and then those that no model has judged. A video goes by its worst frame."""
-        due = [photo for photo in photos if not self._is_judged(photo, model)]
-        due.sort(key=lambda photo: (not labelling.rows[photo.name].label, photo in self._judged))
-        for photo, maps in self._backbone.of_photos(due[:BATCH]):
-            logits = model.task.from_outputs(model.solved.head(maps))
-            self._judged[photo] = model, logits[logits[:, 0].argmax()]
-        return len(due)
-
-    def _is_judged(self, photo: Photo, model: Model) -> bool:
-        return photo in self._judged and self._judged[photo][0] is model
-
     def learn(self, labelling: Labelling, album: Album) -> Lesson:
         notes = labelling.notes
         model = self._growth.model if self._growth else None
@@ -127,7 +123,9 @@ class Inspection(Job):
             words = f"Label at least {FEWEST_GOOD} good parts as {notes.normal}. Twenty make a fair start."
             return Lesson(score=Score(words=words))
         left_out = {name: logits for name, logits in model.left_out().items() if name in album.photos}
-        judged = {photo.name: self._judged[photo][1] for photo in album if photo in self._judged}
+        judged = {
+            photo.name: _worst(x) for photo in album if (x := self._judged.logits.get(photo)) is not None
+        }
         verdicts = _Verdicts(model, labelling, judged | left_out)
 
         rows = [row for row in fair_rows(labelling.labelled) if row.path in album.photos]
@@ -135,7 +133,7 @@ class Inspection(Job):
         tested = [photo for photo in tested if photo.key not in self._unreadable]
         if not tested:
             score = verdicts.score([row.path for row in rows if row.path in left_out], are_tested=False)
-        elif all(self._is_judged(photo, model) for photo in tested):
+        elif self._judged.are_by(model, tested):
             score = verdicts.score([photo.name for photo in tested], are_tested=True)
         else:
             score = Score(words="It is going through your test images.")
@@ -198,6 +196,20 @@ class _Verdicts:
             groups=np.array([row.group or row.path for row in rows], str),
             are_tested=are_tested,
         )
+
+
+def _pretrained(notes: Notes, framing: Framing) -> Pretrained:
+    """The one that `train` takes."""
+    method = method_of(ANOMALY)
+    suited = None if notes.model else method.side_for(framing.examples([], Size(1, 1)), framing.side)
+    settings = Settings(model=notes.model or MOBILE_MODEL, input_size=notes.input_size or suited)
+    size = Size.shaped(settings.side, 1.0 if settings.record.needs_square else framing.aspect)
+    return replace(Pretrained.open(settings), shape=size, places=method.taps(ANOMALY))
+
+
+def _worst(logits: np.ndarray) -> np.ndarray:
+    """A video goes by its worst frame."""
+    return logits[logits[:, 0].argmax()]
 
 
 def _any_fault(classes: list[str], normal: str | None) -> str | None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from elastic_keras.runs.results import Run
+from elastic_keras.tasks.detection.text import Box
 from elastic_keras.tasks.forms import Answer, Guess
 from elastic_keras.teach.labelling import Labelling
 from elastic_keras.teach.notes import Notes
@@ -38,12 +39,14 @@ class Reply(Struct, kw_only=True):
 class Lesson:
     """What was learnt from one labelling. Photos go by their names, the most wanted or doubted first.
 
-    A labelled photo's `guess` is made without its label. `remembered` counts each class's images in the run
-    that teaching started from. Any thread may call `guess` and `reply`.
+    A labelled photo's `guess` is made without its label, and its `guessed_boxes` are those that it seems to
+    lack. `remembered` counts each class's images in the run that teaching started from. Any thread may call
+    the functions.
     """
 
     score: Score
     guess: Callable[[str], Guess | None] = lambda _: None
+    guessed_boxes: Callable[[str], list[Box] | None] = lambda _: None
     reply: Callable[[Sight], Reply] | None = None
     unsure: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
@@ -68,6 +71,10 @@ class Job(ABC):
     def begun(labelling: Labelling) -> Labelling:
         """With any classes that the job needs."""
         return labelling
+
+    def must_load(self, labelling: Labelling, album: Album) -> bool:
+        """Whether `study` will now have to get a network ready, which may take long."""
+        return False
 
     @abstractmethod
     def study(self, labelling: Labelling, album: Album) -> int:

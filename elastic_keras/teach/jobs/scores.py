@@ -3,11 +3,16 @@
 import numpy as np
 
 from elastic_keras.errors import some
+from elastic_keras.tasks.detection import boxes
+from elastic_keras.tasks.detection.matching import Ranking, by_centre, rankings
+from elastic_keras.tasks.detection.scores import Counts, best_thresholds
 from elastic_keras.tasks.intervals import wilson, worth_of_one
 from elastic_keras.teach.jobs.job import Score
 
 FEWEST = 10
 _FEWEST_FAULTS = 5
+_FEWEST_GROUPS = 4
+_FOLDS = 4
 _MOST_ALONE = 0.2
 _FEWEST_MISTAKES = 2
 
@@ -79,3 +84,56 @@ def faults_found(alarms: np.ndarray, is_good: np.ndarray, groups: np.ndarray, ar
     share = float(found.mean())
     count = len(found) * worth_of_one(found.astype(float), groups[~is_good])
     return Score(title="of faults found", value=share, interval=wilson(share, count), words=basis + good)
+
+
+def objects_found(
+    finds: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    names: list[str],
+    thresholds: list[float] | None,
+) -> Score:
+    """F1 on test images, at those `thresholds`. Without any, these are the images that would set them."""
+    if (lacking := FEWEST - len(labels)) > 0:
+        return Score(words=f"Finish {lacking} more {'photo' if lacking == 1 else 'photos'} to see a score.")
+    if thresholds is None and len(np.unique(groups)) < _FEWEST_GROUPS:
+        return Score(words="A fair score needs photos that differ more, or were taken on other occasions.")
+    is_likely = (
+        boxes.are_likely(finds, thresholds) if thresholds else _likely_by_others(finds, labels, groups)
+    )
+    ranked = rankings(finds * is_likely[..., None], labels, by_centre, len(names))
+    counts = Counts.of(ranked, [0.0] * len(ranked), len(labels))
+    if counts.f1 is None:
+        return Score(words="A score needs photos that have objects.")
+    photos = len(labels)
+    basis = f"your {photos} test images" if thresholds else f"{photos} photos that it had not yet met"
+    right = counts.right.sum()
+    return Score(
+        title="F1",
+        value=counts.f1,
+        interval=counts.intervals(worth_of_one(counts.errors, groups))["f1"],
+        words=f"In {basis}, it found {right:.0f} of {counts.objects.sum():.0f} objects, and "
+        f"{counts.found.sum() - right:.0f} that have no box. A photo's counts are off by "
+        f"{counts.count_error:.1f} on average.",
+        weakness=_most_missed(ranked, names) if len(names) > 1 else "",
+    )
+
+
+def _most_missed(ranked: list[Ranking], names: list[str]) -> str:
+    missed = np.array([each.missed.sum() for each in ranked], int)
+    objects = np.array([each.objects.sum() for each in ranked])
+    worst = int(np.where(missed >= _FEWEST_MISTAKES, missed / np.maximum(objects, 1), 0).argmax())
+    if missed[worst] < _FEWEST_MISTAKES:
+        return ""
+    return f"Weakest is {names[worst]}, with {objects[worst] - missed[worst]} of {objects[worst]} found."
+
+
+def _likely_by_others(finds: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Which finds reach thresholds that other images have set. An image's own would flatter it."""
+    folds = np.unique(groups, return_inverse=True)[1] % _FOLDS
+    is_likely = np.zeros(finds.shape[:2], bool)
+    for fold in range(_FOLDS):
+        is_own = folds == fold
+        thresholds = best_thresholds(rankings(finds[~is_own], labels[~is_own], by_centre))
+        is_likely[is_own] = boxes.are_likely(finds[is_own], thresholds)
+    return is_likely

@@ -1,6 +1,6 @@
 // The server's state, the requests that change it, and this tab's own history for undo.
 
-import { byId, counted, toast } from "./dom.js";
+import { counted, toast } from "./dom.js";
 
 const RETRY_MS = 1500;
 const UNREACHABLE = "The server cannot be reached. Is teach still running?";
@@ -12,8 +12,7 @@ let queue = Promise.resolve();
 
 export const onState = (listener) => listeners.push(listener);
 export const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
-export const pictureOf = (tile, isLarge = false) =>
-  `api/photos/${tile.id}/picture?key=${tile.key}${isLarge ? "&large" : ""}`;
+export const pictureOf = (tile, size = "small") => `api/photos/${tile.id}/picture?key=${tile.key}&size=${size}`;
 
 export function redraw() {
   if (state) for (const listener of listeners) listener(state);
@@ -71,8 +70,10 @@ export async function undo() {
 }
 
 function showHistory() {
-  byId("undo").disabled = !history.length;
-  byId("undo").title = history.length ? `Undo: ${history.at(-1).words} (Ctrl+Z)` : "Nothing to undo";
+  for (const button of document.querySelectorAll(".undo")) {
+    button.disabled = !history.length;
+    button.title = history.length ? `Undo: ${history.at(-1).words} (Ctrl+Z)` : "Nothing to undo";
+  }
 }
 
 export function whenVisible() {

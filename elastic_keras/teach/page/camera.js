@@ -3,6 +3,7 @@
 import { get, inTurn, onState, pause, post, remember, state, whenVisible } from "./api.js";
 import { classButton, classNames } from "./choices.js";
 import { byId, counted, fill, make, showImage, toast } from "./dom.js";
+import { job } from "./jobs/index.js";
 import { showReply } from "./reply.js";
 
 const FRAME_MS = 100;
@@ -50,7 +51,8 @@ export async function watchCamera() {
       showImage(byId("live"), picture);
       showReply(reply, byId("live-reply"), byId("live-overlay"));
     } catch (error) {
-      byId("live").hidden = byId("live-overlay").hidden = true;
+      byId("live").hidden = true;
+      showReply(null, byId("live-reply"), byId("live-overlay"));
       fill(byId("live-reply"), error.message, () => make("p.hint", {}, error.message));
       await pause(RETRY_MS);
     }
@@ -59,8 +61,9 @@ export async function watchCamera() {
 
 onState(() => {
   byId("camera").hidden = byId("camera-tab").hidden = !state.camera;
-  fill(byId("capture"), classNames(), () => [
-    ...classNames().map((name) => classButton(name, null, holdable(name))),
-    make("button", holdable(""), classNames().length ? "No label" : "Capture"),
+  const labels = job().hasBoxes ? [] : classNames();
+  fill(byId("capture"), labels, () => [
+    ...labels.map((name) => classButton(name, null, holdable(name))),
+    make("button", holdable(""), labels.length ? "No label" : "Capture"),
   ]);
 });

@@ -1,7 +1,8 @@
 // The photos as tiles. Only those in sight exist, so thousands cost no more than a few.
 
 import { get, onState, pictureOf, state } from "./api.js";
-import { classNames, coloured } from "./choices.js";
+import { showOutlines } from "./boxes/outlines.js";
+import { classNames } from "./choices.js";
 import { view } from "./classes.js";
 import { byId, fill, make } from "./dom.js";
 import { job } from "./jobs/index.js";
@@ -82,7 +83,10 @@ function draw(side) {
     element.title = tile.problem ? `${tile.name}: ${tile.problem}` : tile.name;
     element.style.translate = `${(index % columns) * side}px ${Math.floor(index / columns) * side}px`;
     fill(element.firstChild, [tile.key, tile.problem], () => picture(tile));
-    fill(element.lastChild, [tile.label, tile.guess, classNames()], () => caption(tile));
+    fill(element.lastChild, [tile.key, tile.label, tile.guess, tile.objects, classNames()], () => {
+      outline(element.querySelector("img"), tile.objects);
+      return job().caption(tile);
+    });
   });
   for (const listener of listeners) listener();
 }
@@ -96,11 +100,9 @@ function picture(tile) {
   return make("img", { src: pictureOf(tile), alt: tile.name, draggable: false });
 }
 
-function caption({ label, guess }) {
-  if (label) return coloured(make("span.chip", {}, label), label);
-  if (!guess) return null;
-  const title = `The model's guess.${job().sureness(guess)}`;
-  return coloured(make("span.chip.guess", { title }, `${guess.class}?`), guess.class);
+function outline(image, objects) {
+  const isGuess = !objects?.is_done && !objects?.is_draft;
+  if (image) showOutlines(image, isGuess ? objects?.guessed : objects.boxes, { isGuess, isCut: true });
 }
 
 scroller.onscroll = refresh;

@@ -1,6 +1,7 @@
 // Starts the page, shows what the server is doing, and hands each key to the part that is in front.
 
 import { follow, inTurn, onState, undo } from "./api.js";
+import { editorAction } from "./boxes/editor.js";
 import { watchCamera } from "./camera.js";
 import { byId, count, fill, make } from "./dom.js";
 import { askAnew, reviewAction } from "./review.js";
@@ -34,6 +35,7 @@ function actionFor(event) {
   }
   const hasCommandKey = event.ctrlKey || event.metaKey;
   if (event.key.toLowerCase() === (hasCommandKey ? "z" : "u") && !event.shiftKey) return undoLast;
+  if (byId("drawing").open) return editorAction(event);
   if (byId("viewer").open) return hasCommandKey ? null : viewerAction(event);
   return currentTab() === "photos" ? gridAction(event) : reviewAction(event);
 }
@@ -44,10 +46,12 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   inTurn(action);
 });
-byId("undo").onclick = (event) => {
-  if (event.detail) event.target.blur();
-  inTurn(undoLast);
-};
+for (const button of document.querySelectorAll(".undo")) {
+  button.onclick = (event) => {
+    if (event.detail) button.blur();
+    inTurn(undoLast);
+  };
+}
 
 onState((state) => {
   document.title = `${state.folder} · Teach`;

@@ -1,6 +1,7 @@
 // "Label next" and "Check these": one photo at a time, with the model's guess ready to accept.
 
 import { edit, get, inTurn, onState, pictureOf, redraw, state } from "./api.js";
+import { editorAction, openEditor } from "./boxes/editor.js";
 import { classButtons, classNames, classOfKey, coloured, keyCap } from "./choices.js";
 import { byId, count, emptyState, fill, make, showImage } from "./dom.js";
 import { job } from "./jobs/index.js";
@@ -8,11 +9,12 @@ import { currentTab } from "./tabs.js";
 
 const REVIEWS = {
   next: {
-    queue: () => (byId("only-draws").checked ? state.draws : state.offers),
+    queue: () => (byId("only-draws").checked && !job().hasBoxes ? state.draws : state.offers),
     question: (tile) => (tile.guess ? ["Is this ", named(tile.guess.class), "?"] : ["What is this?"]),
     accept: () => "Accept",
     pass: () => "Skip",
     marks: { answered: "", passed: "skipped" },
+    editing: { pass: "Skip" },
     nothing: () =>
       state.photos
         ? emptyState("All done", "No photo is waiting for a label. Add more to teach it more.")
@@ -24,6 +26,7 @@ const REVIEWS = {
     accept: (tile) => `Change to ${tile.guess.class}`,
     pass: (tile) => `Keep ${tile.label}`,
     marks: { answered: "checked", passed: "checked" },
+    editing: { pass: "Keep mine", isChecked: true },
     nothing: () => emptyState("Nothing to check", "The model doubts none of your labels."),
   },
 };
@@ -31,6 +34,7 @@ const REVIEWS = {
 // The photo stays while the user looks at it, even if the model would by now ask for another.
 let asked = null;
 let askedIn = null;
+let questions = 0;
 
 const named = (name) => coloured(make("span.chip", {}, name), name);
 
@@ -60,6 +64,7 @@ export function askAnew() {
 
 /** What a key does here, if anything. */
 export function reviewAction(event) {
+  if (job().hasBoxes) return editorAction(event);
   if (!asked || event.ctrlKey || event.metaKey || event.repeat) return null;
   if (event.key === "Enter" && asked.guess && !event.target.matches("button, a")) return answerFor(asked.guess.class);
   if (event.key.toLowerCase() === "s") return answerFor(null);
@@ -77,12 +82,23 @@ function card(review, tile) {
     get(`photos/${tile.id}/reply`).then((reply) => showImage(overlay, reply?.overlay), console.warn);
   }
   return [
-    make("div.frame", {}, make("img", { src: pictureOf(tile, true), alt: tile.name }), overlay),
+    make("div.frame", {}, make("img", { src: pictureOf(tile, "large"), alt: tile.name }), overlay),
     make("h2.question", {}, review.question(tile), guess && make("span.hint", {}, job().sureness(guess))),
     make("div.row.answers", {}, accept, pass),
     make("div.choices", {}, classButtons(choose)),
     make("div.queue", { ariaHidden: "true" }),
   ];
+}
+
+/** The editor stays until its photo is answered, whatever becomes of the queue. */
+function showEditor(review, element) {
+  if (!asked) {
+    asked = review.queue()[0] ?? null;
+    if (asked) questions += 1;
+  }
+  const options = { ...review.editing, mark: review.marks.passed, onEnd: askAnew };
+  element.classList.toggle("empty", !asked);
+  fill(element, [asked && questions, state.photos > 0], () => (asked ? openEditor(asked, options).element : review.nothing()));
 }
 
 byId("only-draws").onchange = (event) => {
@@ -96,16 +112,18 @@ onState(() => {
   byId("about-offers").textContent = job().aboutOffers;
   const tab = currentTab();
   const review = REVIEWS[tab];
-  if (tab !== askedIn) asked = null;
-  askedIn = tab;
+  byId("draws-choice").hidden = job().hasBoxes;
+  if (`${tab} ${state.task}` !== askedIn) asked = null;
+  askedIn = `${tab} ${state.task}`;
   if (!review) return;
+  const element = byId(`${tab}-card`);
+  if (job().hasBoxes) return showEditor(review, element);
   const queue = review.queue();
   const latest = queue.find((tile) => tile.id === asked?.id);
   // A guess that is in sight must not change under the user's finger.
   const isOutdated = asked && [asked.guess?.class, asked.label].some((name) => name && !classNames().includes(name));
   if (!asked || isOutdated || !queue.length) asked = queue[0] ?? null;
   else if (latest && !asked.guess) asked = { ...asked, guess: latest.guess };
-  const element = byId(`${tab}-card`);
   element.classList.toggle("empty", !asked);
   fill(element, [asked, classNames(), state.photos > 0, state.task], () => (asked ? card(review, asked) : review.nothing()));
   if (!asked) return;

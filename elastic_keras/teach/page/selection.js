@@ -50,6 +50,11 @@ async function label(name) {
   if (hasCursor) await moveCursor(view === null || view === name ? cursor + 1 : cursor);
 }
 
+async function markEmpty() {
+  await edit(`marking ${counted(selected.size, "photo")} as empty`, { edit: "empty", photos: [...selected.keys()] });
+  deselect();
+}
+
 async function step(distance, extend) {
   const from = cursor;
   await moveCursor(from === null ? 0 : from + distance);
@@ -68,7 +73,7 @@ export function gridAction(event) {
   const isOnTile = event.target.matches(".tile");
   if (isOnTile && event.key === " ") return () => toggle(tileAt(cursor));
   if (isOnTile && event.key === "Enter") return () => openViewer(tileAt(cursor));
-  const name = classOfKey(event.key);
+  const name = !job().hasBoxes && classOfKey(event.key);
   return name ? () => label(name) : null;
 }
 
@@ -103,6 +108,7 @@ function draw() {
 function nothingHere() {
   const add = make("button.primary", { onclick: () => byId("files").click() }, "Choose photos");
   if (view === "" && state.photos) return emptyState("All done", "Every photo has a label.");
+  if (view && job().hasBoxes) return emptyState(`No boxes of ${view} yet`, "Open a photo, and draw some.");
   if (view) return emptyState(`No photos of ${view} yet`, "Label some, or drop them here.", add);
   const capture = state.camera ? "Capture some with the camera, or drop" : "Drop some";
   return emptyState("Start with a few photos", `${capture} files here. ${job().firstSteps}`, add);
@@ -117,5 +123,7 @@ onState(() => {
   }
   byId("view-title").textContent = view ?? "All photos";
   byId("view-title").textContent ||= "Photos without a label";
-  fillChoices(byId("selection-classes"), (name) => inTurn(() => label(name)));
+  const choices = byId("selection-classes");
+  if (job().hasBoxes) fill(choices, null, () => make("button", { onclick: () => inTurn(markEmpty) }, "No objects"));
+  else fillChoices(choices, (name) => inTurn(() => label(name)));
 });

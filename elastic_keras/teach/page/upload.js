@@ -3,6 +3,9 @@
 import { inTurn, post, remember, state } from "./api.js";
 import { view } from "./classes.js";
 import { byId, count, counted, toast } from "./dom.js";
+import { job } from "./jobs/index.js";
+
+const labelOfNew = () => (job().hasBoxes ? "" : (view ?? ""));
 
 async function upload(files, label) {
   const tickets = [];
@@ -26,7 +29,7 @@ async function upload(files, label) {
 
 function add(fileList) {
   const files = [...fileList];
-  const label = view ?? "";
+  const label = labelOfNew();
   if (files.length) inTurn(() => upload(files, label));
 }
 
@@ -42,7 +45,7 @@ addEventListener("dragstart", () => (isOwnDrag = true));
 addEventListener("dragend", () => (isOwnDrag = false));
 addEventListener("dragenter", (event) => {
   drop.hidden = isOwnDrag || !event.dataTransfer.types.includes("Files");
-  drop.textContent = view ? `Drop to add to ${view}` : "Drop to add photos";
+  drop.textContent = labelOfNew() ? `Drop to add to ${view}` : "Drop to add photos";
 });
 drop.ondragleave = () => (drop.hidden = true);
 addEventListener("dragover", (event) => event.preventDefault());

@@ -33,7 +33,7 @@ def listing_of_boxes(source: Source, *readings: Reading, beside: Iterable[Entry]
         )
     rows = _once_each(beside)
     versions = [[_placed(image, source, first, rows) for image in _first_of_each(r.images)] for r in readings]
-    backgrounds, unlabelled = _unmentioned(first.photos, versions[0])
+    backgrounds, unlabelled = _unmentioned(() if source.is_unfinished else first.photos, versions[0])
     images = versions[0] + [_placed(image, source, first, rows) for image in backgrounds]
     check_room([len(image.shapes or ()) for image in images], [image.path for image in images])
 

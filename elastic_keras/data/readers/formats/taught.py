@@ -24,6 +24,7 @@ from elastic_keras.data.readers.names import (
 from elastic_keras.data.readers.source import Source
 from elastic_keras.data.readers.videos import live_photo_clips
 from elastic_keras.errors import ElasticError, some, warn
+from elastic_keras.tasks.detection.text import boxes_in
 
 TABLE = "teach-labels.csv"
 DRAWN = "drawn"
@@ -34,7 +35,10 @@ _HIDDEN_SHARE = 0.2
 
 
 class Row(NamedTuple):
-    """`path` starts from the folder. Its `mark` keeps a photo from being offered again."""
+    """`path` starts from the folder. Its `mark` keeps a photo from being offered again.
+
+    Beside its class, it may have the text of its `boxes`. They are a `draft` until no object lacks one.
+    """
 
     path: str
     label: str = ""
@@ -42,6 +46,13 @@ class Row(NamedTuple):
     group: str = ""
     origin: str = ""
     mark: str = ""
+    boxes: str = ""
+    draft: str = ""
+
+    @property
+    def work(self) -> tuple[str, str, str]:
+        """All that the user has said of what the photo shows."""
+        return self.label, self.boxes, self.draft
 
     @property
     def is_held_out(self) -> bool:
@@ -54,7 +65,9 @@ class Row(NamedTuple):
         return self.origin == DRAWN or self.is_held_out or is_spared
 
 
-_TITLES = re.compile(r"\W+".join(Row._fields))
+USUAL_COLUMNS = Row._fields.index("boxes")
+"""A table without boxes has only so many."""
+_TITLES = re.compile(r"\W+".join(Row._fields[:USUAL_COLUMNS]))
 
 
 @cache
@@ -80,7 +93,14 @@ def read(source: Source) -> Listing | None:
         clips = live_photo_clips(source.files)
         photos = [each for each in source.files if source.folders.is_photo(each) and each not in clips]
         rows += rows_of_new([photo.relative_to(file.parent).as_posix() for photo in photos], rows)
+    form = source.columns.form
+    if not form and any(row.boxes for row in rows) and not any(row.label for row in rows):
+        form = "boxes"
+    if form == "boxes":
+        rows = [row._replace(label=row.boxes, origin="") for row in rows]
     labelled = [row for row in rows if row.label]
+    if form == "boxes" and not labelled:
+        raise ElasticError(f"No photo in {file} has its boxes yet. Draw some in teach, and press Done.")
     gone = {row.path for row in labelled if not (root / row.path).is_file()}
     if gone:
         warn(f"Left out {len(gone)} image(s) of {file} that are gone: {some(sorted(gone))}.")
@@ -98,7 +118,7 @@ def read(source: Source) -> Listing | None:
     notes = [f"The labels are those that teach keeps in {file}."]
     if len(labelled) < len(rows):
         notes.append(f"Left out {len(rows) - len(labelled)} image(s) that have no label yet.")
-    return Listing.of(entries, notes, source.columns.form)
+    return Listing.of(entries, notes, form)
 
 
 def _table_of(source: Source) -> Path | None:
@@ -133,21 +153,38 @@ def rows_in(file: Path) -> list[Row]:
             groups[record.get("group", "")],
             tidy(record.get("origin", "")),
             tidy(record.get("mark", "")),
+            _boxes_cell(record, "boxes", file),
+            _boxes_cell(record, "draft", file),
         )
         for record in records
         if record.get("path")
     ]
 
 
-def write_rows(file: Path, rows: Iterable[Row]) -> None:
+def _boxes_cell(record: dict[str, str], title: str, file: Path) -> str:
+    cell = tidy(record.get(title, ""))
+    try:
+        is_sound = not cell or all(box.name for box in boxes_in(cell))
+    except ElasticError:
+        is_sound = False
+    if not is_sound:
+        raise ElasticError(
+            f"The cell '{title}' of {record['path']} in {file} is damaged. Empty it, or write it in shares "
+            'of the photo, as in {"nut":[[0.1,0.2,0.3,0.4]]}.'
+        )
+    return cell
+
+
+def write_rows(file: Path, rows: Collection[Row]) -> None:
     """A spreadsheet takes none of the cells for a formula."""
     text = cache(as_cell)
+    columns = None if any(row.boxes or row.draft for row in rows) else USUAL_COLUMNS
 
     def cells(row: Row) -> list[str]:
         is_plain = row.path[0].isalnum() or row.path[0] == "/"
-        return [row.path if is_plain else f"./{row.path}", *map(text, row[1:])]
+        return [row.path if is_plain else f"./{row.path}", *map(text, row[1:columns])]
 
-    write_table(file, [Row._fields, *map(cells, rows)])
+    write_table(file, [Row._fields[:columns], *map(cells, rows)])
 
 
 def rows_of_new(paths: Iterable[str], rows: Collection[Row]) -> list[Row]:

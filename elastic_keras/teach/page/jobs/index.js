@@ -3,6 +3,7 @@
 import { state } from "../api.js";
 import * as multiclass from "./classes.js";
 import * as anomaly from "./inspection.js";
+import * as detection from "./objects.js";
 
-export const JOBS = { multiclass, anomaly };
+export const JOBS = { multiclass, anomaly, detection };
 export const job = () => JOBS[state.task];

@@ -2,13 +2,17 @@
 
 import { state } from "../api.js";
 import { make } from "../dom.js";
+import * as classes from "./classes.js";
 
 export const title = "Find faults";
 export const firstSteps = "Then label about twenty good parts. Faults are not needed, but they give a score.";
 export const aboutOffers = "These are drawn at random, because the limit must come from typical parts.";
 export const hasOverlay = true;
+export const hasBoxes = false;
 
 export const sureness = () => "";
+
+export const caption = (tile) => classes.caption(tile, sureness);
 
 export const classNote = (name) => (name === state.normal ? "✓" : "");
 
