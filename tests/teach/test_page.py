@@ -305,6 +305,7 @@ def drag(page, start, end):
         for kind, touches in ("touchStart", places[:1]), ("touchMove", places[1:]), ("touchEnd", []):
             points = [{"x": x, "y": y} for x, y in touches]
             session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
+            page.wait_for_timeout(100)  # or it would be a fling, which the next tap only stops
         return
     page.mouse.move(*places[0])
     page.mouse.down()
@@ -315,12 +316,14 @@ def drag(page, start, end):
 def test_boxes_from_nothing_by_mouse_keys_and_finger_and_then_from_their_run(start, visit):
     images, objects = scenes.scenes(24, 0)
     known = scenes.write("known", train=(images[:20], objects[:20]))
-    cli.main(["train", "--dataset", known, "--input_size", "80", "--out", "run"])  # which stores the backbone
+    cli.main(
+        ["train", "--dataset", known, "--input_size", str(SIDE), "--out", "run"]
+    )  # which stores the backbone
     folder = Path("new")
     folder.mkdir()
     for number, pixels in enumerate(images[20:], 20):
         Image.fromarray(pixels).save(folder / f"IMG_{number:04}.png")
-    server = start(folder, "--model", "mobilenetv3_large", "--input_size", 80)
+    server = start(folder)
     page = visit(server)
     odd = "<b>tile</b>"
     button(page, "Find objects").click()
