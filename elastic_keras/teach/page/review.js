@@ -34,7 +34,7 @@ const REVIEWS = {
 // The photo stays while the user looks at it, even if the model would by now ask for another.
 let asked = null;
 let askedIn = null;
-let questions = 0;
+let visits = 0;
 
 const named = (name) => coloured(make("span.chip", {}, name), name);
 
@@ -90,15 +90,17 @@ function card(review, tile) {
   ];
 }
 
-/** The editor stays until its photo is answered, whatever becomes of the queue. */
+/** The editor stays until its photo is answered, whatever becomes of the queue. An undo keeps its zoom. */
 function showEditor(review, element) {
-  if (!asked) {
-    asked = review.queue()[0] ?? null;
-    if (asked) questions += 1;
-  }
-  const options = { ...review.editing, mark: review.marks.passed, onEnd: askAnew };
+  asked ??= review.queue()[0] ?? null;
+  const options = { ...review.editing, mark: review.marks.passed, onEnd: visitAnew };
   element.classList.toggle("empty", !asked);
-  fill(element, [asked && questions, state.photos > 0], () => (asked ? openEditor(asked, options).element : review.nothing()));
+  fill(element, [asked?.id, visits, state.photos > 0], () => (asked ? openEditor(asked, options).element : review.nothing()));
+}
+
+function visitAnew() {
+  askedIn = null;
+  redraw();
 }
 
 byId("only-draws").onchange = (event) => {
@@ -113,7 +115,10 @@ onState(() => {
   const tab = currentTab();
   const review = REVIEWS[tab];
   byId("draws-choice").hidden = job().hasBoxes;
-  if (`${tab} ${state.task}` !== askedIn) asked = null;
+  if (`${tab} ${state.task}` !== askedIn) {
+    asked = null;
+    visits += 1;
+  }
   askedIn = `${tab} ${state.task}`;
   if (!review) return;
   const element = byId(`${tab}-card`);

@@ -11,6 +11,7 @@ const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], Arrow
 const STEP_PIXELS = 2;
 const HELD_STEP_PIXELS = 6;
 const NEW_BOX_PIXELS = 80;
+const IS_TOUCHED = matchMedia("(pointer: coarse)").matches;
 
 let editor = null;
 let chosenPen = null;
@@ -43,7 +44,7 @@ class Editor {
   #sheet;
   /** The boxes that the server has, or null; and the list that was shown when it last had all the changes. */
   #saved = null;
-  #settled = this.boxes;
+  #settled = null;
   /** They are shown for as long as the saved boxes are those that they were `madeFor`. */
   #guesses = null;
   #madeFor = null;
@@ -83,10 +84,10 @@ class Editor {
     const [{ boxes, has_points }] = await Promise.all([get(`photos/${this.#tile.id}/boxes`), this.#sheet.ready]);
     this.hasPoints = has_points;
     const isGuessed = !this.#guesses && (await this.#guess(boxes));
-    const isNews = isGuessed || !this.isReady || textOf(boxes) !== textOf(this.#saved) || this.#settled === null;
-    const isBusy = this.#sheet.isDragged || (this.#settled !== null && this.#settled !== this.boxes);
     const isOutdated = this.boxes.some((box) => box.isGuess && !classNames().includes(box.class));
-    if ((isNews || isOutdated) && !isBusy) {
+    const isNews = !this.#settled || isGuessed || isOutdated || textOf(boxes) !== textOf(this.#saved);
+    const isUnsaved = this.#settled && this.#settled !== this.boxes;
+    if (isNews && !isUnsaved && !this.#sheet.isDragged) {
       const guesses = textOf(boxes) === this.#madeFor ? (this.#guesses ?? []) : [];
       this.#saved = boxes;
       this.boxes = [...(boxes ?? []), ...guesses.filter((box) => classNames().includes(box.class))];
@@ -244,10 +245,10 @@ class Editor {
     this.#status.textContent = this.#words();
     fillChoices(this.#classes, (name) => inTurn(() => this.#choose(name)), selected?.class ?? this.pen);
     fill(this.#tools, [isReady, boxes.length > 0, Boolean(selected), this.#zoom], () => [
-      button("button.quiet.for-mouse", "Add", "+", () => this.#place(), isReady),
+      !IS_TOUCHED && button("button.quiet", "Add", "+", () => this.#place(), isReady),
       button("button.quiet", "Delete", "Del", () => this.#remove(), Boolean(selected)),
       button("button.quiet", "Clear", null, () => this.#clear(), boxes.length > 0),
-      button("button.quiet.for-mouse", this.#zoom > 1 ? `Zoom ${this.#zoom}×` : "Zoom", "z", () => this.#enlarge(), isReady),
+      !IS_TOUCHED && button("button.quiet", this.#zoom > 1 ? `Zoom ${this.#zoom}×` : "Zoom", "z", () => this.#enlarge(), isReady),
     ]);
     fill(this.#answers, [isReady, boxes.length > 0], () => [
       this.#options.pass && button("button", this.#options.pass, "s", () => this.#pass()),
@@ -258,10 +259,10 @@ class Editor {
   #words() {
     const guesses = this.boxes.filter((box) => box.isGuess).length;
     if (!this.isReady) return "Opening the photo…";
-    if (this.selected) return "Drag it or its handles, or choose its class. Arrows move it, and with Shift resize it.";
+    if (this.selected) return `Drag it or its corners, or choose its class.${IS_TOUCHED ? "" : " Arrows move it, and with Shift resize it."}`;
     if (guesses && this.#options.isChecked) return `The model sees ${counted(guesses, "more object")}, shown dashed. Done keeps what you see.`;
-    if (guesses) return `The model sees ${counted(guesses, "object")}. Click a wrong box, or drag to add one.`;
-    const how = this.hasPoints ? "Click on" : "Drag a box around";
+    if (guesses) return `The model sees ${counted(guesses, "object")}. Select a wrong one, or drag to add one.`;
+    const how = this.hasPoints ? "Put a point on" : "Drag a box around";
     if (!this.boxes.length) return `${how} each object.`;
     return `${counted(this.boxes.length, "object")} so far. Press Done when none is left.`;
   }
