@@ -107,7 +107,10 @@ def test_it_starts_from_boxes_and_takes_no_unmentioned_photo_for_empty(tmp_path)
     loose_photos(tmp_path, 5)
     for number in range(4):
         (tmp_path / f"IMG_000{number}.xml").write_text(VOC)
+    opened(tmp_path)
+    loose_photos(tmp_path / "monday", 1)
     labelling = opened(tmp_path).contents[0]
+    assert labelling.notes.classes == ["nut"]
     assert labelling.has_boxes and labelling.is_open("IMG_0004.png")
     assert list(boxes_read_by_train(tmp_path).values()) == [[("nut", 0.25, 0.125, 0.5, 0.75)]] * 4
 

@@ -94,7 +94,7 @@ def read(source: Source) -> Listing | None:
         photos = [each for each in source.files if source.folders.is_photo(each) and each not in clips]
         rows += rows_of_new([photo.relative_to(file.parent).as_posix() for photo in photos], rows)
     form = source.columns.form
-    if not form and any(row.boxes for row in rows) and not any(row.label for row in rows):
+    if not form and _have_only_boxes(rows):
         form = "boxes"
     if form == "boxes":
         rows = [row._replace(label=row.boxes, origin="") for row in rows]
@@ -119,6 +119,10 @@ def read(source: Source) -> Listing | None:
     if len(labelled) < len(rows):
         notes.append(f"Left out {len(rows) - len(labelled)} image(s) that have no label yet.")
     return Listing.of(entries, notes, form)
+
+
+def _have_only_boxes(rows: Collection[Row]) -> bool:
+    return any(row.boxes or row.draft for row in rows) and not any(row.label for row in rows)
 
 
 def _table_of(source: Source) -> Path | None:
@@ -191,8 +195,8 @@ def rows_of_new(paths: Iterable[str], rows: Collection[Row]) -> list[Row]:
     """For the paths that have no row. A photo that is put into a class's folder gets that class."""
     known = {row.path for row in rows}
     new = [path for path in paths if path not in known]
-    if not new:
-        return []
+    if not new or _have_only_boxes(rows):
+        return list(map(Row, new))
     listed = [(PurePosixPath(row.path).parent, row) for row in rows]
     folders = {folder for folder, _ in listed}
     splits = {folder.parent: row.split for folder, row in listed if row.label == tidy(folder.name) != ""}
