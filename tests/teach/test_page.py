@@ -255,6 +255,16 @@ def test_dropped_files_are_added_and_a_bad_one_is_named(start, visit):
     expect(page.get_by_role("alert")).to_contain_text("Added 1 photo. 'notes.txt' was not added")
     page.get_by_title("unsorted/photo.png").dblclick()
     expect(page.get_by_role("dialog")).to_contain_text("unsorted/photo.png")
+    page.keyboard.press("Escape")
+    dragged = {
+        "items": [],
+        "files": [str(sorted_photos(Path("sorted"), 1).resolve())],
+        "dragOperationsMask": 1,
+    }
+    session = page.context.new_cdp_session(page)
+    for kind in ("dragEnter", "dragOver", "drop"):
+        session.send("Input.dispatchDragEvent", {"type": kind, "x": 500, "y": 400, "data": dragged})
+    expect(page.get_by_role("alert")).to_contain_text("copy their folders into 'new'")
     paint(Path("new/later.png"), "blue")
     until(lambda: page.get_by_title("later.png").count())
 
