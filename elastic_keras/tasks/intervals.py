@@ -35,6 +35,12 @@ def interval_of_errors(errors: np.ndarray, worth: float) -> list[float] | None:
     return [max(mean - margin, 0.0), mean + margin]
 
 
+def variance_of_few(measured: float, count: int) -> float:
+    """For `wilson`, from a variance that so few examples have shown. That is too low, and is uncertain."""
+    freedom = max(count - 1, 1)
+    return measured * count / freedom * float(stdtrit(freedom, 0.975) / _Z) ** 2
+
+
 def worth_of_one(losses: np.ndarray, groups: np.ndarray) -> float:
     """What an example counts for in an interval: 1 if the groups' members fare unalike, less if alike.
 

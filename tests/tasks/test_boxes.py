@@ -12,6 +12,7 @@ from elastic_keras.data.known import TRAIN, KnownImages, roles_like
 from elastic_keras.heads.leave_out import clearly_better
 from elastic_keras.tasks.detection import DETECTION, boxes
 from elastic_keras.tasks.detection.given import from_program, holds_boxes
+from elastic_keras.tasks.detection.scores import Counts
 from elastic_keras.tasks.detection.text import from_texts
 
 NAMES = ["ant", "bee", "fly"]
@@ -131,6 +132,16 @@ def test_the_intervals_hold_the_truth_about_19_times_in_20():
         low, high = np.array([card.intervals[metric] for card in cards]).T
         spread = np.std([card.metrics[metric] for card in cards])
         assert np.mean((low < value) & (value < high)) > 0.85 and np.mean(high - low) < 5.5 * spread, metric
+
+
+def test_the_interval_holds_the_truth_on_four_crowded_images_too():
+    rng = np.random.default_rng(0)
+    objects = np.full(4, 100)
+    covered = []
+    for found in rng.binomial(objects, rng.beta(12, 4, (400, 4))):  # three quarters, and no false one
+        low, high = Counts(objects, found, found, objects - found).intervals(1.0)["f1"]
+        covered.append(low < 2 * 0.75 / 1.75 < high)
+    assert 0.92 < np.mean(covered) < 0.99
 
 
 @pytest.mark.parametrize("count", [1, 20, 600])

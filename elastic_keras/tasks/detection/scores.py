@@ -7,7 +7,7 @@ import numpy as np
 from elastic_keras.records.scores import ObjectScore
 from elastic_keras.tasks.detection.boxes import for_each_class
 from elastic_keras.tasks.detection.matching import Ranking
-from elastic_keras.tasks.intervals import interval_of_errors, wilson
+from elastic_keras.tasks.intervals import interval_of_errors, variance_of_few, wilson
 
 _RECALLS = np.linspace(0, 1, 101)  # at which COCO reads the precision
 _CURVE_POINTS = 50
@@ -57,8 +57,9 @@ def _sway(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
 
 def _interval(score: float, sway: np.ndarray, objects: np.ndarray, worth: float) -> list[float]:
     """The objects of one image fare alike, so they count for as many independent ones as the sway shows."""
-    variance = np.square(sway).sum()
-    independent = score * (1 - score) / variance if variance > 1e-12 else np.count_nonzero(objects)
+    images = np.count_nonzero(objects)
+    variance = variance_of_few(float(np.square(sway).sum()), images)
+    independent = score * (1 - score) / variance if variance > 1e-12 else images
     return [float(end) for end in wilson(score, worth * np.clip(independent, 1, objects.sum()))]
 
 
