@@ -76,6 +76,17 @@ def test_labels_may_lie_apart_from_their_images():
             listing(name)
 
 
+def test_a_box_that_slips_out_of_the_frame_does_not_turn_corners_into_centres():
+    Path("d").mkdir()
+    for name in "ab":
+        Image.new("RGB", (200, 100)).save(f"d/{name}.png")
+    write("d/boxes.csv", "path,class,x,y,width,height\na.png,nut,50,40,30,20\nb.png,nut,143,40,60,20\n")
+    assert boxes_of("d/boxes.csv") == {
+        "a.png": [("nut", 50, 40, 80, 60)],
+        "b.png": [("nut", 143, 40, 200, 60)],
+    }
+
+
 def test_points_are_labels():
     photo("d/a.png")
     photo("d/b.png")

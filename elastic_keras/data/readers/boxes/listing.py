@@ -39,7 +39,7 @@ def listing_of_boxes(source: Source, *readings: Reading, beside: Iterable[Entry]
 
     headers = {image.path: header_of(image.path) if image.shapes else None for image in versions[0]}
     tried = zip((Mended(version, headers) for version in versions), readings, strict=True)
-    mended, reading = min(tried, key=lambda pair: len(pair[0].misfits))
+    mended, reading = min(tried, key=lambda pair: pair[0].gross_misfits)
     notes = mended.report()
     if not mended.kinds:
         raise ElasticError(f"There is no usable box or point in {first.words}. Mark some, and save again.")

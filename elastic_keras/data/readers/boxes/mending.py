@@ -19,6 +19,7 @@ UNNAMED = "object"
 """The class of boxes, if the data names none."""
 
 _OVERSHOOT = 1.5  # pixels; some tools count from 1
+_KEPT_OF_A_SLIP = 0.9  # of a box, which a hand has drawn a little beyond the frame
 _MOST_MISFITS = 1 / 3  # of the boxes
 _FEWEST_TO_JUDGE = 5
 
@@ -36,6 +37,7 @@ class Mended:
         self._framed = framed(images, headers)
         self._faults = defaultdict[str, list[str]](list)
         self._drawn = sum(map(len, self._framed.shares.values()))
+        self._slips = 0
         self.kinds = Counter[str]()
         self._classes = _classes(images)
         self._names = sorted(set(self._classes.values()) - {""})
@@ -48,6 +50,11 @@ class Mended:
     def misfits(self) -> list[str]:
         """Where the boxes are that do not suit their image. Many show that they have been misread."""
         return [place for fault in (_OUTSIDE, _INVERTED, _CUT) for place in self._faults[fault]]
+
+    @property
+    def gross_misfits(self) -> int:
+        """How many of them are more than a slip of the hand."""
+        return len(self.misfits) - self._slips
 
     def report(self) -> list[str]:
         """Warns of the faults, and gives notes."""
@@ -117,6 +124,8 @@ class Mended:
             self._faults[_INVERTED].append(place)
         elif is_cut:
             self._faults[_CUT].append(place)
+            area = (inside[2] - inside[0]) * (inside[3] - inside[1])
+            self._slips += area >= _KEPT_OF_A_SLIP * (right - left) * (bottom - top)
         self.kinds["point" if is_point else shape.kind] += 1
         number = self._numbers[name]
         return [boxes.crowd_of(number) if shape.kind == "crowd" else number, *inside]
