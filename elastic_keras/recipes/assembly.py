@@ -11,6 +11,7 @@ from elastic_keras.data.examples import Dataset, Examples
 from elastic_keras.errors import ElasticError, warn
 from elastic_keras.features.classifier import Classifier
 from elastic_keras.networks.network import Network
+from elastic_keras.planning.schemes import find_scheme
 from elastic_keras.recipes import ladder, local
 from elastic_keras.recipes.leeway import Leeway
 from elastic_keras.recipes.options import Options
@@ -38,12 +39,22 @@ def task_for(data: Dataset, options: Options) -> Task:
     """The paper recipe is never balanced."""
     task = TASKS.of(data).for_rates(options.miss_rate, options.false_alarms)
     if task.method and options.recipe != "fast":
-        fix = f"For another --train_type, add --task {task.name}." if task.has_boxes else "Use those."
-        raise ElasticError(f"The task {task.name} needs the fast recipe and an elastic --train_type. {fix}")
+        raise _no_paper_recipe(task, options)
     task = task.for_labels(data.train.labels, options.balance if options.recipe == "fast" else "off")
     if task.is_balanced:
         console.say("Balancing: every class counts the same, in the head and in the accuracies of training.")
     return task
+
+
+def _no_paper_recipe(task: Task, options: Options) -> ElasticError:
+    if not task.has_boxes:
+        return ElasticError(
+            f"The task {task.name} needs the fast recipe and an elastic --train_type. Use those."
+        )
+    fix = "Leave out --recipe paper."
+    if find_scheme(options.train_type).trains:
+        fix = f"To use {options.train_type} in that, state --task {task.name}, and no --recipe."
+    return ElasticError(f"The task {task.name} needs the fast recipe. {fix}")
 
 
 def prepare(

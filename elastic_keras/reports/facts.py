@@ -25,8 +25,8 @@ def of_evaluation(evaluation: Evaluation) -> Facts:
     if inspection := Inspection.of(evaluation):
         others = {title: text for title, text in found.items() if title not in inspection.facts}
         found = inspection.facts | others | {"Threshold": inspection.threshold}
-    else:
-        found["Marked unknown"] = shown(evaluation.unknown_share, "{:.1%}")
+    elif evaluation.unknown_share is not None:
+        found["Marked unknown"] = f"{evaluation.unknown_share:.1%}"
     return found | {"Images": f"{evaluation.test.examples}: {evaluation.split}"}
 
 

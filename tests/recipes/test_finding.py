@@ -94,6 +94,17 @@ def test_one_image_with_boxes_is_too_few(home, capsys):
     assert "at least two training images" in fails(capsys, lambda argv: train(*argv), *flags)
 
 
+@pytest.mark.parametrize(
+    ("flags", "fix"),
+    [
+        (["--task", "detection", "--recipe", "paper"], "Leave out --recipe paper"),
+        (["--train_type", "full_training"], "state --task detection"),
+    ],
+)
+def test_the_paper_recipe_is_refused_with_the_fix_that_suits_the_flags(home, capsys, flags, fix):
+    assert fix in fails(capsys, lambda argv: train(*argv), "--dataset", home / "data", *flags)
+
+
 @pytest.mark.parametrize("quantize", [None, "int8"])
 def test_the_guides_lines_turn_an_export_into_the_boxes_that_predict_gives(home, quantize):
     exported = ek.load(home / "run").export("cells.tflite", quantize=quantize)
