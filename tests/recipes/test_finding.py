@@ -4,21 +4,31 @@ import itertools
 import re
 import signal
 import sys
+from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import keras
 import numpy as np
 import pytest
 import scenes
-from helpers import fails, train, weights_of
+import tensorflow as tf
+from helpers import fails, made_up_profile, train, weights_of
 from PIL import Image
 
 import elastic_keras as ek
 from elastic_keras.backbones import build
 from elastic_keras.common import tiles
+from elastic_keras.common.geometry import Size
+from elastic_keras.graph.anatomy import dissect
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels.folding import folded_copy
 from elastic_keras.networks.place_model import PlaceModel
+from elastic_keras.recipes.finding.planning import Planner
+from elastic_keras.recipes.finding.trainee import Cut
+from elastic_keras.recipes.finding.windows import Windows
+from elastic_keras.recipes.options import Options
 from elastic_keras.runs.results import read_result
 from elastic_keras.session.session import Session
 
@@ -140,6 +150,29 @@ def test_folding_normalisations_away_keeps_the_function():
     images, _ = scenes.scenes(2, 0)
     np.testing.assert_allclose(copy(images), model(images), atol=1e-4)
     assert len(gains) == 3 and len(copy.layers) == len(model.layers) - 3
+
+
+@pytest.mark.parametrize(("seconds", "probes"), [(25, 0), (200, 1)])
+def test_importance_is_probed_only_if_that_leaves_most_of_the_time_for_training(seconds, probes):
+    anatomy = dissect(scenes.backbone(), tf.TensorSpec([4, *scenes.SHAPE]))
+    count = len(anatomy.tensors)
+    problem = SimpleNamespace(
+        profile=lambda: made_up_profile(anatomy),  # with a second for each step
+        session=SimpleNamespace(seconds_left=lambda: seconds),
+        options=Options(),
+        trainable_depth=lambda: None,
+    )
+    trainee = SimpleNamespace(
+        problem=problem,
+        anatomy=replace(anatomy, trace_seconds=0.1),
+        optimizer=keras.optimizers.Adam,
+        windows=Windows(range(40), tiles.Tiles(Size(64, 64)), [], 0),
+        cuts=[Cut("the input", [], count, frozenset())],
+        rate=0.001,
+    )
+    probe = Mock(return_value=np.ones(count))
+    plan = Planner(trainee, held=1, capacity=0).later(2, probe)
+    assert probe.call_count == probes and sum(plan.phases.values()) <= seconds
 
 
 def stopped_at(count, flags):

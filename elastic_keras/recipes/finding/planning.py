@@ -12,6 +12,7 @@ from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes.finding.trainee import Cut, Trainee
 from elastic_keras.records.plan import RoundPlan
 
+PROBE_IMAGES = 16
 # The first round trains the head alone, at a higher rate, so that its errors cannot wreck the backbone.
 _WARM_UP_STEPS = 400
 _WARM_UP_EPOCHS = 40
@@ -25,6 +26,8 @@ _WORTH_STARTING = 40  # steps
 _CACHING_SHARE = 0.25  # of a round's time
 _MOST_CACHE_BYTES = 2 * 10**9
 _STEP_TRACES = 5  # tracing a full step, in traces of the forward pass
+_PROBE_PASSES = 2  # over its images, each priced as a full step
+_PROBE_SHARE = 0.25  # of the time left; a dearer probe is done without, and the last tensors come first
 _SLACK = 1.3  # times the steps that are expected to fit; the deadline then ends the round
 
 
@@ -82,6 +85,11 @@ class Planner:
             self._session.seconds_left() - self.closing - _STEP_TRACES * self._trainee.anatomy.trace_seconds
         )
 
+    def _probe_seconds(self) -> float:
+        anatomy = self._trainee.anatomy
+        steps = _PROBE_PASSES * math.ceil(PROBE_IMAGES / anatomy.batch_size)
+        return steps * self._costs.full + _STEP_TRACES * anatomy.trace_seconds
+
     def _selection(self, number: int, steps: int, probe: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Where time is short of so many full steps, steps get cheaper by as much as they get fewer."""
         costs = self._costs
@@ -94,7 +102,7 @@ class Planner:
         importance = np.linspace(1, 0.4, len(possible))
         if self.scheme.rule == "random":
             importance = np.random.default_rng([self._options.seed, number]).permutation(importance)
-        elif not self.scheme.rule:
+        elif not self.scheme.rule and self._probe_seconds() < _PROBE_SHARE * self._seconds():
             importance = probe(possible)
         masks = [
             self.costs(cut).choose(importance[: cut.behind], share * costs.full) for cut in self._trainee.cuts

@@ -22,13 +22,12 @@ from elastic_keras.heads.head import HeldOut
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.recipes.finding.feed import Feed
 from elastic_keras.recipes.finding.light_head import loss
-from elastic_keras.recipes.finding.planning import Planner
+from elastic_keras.recipes.finding.planning import PROBE_IMAGES, Planner
 from elastic_keras.recipes.finding.trainee import Trainee
 from elastic_keras.recipes.progress import Progress
 from elastic_keras.records.plan import RoundPlan
 from elastic_keras.records.training import Moment, Round
 
-_PROBE_IMAGES = 16
 _PROBE_RATE = 0.01  # of the peak; Adam's first step moves every weight fully, and would overshoot
 _TRAINING_KEPT = 0.6  # of its planned time, which a slow cache may not take
 
@@ -111,7 +110,7 @@ class Rounds:
 
     def _probe(self, among: np.ndarray) -> np.ndarray:
         trainee = self.trainee
-        count = math.ceil(_PROBE_IMAGES / trainee.anatomy.batch_size)
+        count = math.ceil(PROBE_IMAGES / trainee.anatomy.batch_size)
         windows = count * trainee.anatomy.batch_size
         feed = Feed(trainee, trainee.cuts[0], windows, self._number, self._storage)
         optimizer = trainee.optimizer()
