@@ -89,6 +89,8 @@ def _evaluate(model: Deployed, data: Dataset, normal: str | None) -> Evaluation:
     is_fresh = has_output & ~is_met
     is_scored = is_fresh | is_left_out
     _warn_of_met(is_met, is_left_out, is_scored)
+    if split == "train" and not is_scored.all():
+        words = f"those of the {len(examples)} that can be scored"
     scored_rows = enumerate(np.flatnonzero(is_scored).tolist())
     fresh_maps = {place: maps[row] for place, row in scored_rows if maps and is_fresh[row]}
     return Evaluation(

@@ -145,6 +145,7 @@ def test_evaluate_equals_stock_keras_and_says_what_flatters(small, capsys):
     found = run_json(capsys, "evaluate", "run", "--dataset", "new")
     assert found["accuracy"] == found["balanced_accuracy"] == pytest.approx(right.mean())
     assert (found["examples"], found["unscored_examples"], found["seen_examples"]) == (60, 30, 0)
+    assert found["split"] == "those of the 90 that can be scored"
     assert "does not know other" in Path("evaluation.html").read_text()
     assert "flatters" in run_json(capsys, "evaluate", "run", "--dataset", small[1])["warnings"][0]
     assert "knows none" in fails(
