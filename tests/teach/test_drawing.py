@@ -165,6 +165,15 @@ def test_it_learns_scores_and_guesses_and_follows_a_change_to_an_early_photo(col
     assert name in studio.progress.lesson.doubts and "In 80 photos" in studio.progress.lesson.score.words
 
 
+def test_a_stated_test_split_is_scored_and_not_learnt(colours_for_features):
+    images, objects = scenes.scenes(12, 2)
+    swapped = [[({"bar": "tile", "tile": "bar"}[name], *box) for name, *box in found] for found in objects]
+    studio = Studio(opened(scenes.write("data", train=scenes.scenes(20, 0), test=(images, swapped))))
+    studio.work()
+    score = studio.progress.lesson.score
+    assert score.value < 0.1 and "your 12 test images" in score.words
+
+
 def test_copies_of_a_few_photos_give_guesses_but_no_score(colours_for_features):
     images, objects = scenes.scenes(3, 1)
     studio = Studio(opened(scenes.write("data", train=(np.tile(images, (5, 1, 1, 1)), objects * 5))))

@@ -155,7 +155,7 @@ class Objects(Job):
             return _left_out_score(model, tuple(names))
         if not judged.are_by(model, [item.photo for item in tested]):
             return Score(words="It is going through your test images.")
-        finds = np.concatenate([judged.logits[item.photo] for item in tested])
+        finds = _stacked([judged.logits[item.photo][0] for item in tested])
         return scores.objects_found(finds, _labels_of(tested), _groups_of(tested), names, model.thresholds)
 
     def _fates(self, notes: Notes) -> list[str]:
@@ -241,6 +241,11 @@ class _Pupil:
 def _rows_in(text: str, classes: tuple[str, ...]) -> tuple[tuple[float, ...], ...]:
     numbered = ((classes.index(each.name), each) for each in boxes_in(text))
     return tuple(sorted((boxes.crowd_of(n) if each.is_crowd else n, *each.box) for n, each in numbered))
+
+
+def _stacked(finds: list[np.ndarray]) -> np.ndarray:
+    most = max([1, *map(len, finds)])
+    return np.array([np.pad(each, ((0, most - len(each)), (0, 0))) for each in finds])
 
 
 def _labels_of(items: list[Item]) -> np.ndarray:

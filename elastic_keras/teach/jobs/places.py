@@ -116,7 +116,7 @@ class Judgements:
     def advance(self, model: Model, first: list[Photo], others: list[Photo]) -> int:
         """Of the `others`, those go ahead that no model has judged. Returns how many were due.
 
-        A photo has a row for each of its images.
+        A photo has a row for each of its images. Its finds are kept without their padding.
         """
         if model is not self._model:
             self._model = model
@@ -124,7 +124,8 @@ class Judgements:
         in_order = [*first, *sorted(others, key=self.logits.__contains__)]
         due = [photo for photo in in_order if photo not in self._fresh]
         for photo, maps in self._backbone.of_photos(due[:BATCH]):
-            self.logits[photo] = model.task.from_outputs(model.solved.head(maps))
+            logits = model.task.from_outputs(model.solved.head(maps))
+            self.logits[photo] = logits[:, logits[0, :, 1] > 0] if model.task.has_boxes else logits
             self._fresh.add(photo)
         return len(due)
 
