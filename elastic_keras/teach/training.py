@@ -136,7 +136,10 @@ class Trainer:
             if not budget:
                 return
             data = ["--dataset", str(updated / SPLITS)]
-            settings = ["--model", str(updated)]
+            if TASKS[notes.task].method:
+                settings += _as_in(Run.open(updated))
+            else:
+                settings = ["--model", str(updated)]
         out = self._runs / f"{stamp}-{format_duration(budget) if budget else _QUICK}"
         limit = ["--budget", str(budget)] if budget else []
         yield Step("Training", ["train", *data, *settings, *limit, "--out", str(out), "--resume"], budget)
@@ -206,6 +209,19 @@ def _updating(labelling: Labelling, data: list[str], out: Path) -> Iterator[Step
         raise ElasticError(f"Nothing has been taught yet. Label some photos, or use {notes.run} as it is.")
     if not (out / RESULT).exists():
         yield Step("Updating the run", ["update", notes.run, *changes, "--out", str(out)])
+
+
+def _as_in(run: Run) -> list[str]:
+    """The flags for training its model anew, since `train` cannot carry on from one that looks at places."""
+    then = run.settings
+    flags = {
+        "model": then.model,
+        "weights": then.weights,
+        "input_size": then.side,
+        "false_alarms": then.false_alarms,
+        "miss_rate": then.miss_rate,
+    }
+    return [f"--{name}={value}" for name, value in flags.items() if value]
 
 
 def _check_photos(run: Run) -> None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,11 @@ class _Course:
     taught: list[Item]
     tested: list[Item]
     unlabelled: list[Photo]
+
+    @cached_property
+    def classes(self) -> set[float]:
+        """The numbers of those that the taught photos have boxes of."""
+        return {number for item in self.taught for number in np.reshape(item.label, (-1, 5))[:, 0].tolist()}
 
     @property
     def is_enough(self) -> bool:
@@ -200,7 +205,7 @@ class _Choice:
 
     def suited_to(self, course: _Course) -> Pretrained:
         """The same as before, unless another is clearly better."""
-        classes = len({row[0] for item in course.taught for row in item.label})
+        classes = len(course.classes)
         if not self._chosen or len(course.taught) >= 2 * self._photos or classes > self._classes:
             best = self._best_for(course)
             self._chosen = self._chosen if self._chosen and _will_do(self._chosen, best) else best
