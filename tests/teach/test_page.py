@@ -164,14 +164,8 @@ def test_unsorted_photos_by_mouse_and_keyboard_in_two_tabs_and_through_a_kill(st
     page.keyboard.press("Control+z")
     expect(tile(page, 6)).to_have_text("")
     assert len(saved_labels(folder)) == 3
-    for key in [
-        "ArrowRight",
-        "2",
-        "1",
-        "2",
-        "1",
-        "2",
-    ]:  # the cursor is on photo 8, and each label moves it on
+    # The cursor is on photo 8, and each label moves it on.
+    for key in ["ArrowRight", "2", "1", "2", "1", "2"]:
         page.keyboard.press(key)
     expect(tile(page, 13)).to_have_text(odd)
     expect(tile(page, 14)).to_have_text("red?")
