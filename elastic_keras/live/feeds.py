@@ -8,15 +8,16 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from elastic_keras.common.console import printable, tell
+from elastic_keras.common.stamps import Stamp, stamp_of
 from elastic_keras.data.decode import UnreadableImageError, has_image_suffix, opened
 from elastic_keras.data.readers.walk import files_under
 from elastic_keras.data.sizes import upright_size
@@ -149,17 +150,10 @@ def _pi_camera(number: int, _: threading.Event) -> Pictures:
         raise UnreadableVideoError(brief(error)) from error
 
 
-class _Stamp(NamedTuple):
-    """Of a file. A change in either field shows that it was written to."""
-
-    written: float
-    size: int
-
-
 def _folder(folder: Path, stop: threading.Event) -> Pictures:
     """Each image once, the oldest first, and again if it is written anew."""
-    before: dict[Path, _Stamp] = {}
-    done: dict[Path, _Stamp] = {}
+    before: dict[Path, Stamp] = {}
+    done: dict[Path, Stamp] = {}
     noticed: dict[Path, float] = {}
     while True:
         started = time.monotonic()
@@ -188,17 +182,12 @@ def _folder(folder: Path, stop: threading.Event) -> Pictures:
             return
 
 
-def _stamps(folder: Path) -> dict[Path, _Stamp]:
+def _stamps(folder: Path) -> dict[Path, Stamp]:
     try:
         images = [path for _, path in files_under([folder]) if has_image_suffix(path.name)]
     except FileNotFoundError:  # a subfolder was removed meanwhile
         return _stamps(folder)
-    stamps = {}
-    for path in images:
-        with suppress(OSError):
-            facts = path.stat()
-            stamps[path] = _Stamp(facts.st_mtime, facts.st_size)
-    return stamps
+    return {path: stamp for path in images if (stamp := stamp_of(path))}
 
 
 def _photo(path: Path) -> Photo:

@@ -2,13 +2,13 @@
 
 import os
 import threading
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from elastic_keras import interpreter
 from elastic_keras.common.console import printable, tell
+from elastic_keras.common.stamps import Stamp, stamp_of
 from elastic_keras.deploy.about import about_file, labels_file
 from elastic_keras.deploy.models import Deployed, open_deployed
 from elastic_keras.errors import brief
@@ -16,7 +16,7 @@ from elastic_keras.runs.results import HEAD, MODEL, PLACES, RESULT
 
 LOOK_SECONDS = 1.0
 
-_Stamps = list[tuple[int, int, int] | None]
+_Stamps = list[Stamp | None]
 
 
 class FollowedModel:
@@ -78,11 +78,4 @@ class FollowedModel:
         folder = place.parent if place.name in (RESULT, MODEL) else place
         inside = [folder / name for name in (RESULT, MODEL, HEAD, PLACES, "saved_model.pb")]
         own = [] if place.is_dir() else [place]
-        return [_stamp(file) for file in (*own, *inside, about_file(place), labels_file(place))]
-
-
-def _stamp(file: Path) -> tuple[int, int, int] | None:
-    with suppress(OSError):
-        facts = file.stat()
-        return facts.st_ino, facts.st_size, facts.st_mtime_ns
-    return None
+        return [stamp_of(file) for file in (*own, *inside, about_file(place), labels_file(place))]

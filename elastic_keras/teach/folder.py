@@ -12,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from elastic_keras.common import console
 from elastic_keras.common.files import remove_partial_files
+from elastic_keras.common.stamps import Stamp, stamp_of
 from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers import entry
 from elastic_keras.data.readers.formats.folders import NoLabelsError
@@ -68,7 +69,7 @@ class Folder:
         self._lock = threading.RLock()
         self._history: dict[str, Change] = {}
         self._saved_notes: Notes | None = None
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: Stamp | None = None
         album = Album.of(path)
         if self._table.exists():
             labelling = _covering(Labelling.of(notes, rows_in(self._table)), album)
@@ -137,7 +138,7 @@ class Folder:
 
     def _current(self) -> tuple[Labelling, Album]:
         """The user may have edited the table."""
-        stamp = _stamp(self._table)
+        stamp = stamp_of(self._table)
         if stamp and stamp != self._stamp:
             labelling, album = self.contents
             self.contents = _covering(Labelling.of(labelling.notes, rows_in(self._table)), album), album
@@ -146,18 +147,11 @@ class Folder:
 
     def _save(self, labelling: Labelling, album: Album) -> None:
         write_rows(self._table, labelling.rows.values())
-        self._stamp = _stamp(self._table)
+        self._stamp = stamp_of(self._table)
         self.contents = labelling, album
         if labelling.notes != self._saved_notes:
             labelling.notes.write(self.path)
             self._saved_notes = labelling.notes
-
-
-def _stamp(file: Path) -> tuple[int, int] | None:
-    if not file.exists():
-        return None
-    facts = file.stat()
-    return facts.st_mtime_ns, facts.st_size
 
 
 def _covering(labelling: Labelling, album: Album) -> Labelling:

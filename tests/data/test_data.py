@@ -16,6 +16,7 @@ from elastic_keras.data import sources
 from elastic_keras.data.decode import decode
 from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.readers import catalogue
+from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.splits import balanced_order, hold_out
 
 
@@ -217,7 +218,7 @@ def test_bad_sources(tmp_path):
         load(tmp_path)
     shutil.rmtree(write_images(tmp_path / "photos", 2) / "red")
     with pytest.raises(ElasticError, match="a second class"):
-        load(tmp_path / "photos")
+        sources.load(str(tmp_path / "photos"), None, 8, columns=Columns(task="multiclass"))
 
 
 def test_the_papers_augmentation_turns_about_the_centre_by_up_to_72_degrees():

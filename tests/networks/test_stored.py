@@ -118,7 +118,7 @@ def test_the_download_is_no_part_of_the_time_that_later_runs_plan_on(monkeypatch
     monkeypatch.setattr(store, "path_for", lambda *_: tmp_path / "stored.zip")
     monkeypatch.setattr(build, "download", download)
     monkeypatch.setattr(Pretrained, "in_keras", in_keras)
-    monkeypatch.setattr(conversion, "convert", lambda *arguments: noted.append(arguments[-1]))
+    monkeypatch.setattr(conversion, "convert", lambda network, path, seconds, places: noted.append(seconds))
     pretrained("mobilenetv3_large")._stored(Options())
     assert noted == [3]
 
