@@ -57,7 +57,7 @@ def _sway(parts: np.ndarray, wholes: np.ndarray) -> np.ndarray:
 
 def _interval(score: float, sway: np.ndarray, objects: np.ndarray, worth: float) -> list[float]:
     """The objects of one image fare alike, so they count for as many independent ones as the sway shows."""
-    images = np.count_nonzero(objects)
+    images = int(np.count_nonzero(objects))
     variance = variance_of_few(float(np.square(sway).sum()), images)
     independent = score * (1 - score) / variance if variance > 1e-12 else images
     return [float(end) for end in wilson(score, worth * np.clip(independent, 1, objects.sum()))]
