@@ -32,6 +32,11 @@ Balance = Literal["auto", "on", "off"]
 Augment = Literal["auto", "none", "mirror"]
 
 
+def check_one_rate(miss_rate: float | None, false_alarms: float | None) -> None:
+    if miss_rate and false_alarms:
+        raise ElasticError("One threshold cannot set both miss_rate and false_alarms. Give one of them.")
+
+
 def _check_seed(name: str, seed: object) -> None:
     if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**31:
         raise ElasticError(f"{name} must lie between 0 and {2**31 - 1}; got {seed!r}.")
@@ -208,8 +213,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_declared(self)
-        if self.miss_rate and self.false_alarms:
-            raise ElasticError("One threshold cannot set both miss_rate and false_alarms. Give one of them.")
+        check_one_rate(self.miss_rate, self.false_alarms)
         if self.normal is not None or self.miss_rate or self.false_alarms:
             if self.task not in (None, DEFAULT_TASK, INSPECTION_TASK):
                 raise ElasticError(

@@ -14,6 +14,7 @@ from elastic_keras.data.good_class import in_classes_of
 from elastic_keras.data.known import TRAIN
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.errors import ElasticError
+from elastic_keras.recipes.options import check_one_rate
 from elastic_keras.runs import data as run_data
 from elastic_keras.runs.folder import claimed, plan_outputs
 from elastic_keras.runs.images import known_images
@@ -52,8 +53,7 @@ def update_run(
             f"{parent.folder} is not an inspection model, so it has no threshold for faults. "
             "Train one with --normal CLASS."
         )
-    if miss_rate and false_alarms:
-        raise ElasticError("One threshold cannot set both miss_rate and false_alarms. Give one of them.")
+    check_one_rate(miss_rate, false_alarms)
     settings = _settings(
         parent, dataset if isinstance(dataset, str) else "", out, data_dir, columns or Columns()
     )

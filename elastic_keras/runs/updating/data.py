@@ -54,6 +54,12 @@ class UpdateData:
     def train(self) -> Examples:
         return self.known.examples.subset(self.training)
 
+    def without_unreadable_news(self, known: KnownImages) -> KnownImages:
+        """`known` is a later state of its own images. An old one stays, even if it can no longer be read."""
+        examples = known.examples
+        is_readable = np.array([name not in examples.ledger.skipped for name in examples.names], bool)
+        return known.where(is_readable | ~self.revision.is_new)
+
 
 def update_data(parent: Run, stored: Statistics, given: Dataset | None, changes: ClassChanges) -> UpdateData:
     known = _with_rows(known_images(parent), stored)

@@ -70,12 +70,11 @@ def updated(
     test = scoring.scorecard(task, data.names, training.thresholds, tested, logits, maps)
     summary = _summary(parent, data, task, test, tested, (old_logits, logits), training.thresholds)
     data.train.ledger.warn_of_skipped()
-    is_readable = np.array([name not in known.examples.ledger.skipped for name in known.examples.names], bool)
     trained = Trained(solved.problem, replace(dataset, test=tested or None), model, solved.progress)
     return replace(
         trained.outcome(settings, test, parent),
         plan=None,
-        images=known.where(is_readable | ~data.revision.is_new),
+        images=data.without_unreadable_news(known),
         update=summary,
         sample=sample_of(parent, data),
     )
@@ -198,8 +197,6 @@ def _summary(
     if task.has_boxes:  # each class has its own
         by_name = dict(zip(data.fates, old_thresholds or [], strict=False))
         old_thresholds = [by_name.get(name, 1.0) for name in names]
-    elif old_thresholds and thresholds and len(old_thresholds) != len(thresholds):
-        old_thresholds = thresholds
     counts_before = task.counts(known_images(parent).having(TRAIN, TAUGHT).labels, len(data.fates))
     counts_before = counts_before @ mixture(data.fates, names)
     counts = task.counts(data.known.having(TRAIN, TAUGHT).labels, len(names))

@@ -85,7 +85,6 @@ def updated(
     assert head
     doubts = _doubts(data, problem, training, held_out)
     problem.train.ledger.warn_of_skipped()
-    is_readable = np.array([name not in known.examples.ledger.skipped for name in known.examples.names], bool)
     return Outcome(
         settings=settings,
         data=Dataset(data.names, problem.train, None, comparison.examples or None, task=task.name),
@@ -97,7 +96,7 @@ def updated(
         test=test,
         doubts=doubts,
         parent=parent,
-        images=known.where(is_readable | ~data.revision.is_new),
+        images=data.without_unreadable_news(known),
         update=_summary(parent, old_head, head, data, known, comparison),
         sample=sample_of(parent, data),
     )
