@@ -341,12 +341,19 @@ def test_boxes_from_nothing_by_mouse_keys_and_finger_and_then_from_their_run(sta
     drag(page, (20, 20), (20, 20))
     drag(page, (20, 20), (26, 24))
     drag(page, (46, 34), (56, 44))  # by its corner
-    for key in ["2", "+", "ArrowLeft", "Delete", "Control+z", "Control+z", "Control+z"]:
+    # Undoing goes back through earlier states, so each is awaited, or the way there would pass for the end.
+    changing = f"changing a box to {odd}"
+    for key, last_change in [
+        ("2", changing),
+        ("+", "drawing a box"),
+        ("ArrowLeft", "moving a box"),
+        ("Delete", "deleting a box"),
+        ("Control+z", "moving a box"),
+        ("Control+z", "drawing a box"),
+        ("Control+z", changing),
+    ]:
         page.keyboard.press(key)
-    until(lambda: "tile" in saved_rows(folder)["IMG_0020.png"]["draft"])
-    expect(button(page, "Undo", "#drawing")).to_have_attribute(
-        "title", f"Undo: changing a box to {odd} (Ctrl+Z)"
-    )
+        expect(button(page, "Undo", "#drawing")).to_have_attribute("title", f"Undo: {last_change} (Ctrl+Z)")
     expect(shown).to_have_count(1)
     server.process.kill()
     server = start(folder)
