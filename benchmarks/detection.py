@@ -24,7 +24,11 @@ _PART = "detection"
 _CONTEST = "detection contest"
 _TUNING = "detection tuning"
 _CONTEST_SECONDS = 90
+_STOCK = "stock Keras"
 _STOCK_EPOCHS = 24
+_STOCK_RATES = (3e-4, 1e-3, 3e-3)
+_SHARES_OF_STOCK = {"half": 1 / 2, "a fifth": 1 / 5}
+_LEAST_BUDGET = 15  # seconds
 _NEW_CLASS = "Platelets"
 
 Photo = tuple[Path, np.ndarray]
@@ -50,12 +54,22 @@ def head_alone(shop: Workshop) -> None:
 
 
 def stock(shop: Workshop) -> None:
-    """Stock Keras trains the same model whole. Ours then gets half of that command's time."""
-    theirs = Case(_PART, CELLS, "stock Keras")
-    words = "stock_finder", shop.folders.data_dir / CELLS, "--epochs", shop.epochs(_STOCK_EPOCHS)
-    shop.measure(theirs, shop.runner(CELLS).script, *words)
-    half = round(shop.ledger.measured[theirs].command_seconds / 2)
-    shop.measure(Case(_PART, CELLS, "ours", "half of stock Keras's time"), _train, shop, "--budget", half)
+    """Stock Keras trains the same model whole. Ours then gets shares of the time of its best command."""
+    for rate in _STOCK_RATES:
+        words = shop.folders.data_dir / CELLS, "--epochs", shop.epochs(_STOCK_EPOCHS), "--rate", rate
+        case = Case(_PART, CELLS, _STOCK, str(rate))
+        shop.measure(case, shop.runner(CELLS).script, "stock_finder", *words)
+    theirs = max(shop.ledger.variants(_PART, CELLS, _STOCK).values(), key=_on_validation)
+    one_pass = _train(shop)
+    outside_training = one_pass.command_seconds - one_pass.train_seconds
+    for name, share in _SHARES_OF_STOCK.items():
+        seconds = max(int(share * theirs.command_seconds - outside_training), _LEAST_BUDGET)
+        case = Case(_PART, CELLS, "ours", f"{name} of stock Keras's time")
+        shop.measure(case, _train, shop, "--budget", seconds)
+
+
+def _on_validation(measures: Measures) -> float:
+    return measures.validation_map50 or 0
 
 
 def tune(shop: Workshop) -> None:
@@ -65,19 +79,18 @@ def tune(shop: Workshop) -> None:
 
 
 def contest(shop: Workshop) -> None:
-    """At each scheme's tuned rate, or at the default one where `tune` has not been run."""
+    """At each scheme's tuned rate, or else the default one. A new seed keeps the luck of tuning out of it."""
     for scheme in SCHEMES:
         tried = shop.ledger.variants(_TUNING, CELLS, scheme)
-        rate = max(tried, key=lambda rate: tried[rate].validation_map50 or 0, default=None)
-        shop.measure(Case(_CONTEST, CELLS, scheme, rate or "default rate"), _contend, shop, scheme, rate)
+        rate = max(tried, key=lambda rate: _on_validation(tried[rate]), default=None)
+        shop.measure(Case(_CONTEST, CELLS, scheme, rate or "default rate"), _contend, shop, scheme, rate, 1)
 
 
-def _contend(shop: Workshop, scheme: str, rate: object) -> Measures:
+def _contend(shop: Workshop, scheme: str, rate: object, seed: int = 0) -> Measures:
     if not any(shop.runner(CELLS).cache.glob("**/profiles/*/*_finder-*.json")):
         _train(shop, "--num_epochs", 1)  # so that every scheme plans on a measured profile
-    return _train(
-        shop, "--budget", _CONTEST_SECONDS, *_flags(scheme), *(["--learning_rate", rate] if rate else [])
-    )
+    own_rate = ["--learning_rate", rate] if rate else []
+    return _train(shop, "--budget", _CONTEST_SECONDS, "--seed", seed, *_flags(scheme), *own_rate)
 
 
 def _flags(scheme: str) -> list[str]:

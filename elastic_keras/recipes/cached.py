@@ -130,8 +130,7 @@ class CachedModel:
         task = self._problem.task
         size = self._problem.anatomy.batch_size
         batches = (self.cache.view(0).read(self._held[i : i + size]) for i in range(0, len(self._held), size))
-        with self._problem.session.clock.during("validation"):
-            outputs = np.concatenate([run_padded(self._suffix()[1], x, self._inputs) for x in batches])
+        outputs = np.concatenate([run_padded(self._suffix()[1], x, self._inputs) for x in batches])
         if not np.isfinite(outputs).all():
             raise DivergedError
         outputs = outputs.astype(np.float32)

@@ -15,11 +15,11 @@ from elastic_keras.heads.tuning import Tuning
 from elastic_keras.kernels import bfloat16
 from elastic_keras.planning.schemes import in_fast_recipe
 from elastic_keras.recipes import short_path
+from elastic_keras.recipes.image_rounds import ImageRounds
 from elastic_keras.recipes.one_pass import OnePass
 from elastic_keras.recipes.problem import PER_CLASS, PILOT, Problem
 from elastic_keras.recipes.progress import Progress
 from elastic_keras.recipes.round_settings import LABEL_SMOOTHING
-from elastic_keras.recipes.rounds import Rounds
 from elastic_keras.recipes.stage import Stage
 from elastic_keras.session.session import Variables
 
@@ -50,7 +50,7 @@ class Deeper:
         stage.close()
         places = short_path.positions_in(problem.anatomy, trained.anatomy)
         slowdown = stage.timing.pace * problem.anatomy.batch_size / problem.profile().measured("inference")
-        self.rounds = Rounds(trained, places, progress, stage.budget, slowdown, altered_views)
+        self.rounds = ImageRounds(trained, places, progress, stage.budget, slowdown, altered_views)
 
     @contextmanager
     def in_rounds(self) -> Iterator[None]:

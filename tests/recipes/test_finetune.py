@@ -19,9 +19,10 @@ from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.recipes import assembly, budget, rounds, short_path
+from elastic_keras.recipes import assembly, budget, image_rounds, short_path
 from elastic_keras.recipes.cached import CachedModel
 from elastic_keras.recipes.examining import examine
+from elastic_keras.recipes.image_rounds import ImageRounds
 from elastic_keras.recipes.options import Options
 from elastic_keras.session.session import Session
 from elastic_keras.tasks import TASKS
@@ -104,7 +105,7 @@ def test_without_a_budget_it_stops_at_a_head_that_suffices(tmp_path):
 
 @pytest.mark.parametrize(("frozen", "limit", "views"), [(0, None, False), (0, "1h", True), (1, None, True)])
 def test_without_a_budget_views_give_way_to_rounds(monkeypatch, frozen, limit, views):
-    monkeypatch.setattr(rounds.Rounds, "plan", lambda _: "a round was next")
+    monkeypatch.setattr(ImageRounds, "plan", lambda _: "a round was next")
     model = convnet()
     model.get_layer("base").trainable = not frozen
     result = finetune(model, stripes(120), budget=limit, verbose=False)
@@ -189,9 +190,9 @@ def test_the_cut_moves_forward_when_early_tensors_stop_mattering(monkeypatch):
     def probe(self, depth):
         return [1.0 if self._number == 1 or position < 4 else 0.0 for position in range(10)]
 
-    monkeypatch.setattr(rounds.Rounds, "_probe", probe)
+    monkeypatch.setattr(ImageRounds, "_probe", probe)
     monkeypatch.setitem(SCHEMES, "elastic_training_auto", SCHEMES["elastic_training_grad_magnitude"])
-    monkeypatch.setattr(rounds, "_FIRST_ROUND_EPOCHS", 2)
+    monkeypatch.setattr(image_rounds, "_FIRST_ROUND_EPOCHS", 2)
     model, validation = convnet(), stripes(150, seed=1)
     result = finetune(model, stripes(300), validation, budget="1h", learning_rate=0.01, verbose=False)
     first, second = result.rounds[:2]
@@ -205,7 +206,7 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
     monkeypatch, reach, stated, factor
 ):
     scores = [1.0] * reach + [0.0] * (10 - reach)
-    monkeypatch.setattr(rounds.Rounds, "_by_rule", lambda *_: scores)
+    monkeypatch.setattr(ImageRounds, "_by_rule", lambda *_: scores)
     result = finetune(convnet(), stripes(60), budget="1h", epochs=1, learning_rate=stated, verbose=False)
     assert result.rounds[0]["learning_rate"] == pytest.approx(factor * result.chosen["learning_rate"])
 

@@ -18,7 +18,7 @@ from elastic_keras.kernels import litert
 from elastic_keras.planning import estimates
 from elastic_keras.profiling import profiler
 from elastic_keras.recipes import budget, ladder, one_pass, short_path
-from elastic_keras.recipes.rounds import Rounds
+from elastic_keras.recipes.image_rounds import ImageRounds
 from elastic_keras.runs.results import read_result
 
 pytestmark = pytest.mark.usefixtures("instant_profile")
@@ -71,7 +71,7 @@ def test_a_light_network_drops_depths_only_for_rounds_or_for_want_of_time(a_seco
     backbone, data = convnet(), stripes(20 * 32)
     assert adapt(backbone, data, verbose=False).depths[-1]["weight"] > 0
     assert adapt(backbone, data, budget=24, verbose=False).depths[-1]["weight"] == 0
-    monkeypatch.setattr(Rounds, "plan", lambda _: "no")
+    monkeypatch.setattr(ImageRounds, "plan", lambda _: "no")
     deeper = adapt(backbone, data, budget="1h", augment="none", verbose=False)
     assert deeper.depths[-1]["weight"] > 0 and exits == [1]
 
@@ -92,7 +92,7 @@ def test_a_budget_climbs_to_rounds_that_beat_the_first_rung(small):
 def test_the_first_rungs_model_is_the_floor(monkeypatch):
     monkeypatch.setattr(HeldOut, "beats", lambda *_: False)
     monkeypatch.setattr(ladder._Judge, "keeps_round", lambda *_: True)
-    monkeypatch.setattr(Rounds, "_reason_to_stop", lambda self: "done" if self._number > 1 else "")
+    monkeypatch.setattr(ImageRounds, "_reason_to_stop", lambda self: "done" if self._number > 1 else "")
     backbone, data = convnet(), stripes(120)
     first, climbed = (adapt(backbone, data, budget=given, verbose=False) for given in (None, "1h"))
     assert [row["kept"] for row in climbed.rungs] == [True, False, False, False]

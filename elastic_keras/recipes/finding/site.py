@@ -22,7 +22,7 @@ from elastic_keras.recipes.progress import Progress, RoundsProgress
 from elastic_keras.tasks.detection import boxes
 
 if TYPE_CHECKING:
-    from elastic_keras.recipes.finding.rounds import Rounds
+    from elastic_keras.recipes.finding.rounds import FindingRounds
     from elastic_keras.recipes.finding.trainee import Trainee
 
 _FEWEST_IMAGES = 10
@@ -56,10 +56,14 @@ class FindingSite(Places):
         self._budget.apply_rho()
         if self._choices.stop_at_head is None:
             self._choices.stop_at_head = self._reason_against_rounds()
-        return self._choices.stop_at_head or self._rounds.plan()
+        if self._choices.stop_at_head:
+            return self._choices.stop_at_head
+        with self.problem.session.reserving(self._last_pass_seconds):
+            return self._rounds.plan()
 
     def train_round(self) -> tuple[str, HeldOut | None, HeldOut]:
-        return self._rounds.train()
+        with self.problem.session.reserving(self._last_pass_seconds):
+            return self._rounds.train()
 
     def end_round(self, kept: bool) -> None:
         self._rounds.end(kept)
@@ -73,10 +77,11 @@ class FindingSite(Places):
         trained = problem.train.subset(self._split.trained)
         if len(trained) < _FEWEST_IMAGES or not (_has_objects(trained) and _has_objects(self._held)):
             return "there are too few distinct images to validate deeper training on"
-        if problem.session.seconds_left() < self._budget.least_for_rounds() + self._last_pass_seconds():
+        if problem.session.seconds_left() < self._budget.least_for_rounds() + self._last_pass_seconds:
             return "the time left could not pay for training deeper"
         return ""
 
+    @cached_property
     def _last_pass_seconds(self) -> float:
         reading = len(self.problem.train) * self._timing.pace * self.problem.network.slowdown_in_keras
         return reading + self.clock.phases().get("head solve", 0.0)
@@ -123,17 +128,16 @@ class FindingSite(Places):
         return self.climb.head.held_out if len(self._split.held) else self.model().held_out(self._held)
 
     @cached_property
-    def _rounds(self) -> "Rounds":
+    def _rounds(self) -> "FindingRounds":
         self.clock.enter("planning")
         if self._choices.flips is None:
             self._choices.flips = self._flips()
         floor = self._floor
-        reserve = self._last_pass_seconds()
         self.extractor.flat.rest()
         trainee = self._trainee
-        from elastic_keras.recipes.finding.rounds import Rounds
+        from elastic_keras.recipes.finding.rounds import FindingRounds
 
-        return Rounds(trainee, self._progress, self._held, floor, reserve)
+        return FindingRounds(trainee, self._progress, self._held, floor)
 
     @cached_property
     def _trainee(self) -> "Trainee":
