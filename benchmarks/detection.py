@@ -18,7 +18,7 @@ from elastic_keras.data.examples import Dataset, Examples
 
 CELLS = "blood_cells"
 HEAD_ALONE = "traditional_tl_training"
-SCHEMES = (HEAD_ALONE, "last_k_training", "random_training", "elastic_training", "full_training")
+SCHEMES = (HEAD_ALONE, "last_k_training", "random_training", "elastic_training_loss_drop", "full_training")
 RATES = (5e-4, 1.5e-3, 4.5e-3)
 _PART = "detection"
 _CONTEST = "detection contest"
@@ -50,7 +50,8 @@ def budget(shop: Workshop) -> None:
 
 
 def head_alone(shop: Workshop) -> None:
-    shop.measure(Case(_PART, CELLS, HEAD_ALONE, "10m"), _train, shop, "--budget", "10m", *_flags(HEAD_ALONE))
+    flags = "--budget", "10m", *_flags(HEAD_ALONE, _tuned_rate(shop, HEAD_ALONE))
+    shop.measure(Case(_PART, CELLS, HEAD_ALONE, "10m"), _train, shop, *flags)
 
 
 def stock(shop: Workshop) -> None:
@@ -79,22 +80,26 @@ def tune(shop: Workshop) -> None:
 
 
 def contest(shop: Workshop) -> None:
-    """At each scheme's tuned rate, or else the default one. A new seed keeps the luck of tuning out of it."""
+    """A new seed keeps the luck of tuning out of it."""
     for scheme in SCHEMES:
-        tried = shop.ledger.variants(_TUNING, CELLS, scheme)
-        rate = max(tried, key=lambda rate: _on_validation(tried[rate]), default=None)
+        rate = _tuned_rate(shop, scheme)
         shop.measure(Case(_CONTEST, CELLS, scheme, rate or "default rate"), _contend, shop, scheme, rate, 1)
+
+
+def _tuned_rate(shop: Workshop, scheme: str) -> str | None:
+    """None where `tune` has not been run."""
+    tried = shop.ledger.variants(_TUNING, CELLS, scheme)
+    return max(tried, key=lambda rate: _on_validation(tried[rate]), default=None)
 
 
 def _contend(shop: Workshop, scheme: str, rate: object, seed: int = 0) -> Measures:
     if not any(shop.runner(CELLS).cache.glob("**/profiles/*/*_finder-*.json")):
         _train(shop, "--num_epochs", 1)  # so that every scheme plans on a measured profile
-    own_rate = ["--learning_rate", rate] if rate else []
-    return _train(shop, "--budget", _CONTEST_SECONDS, "--seed", seed, *_flags(scheme), *own_rate)
+    return _train(shop, "--budget", _CONTEST_SECONDS, "--seed", seed, *_flags(scheme, rate))
 
 
-def _flags(scheme: str) -> list[str]:
-    return ["--task", "detection", "--train_type", scheme]
+def _flags(scheme: str, rate: object) -> list[object]:
+    return ["--task", "detection", "--train_type", scheme, *(["--learning_rate", rate] if rate else [])]
 
 
 def _train(shop: Workshop, *flags: object) -> Measures:

@@ -34,6 +34,7 @@ class Scheme:
 
 SCHEMES = {
     "elastic_training": Scheme("Elastic", metric="loss_drop"),
+    "elastic_training_loss_drop": Scheme("Elastic, drop in loss", metric="loss_drop"),
     "elastic_training_weight_magnitude": Scheme("Elastic, weight magnitude", metric="weight"),
     "elastic_training_grad_magnitude": Scheme("Elastic, gradient magnitude", metric="gradient"),
     "full_training": Scheme("Full training", trains=lambda anatomy: anatomy.everything),
@@ -56,5 +57,5 @@ def find_scheme(name: str) -> Scheme:
 
 
 def in_fast_recipe(name: str) -> Scheme:
-    """There the default stands for our best scheme."""
+    """There the default stands for our best scheme, and `elastic_training_loss_drop` for the paper's."""
     return find_scheme("elastic_training_auto" if name == DEFAULT_SCHEME else name)

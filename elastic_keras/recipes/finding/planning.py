@@ -7,7 +7,7 @@ import numpy as np
 
 from elastic_keras.kernels.updates import priced_as
 from elastic_keras.planning.planner import Costs
-from elastic_keras.planning.schemes import find_scheme
+from elastic_keras.planning.schemes import in_fast_recipe
 from elastic_keras.profiling.profiler import forms_of
 from elastic_keras.recipes.finding.trainee import Cut, Trainee
 from elastic_keras.records.plan import RoundPlan
@@ -17,7 +17,8 @@ PROBE_IMAGES = 16
 _WARM_UP_STEPS = 400
 _WARM_UP_EPOCHS = 40
 _WARM_UP_SHARE = 0.2  # of the time left
-_WARM_UP_RATE = 2.0
+_WARM_UP_RATE = 6.0  # times the later rounds'
+_WARM_UP_RATE_IF_STATED = 2.0
 # The second has this many epochs, within these bounds on its steps. Each later one is twice as long.
 _EPOCHS = 32
 _FEWEST_STEPS = 400
@@ -42,7 +43,7 @@ class Planner:
         self._session = problem.session
         self._options = problem.options
         self._capacity = min(capacity, _MOST_CACHE_BYTES)
-        self.scheme = find_scheme(problem.options.train_type)
+        self.scheme = in_fast_recipe(problem.options.train_type)
         self.forms = forms_of(profile)
         updates = priced_as(trainee.optimizer(), fused=self.forms is not None)
         self._costs = Costs.of(profile, updates, problem.trainable_depth(), self.scheme.rule)
@@ -63,7 +64,7 @@ class Planner:
         epochs = min(_WARM_UP_EPOCHS, self._options.num_epochs or _WARM_UP_EPOCHS)
         steps = min(_WARM_UP_STEPS, epochs * self._per_epoch)
         plan = self._plan(self._costs.head, steps, _WARM_UP_SHARE * self._seconds(), caching_share=0.5)
-        plan.rate *= _WARM_UP_RATE
+        plan.rate *= _WARM_UP_RATE_IF_STATED if self._options.learning_rate else _WARM_UP_RATE
         return plan if self._seconds() > 0 else None
 
     def later(self, number: int, probe: Callable[[np.ndarray], np.ndarray]) -> RoundPlan | None:

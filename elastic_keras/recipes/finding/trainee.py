@@ -24,9 +24,9 @@ from elastic_keras.recipes.problem import Problem
 from elastic_keras.tasks.detection.maps import SHAPE
 
 # The head's peak rates for a batch of 4. The backbone's are a share of that, which grows with its record's.
-_ADAM_RATE = 1.5e-3
-_SGD_RATE = 5e-3
-_RECORD_RATES = 2.5
+_ADAM_RATE = 5e-4
+_SGD_RATE = 1.7e-3
+_RECORD_RATE_FOR_ALL = 6e-4  # the backbone of a record with this rate gets the whole of the head's
 _VECTOR_FACTOR = 4.0
 
 
@@ -131,7 +131,7 @@ class Trainee:
         decay = options.weight_decay or None
         if options.optimizer == "sgd":
             return keras.optimizers.SGD(0.0, momentum=0.9, weight_decay=decay, clipnorm=1.0)
-        share = min(_RECORD_RATES * self.problem.network.record.adam_rate / _ADAM_RATE, 1)
+        share = min(self.problem.network.record.adam_rate / _RECORD_RATE_FOR_ALL, 1)
         factors = {}
         for tensor, owner, is_head in zip(
             self.anatomy.tensors, self.anatomy.owners, self.anatomy.head, strict=True
