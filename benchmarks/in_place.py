@@ -17,13 +17,14 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--budget", type=float)
+    parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
 
     model = keras.saving.load_model(given.model)
     side = model.input_shape[1]
     finetune = ek.finetune  # the package's imports are start-up, and not a part of the call
     start = time.perf_counter()
-    done = finetune(model, str(given.data / "train"), budget=given.budget)
+    done = finetune(model, str(given.data / "train"), budget=given.budget, seed=given.seed)
     measures = {
         "phases": {"call": time.perf_counter() - start},
         "input_size": side,

@@ -16,7 +16,8 @@ FIRST_RATES = {ELASTIC: 1e-3, FULL: 5e-4, "traditional_tl_training": 1e-2, "bn_p
 # Adam and mirroring alone suit so few steps better than the paper's SGD and turns. Under a budget, the rate
 # warms up and decays.
 _ADAM = "--recipe paper --model resnet18 --optimizer adam --augment mirror --budget 1h"
-_EPOCHS = 4
+_EPOCHS = 8
+_TUNING_EPOCHS = 4
 _SIDE = 128
 _TUNING_SIDE = 64
 _SHORT_RUN = f"{_ADAM} --input_size 64 --batch_size 32 --rho 0.55 --num_epochs 3"
@@ -52,7 +53,10 @@ def importance(shop: Workshop) -> None:
 
 def _run(shop: Workshop, runner: Runner, folder: Path, side: int, scheme: str, rate: float) -> Measures:
     is_timed = side == _SIDE
-    own = {ELASTIC: "--rho 0.5 --interval 2", FULL: "--kernels stock" if is_timed else ""}.get(scheme, "")
-    tests = "--test_every 1" if is_timed else ""
-    words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(_EPOCHS)} {own} {tests}"
+    epochs = _EPOCHS if is_timed else _TUNING_EPOCHS
+    own = {ELASTIC: f"--rho 0.5 --interval {epochs // 2}", FULL: "--kernels stock" if is_timed else ""}.get(
+        scheme, ""
+    )
+    tests = "--test_every 2" if is_timed else ""
+    words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(epochs)} {own} {tests}"
     return runner.train(folder, *words.split(), "--train_type", scheme, "--learning_rate", rate)

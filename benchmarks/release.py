@@ -1,8 +1,12 @@
 """Today's code and an earlier release, in turns, with the same model and flags."""
 
+from itertools import product
+
 from benchmarks.rows import Case
 from benchmarks.sets import SOLAR, DataSet
 from benchmarks.workshop import Workshop
+
+_SEEDS = 3
 
 
 def train(shop: Workshop) -> None:
@@ -19,8 +23,10 @@ def finetune(shop: Workshop) -> None:
     for data in _sets(shop):
         folder = shop.folders.whole(data.name)
         model = shop.pretrained("resnet18", data.side, folder)
-        for name, runner in (("release", shop.release_runner()), ("ours", shop.runner())):
-            shop.measure(Case("finetune", data.name, name), runner.script, "in_place", model, folder)
+        runners = {"release": shop.release_runner(), "ours": shop.runner()}
+        for seed, (name, runner) in product(range(_SEEDS), runners.items()):
+            case = Case("finetune", data.name, name, f"seed {seed}")
+            shop.measure(case, runner.script, "in_place", model, folder, "--seed", seed)
 
 
 def _sets(shop: Workshop) -> list[DataSet]:

@@ -245,13 +245,13 @@ class Budget:
         return least < left and left - seconds < _AMPLE * least
 
     def seconds_for_last_pass(self) -> float:
-        if self._progress.head is None:
+        if self._progress.head is None or self._network.in_place:
             return 0.0
         first = self._timing.seconds
         if self._network.slowdown_in_keras > 1:  # the first pass was not in TensorFlow, and the last will be
             first += self._count * (self._pace_in_keras - self._timing.pace)
             first += _LAST_PASS_TRACES * self._network.outline.trace_seconds
-        is_short = self._network.in_place or in_fast_recipe(self._options.train_type).short_path
+        is_short = in_fast_recipe(self._options.train_type).short_path
         return first * (_HEAD_AGAIN_ON_SHORT_PATH if is_short else _HEAD_AGAIN)
 
     def least_for_rounds(self) -> float:

@@ -5,11 +5,12 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from elastic_keras.graph.head import head_layer, install
+from elastic_keras.graph.head import head_layer, install, installed
 from elastic_keras.graph.modes import random_state, restore, snapshot
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads import ridge, streaming
-from elastic_keras.heads.head import Head
+from elastic_keras.heads.head import Head, HeldOut
+from elastic_keras.heads.leave_out import Calibration
 from elastic_keras.heads.linear import one_thread
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.kernels import bfloat16
@@ -22,6 +23,7 @@ from elastic_keras.recipes.progress import Progress
 from elastic_keras.recipes.round_settings import LABEL_SMOOTHING
 from elastic_keras.recipes.stage import Stage
 from elastic_keras.session.session import Variables
+from elastic_keras.tasks.calibration import LOGIT_SCALES
 
 
 class Deeper:
@@ -129,6 +131,21 @@ class Deeper:
     def head_again(self) -> Head | None:
         """None if the time ran out."""
         self.rounds.close()
+        return self._trained_head() if self._problem.network.in_place else self._solved_head()
+
+    def _trained_head(self) -> Head:
+        """With one tap, the rounds have trained the head itself. Smoothed labels have left it too unsure."""
+        scores = self._split.scores
+        assert scores and self._progress.head
+        layer = head_layer(self._problem.anatomy)
+        linear = installed(layer)
+        calibration = Calibration.of(scores.logits, scores.labels, self._problem.task, LOGIT_SCALES)
+        if layer.use_bias or not calibration.offset.any():
+            linear = calibration.after(linear)
+            scores = HeldOut(scores.examples, calibration(scores.logits), scores.labels)
+        return Head(linear, self._progress.head.tuning, scores, None, self._split.trained)
+
+    def _solved_head(self) -> Head | None:
         held = self._split.held
         assert self._progress.head and self._progress.head.examples is not None
         rest = self._progress.head.examples

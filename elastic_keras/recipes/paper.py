@@ -16,7 +16,8 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
-from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
+from elastic_keras.engine.loop import SHORT_INTERVAL
+from elastic_keras.engine.policies import PLANNED_SHARE, ElasticPolicy, Policy, make_policy, repeating
 from elastic_keras.errors import warn
 from elastic_keras.graph.head import head_layer, install, installed
 from elastic_keras.graph.modes import learning_statistics, random_state, statistics_of
@@ -32,6 +33,7 @@ from elastic_keras.records.training import Chosen, Moment, Training
 from elastic_keras.session.session import Variables
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
+_TRACES_TO_SELECT = 12  # a probe's and a step's, with their first runs
 
 
 def prepared(problem: Problem) -> Problem:
@@ -74,7 +76,10 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     rate = _peak_rate(problem)
     rates = _rates(problem, rate, steps)
     optimizer = make_optimizer(options, rate, None if rates else steps)
+    interval = _interval(problem, batches)
     policy = _policy(problem, optimizer)
+    if isinstance(policy, ElasticPolicy) and not policy.costs.rule:
+        _leave_time_to_select(problem, policy, steps, interval)
     _announce(problem, training, policy, batches, optimizer, rate)
 
     def end_epoch(row: Moment) -> None:
@@ -86,7 +91,6 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     if session.earlier_selections is not None:
         policy = repeating(policy, session.earlier_selections)
     objective = problem.task.keras_objective(0, from_logits=True)
-    interval = _interval(problem, batches)
     model = problem.anatomy.model
     epochs = Epochs(
         model,
@@ -199,6 +203,17 @@ def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
         "use the fast recipe, or a smaller batch size, input size or model",
     )
     return policy
+
+
+def _leave_time_to_select(problem: Problem, policy: ElasticPolicy, steps: int, interval: int) -> None:
+    """Selecting counts against rho, and weighs on a short run. It gets at most half of the backward time."""
+    plan = problem.session.plan
+    if plan.selecting_share is None:
+        traced_selections = math.ceil(steps / interval) if interval >= SHORT_INTERVAL else 1
+        seconds = traced_selections * _TRACES_TO_SELECT * problem.anatomy.trace_seconds
+        plan.selecting_share = float(seconds * PLANNED_SHARE / (steps * policy.step_seconds))
+    least = (policy.step_seconds + policy.costs.floor) / 2
+    policy.step_seconds = max((1 - plan.selecting_share) * policy.step_seconds, least)
 
 
 def _announce(

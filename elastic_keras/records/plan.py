@@ -105,6 +105,8 @@ class Plan(Struct, kw_only=True):
 
     # The paper's recipe
     interval: int | None = None
+    selecting_share: float | None = None
+    """Of the time that rho allows, what the probes and their traces are expected to take."""
     ends: list[list[int]] | None = None
 
     # The ladder
