@@ -8,10 +8,11 @@ import numpy as np
 from elastic_keras.graph.head import head_layer, install, installed
 from elastic_keras.graph.modes import random_state, restore, snapshot
 from elastic_keras.graph.taps import Taps
-from elastic_keras.heads import ridge, streaming
+from elastic_keras.heads import logistic, ridge, streaming
 from elastic_keras.heads.head import Head, HeldOut
 from elastic_keras.heads.leave_out import Calibration
-from elastic_keras.heads.linear import one_thread
+from elastic_keras.heads.linear import Linear, one_thread
+from elastic_keras.heads.sample import Sample
 from elastic_keras.heads.tuning import Tuning
 from elastic_keras.kernels import bfloat16
 from elastic_keras.planning.schemes import in_fast_recipe
@@ -24,6 +25,9 @@ from elastic_keras.recipes.round_settings import LABEL_SMOOTHING
 from elastic_keras.recipes.stage import Stage
 from elastic_keras.session.session import Variables
 from elastic_keras.tasks.calibration import LOGIT_SCALES
+
+_LOGISTIC_PENALTY = 0.2  # stronger than suits a last head, which leaves the backbone more to learn
+_MOST_LOGISTIC_WEIGHTS = 2**17
 
 
 class Deeper:
@@ -101,12 +105,14 @@ class Deeper:
         if split.has_head:
             return self._ending_at_exit()
 
-        some = split.trained[: 2 * max(PILOT, PER_CLASS * problem.outputs)][: streaming.MOST_ROWS]
+        count = (4 if problem.network.in_place else 2) * max(PILOT, PER_CLASS * problem.outputs)
+        some = split.trained[: min(count, streaming.MOST_ROWS)]
         indices, x = self._stage.one_pass.features_at(self._exit, some)
         sample = problem.sample(x, indices, [self._stage.extractor.widths[self._exit]])
         with one_thread():
-            head = ridge.solve(sample, Tuning([1.0], floor.tuning.penalty)).head
-            head = head.softened(problem.task, x, sample.labels, LABEL_SMOOTHING)
+            head = self._starting_head(sample, floor).softened(
+                problem.task, x, sample.labels, LABEL_SMOOTHING
+            )
         split.scaling = short_path.exit_scaling(sample.scaling) if self._taps else None
         trained = self._ending_at_exit()
         layer = head_layer(trained.anatomy)
@@ -118,6 +124,13 @@ class Deeper:
         split.weights.keep(trained.anatomy.tensors, heads | split.weights.positions)
         split.has_head = True
         return trained
+
+    def _starting_head(self, sample: Sample, floor: Head) -> Linear:
+        """A head that stays after the rounds is fitted to their loss, since they are too short to mend it."""
+        is_small = sample.x.shape[1] * sample.outputs <= _MOST_LOGISTIC_WEIGHTS
+        if self._problem.network.in_place and sample.task.may_try_logistic and is_small:
+            return logistic.fit(sample.task, sample.x, sample.labels, sample.outputs, _LOGISTIC_PENALTY)
+        return ridge.solve(sample, Tuning([1.0], floor.tuning.penalty)).head
 
     @property
     def _exit(self) -> int:

@@ -33,7 +33,7 @@ from elastic_keras.records.training import Chosen, Moment, Training
 from elastic_keras.session.session import Variables
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
-_TRACES_TO_SELECT = 12  # a probe's and a step's, with their first runs
+_TRACES_TO_SELECT = 25  # a probe's and a step's, with their first runs
 
 
 def prepared(problem: Problem) -> Problem:

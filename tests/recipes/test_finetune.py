@@ -213,7 +213,7 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 3), (60, 0, 0), (0, 10**15, 0)]
+    ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 2), (60, 0, 0), (0, 10**15, 0)]
 )
 def test_litert_runs_the_frozen_layers_only_where_it_pays(
     monkeypatch, long_pass, conversion_bytes, conversions

@@ -17,8 +17,7 @@ PROBE_IMAGES = 16
 _WARM_UP_STEPS = 400
 _WARM_UP_EPOCHS = 40
 _WARM_UP_SHARE = 0.2  # of the time left
-_WARM_UP_RATE = 6.0  # times the later rounds'
-_WARM_UP_RATE_IF_STATED = 2.0
+_WARM_UP_RATE = 6.0  # times the usual rate of the later rounds, or a lower one that is stated
 # The second has this many epochs, within these bounds on its steps. Each later one is twice as long.
 _EPOCHS = 32
 _FEWEST_STEPS = 400
@@ -64,7 +63,7 @@ class Planner:
         epochs = min(_WARM_UP_EPOCHS, self._options.num_epochs or _WARM_UP_EPOCHS)
         steps = min(_WARM_UP_STEPS, epochs * self._per_epoch)
         plan = self._plan(self._costs.head, steps, _WARM_UP_SHARE * self._seconds(), caching_share=0.5)
-        plan.rate *= _WARM_UP_RATE_IF_STATED if self._options.learning_rate else _WARM_UP_RATE
+        plan.rate = _WARM_UP_RATE * min(plan.rate, self._trainee.usual_rate)
         return plan if self._seconds() > 0 else None
 
     def later(self, number: int, probe: Callable[[np.ndarray], np.ndarray]) -> RoundPlan | None:

@@ -120,10 +120,13 @@ class Trainee:
         return list(cuts.values())
 
     @property
+    def usual_rate(self) -> float:
+        usual = _SGD_RATE if self.problem.options.optimizer == "sgd" else _ADAM_RATE
+        return usual * math.sqrt(self.anatomy.batch_size / 4)
+
+    @property
     def rate(self) -> float:
-        options = self.problem.options
-        usual = _SGD_RATE if options.optimizer == "sgd" else _ADAM_RATE
-        return options.learning_rate or usual * math.sqrt(self.anatomy.batch_size / 4)
+        return self.problem.options.learning_rate or self.usual_rate
 
     def optimizer(self) -> keras.Optimizer:
         """Its rate is left for a schedule to set. Adam moves a folded kernel as it would the unfolded one."""
