@@ -152,14 +152,13 @@ def test_folding_normalisations_away_keeps_the_function():
     assert len(gains) == 3 and len(copy.layers) == len(model.layers) - 3
 
 
-@pytest.mark.parametrize(("seconds", "probes"), [(25, 0), (200, 1)])
-def test_importance_is_probed_only_if_that_leaves_most_of_the_time_for_training(seconds, probes):
+def planner_for(options, seconds):
     anatomy = dissect(scenes.backbone(), tf.TensorSpec([4, *scenes.SHAPE]))
     count = len(anatomy.tensors)
     problem = SimpleNamespace(
         profile=lambda: made_up_profile(anatomy),  # with a second for each step
         session=SimpleNamespace(seconds_left=lambda: seconds),
-        options=Options(),
+        options=options,
         trainable_depth=lambda: None,
     )
     trainee = SimpleNamespace(
@@ -168,11 +167,29 @@ def test_importance_is_probed_only_if_that_leaves_most_of_the_time_for_training(
         optimizer=keras.optimizers.Adam,
         windows=Windows(range(40), tiles.Tiles(Size(64, 64)), [], 0),
         cuts=[Cut("the input", [], count, frozenset())],
-        rate=0.001,
+        rate=options.learning_rate or 0.001,
+        usual_rate=0.001,
     )
-    probe = Mock(return_value=np.ones(count))
-    plan = Planner(trainee, held=1, capacity=0).later(2, probe)
+    return Planner(trainee, held=1, capacity=0)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "seconds", "probes"),
+    [
+        ("elastic_training_loss_drop", 25, 0),
+        ("elastic_training_loss_drop", 200, 1),
+        ("elastic_training", 200, 0),
+    ],
+)
+def test_importance_is_probed_only_if_asked_for_and_if_most_of_the_time_is_left(scheme, seconds, probes):
+    probe = Mock(side_effect=lambda among: np.ones(len(among)))
+    plan = planner_for(Options(train_type=scheme), seconds).later(2, probe)
     assert probe.call_count == probes and sum(plan.phases.values()) <= seconds
+
+
+@pytest.mark.parametrize(("stated", "rate"), [(None, 0.006), (0.005, 0.006), (0.0001, 0.0006)])
+def test_a_stated_rate_can_only_lower_that_of_the_first_round(stated, rate):
+    assert planner_for(Options(learning_rate=stated), 200).warm_up().rate == pytest.approx(rate)
 
 
 def stopped_at(count, flags):
