@@ -61,8 +61,10 @@ def stock(shop: Workshop) -> None:
         case = Case(_PART, CELLS, _STOCK, str(rate))
         shop.measure(case, shop.runner(CELLS).script, "stock_finder", *words)
     theirs = max(shop.ledger.variants(_PART, CELLS, _STOCK).values(), key=_on_validation)
-    one_pass = _train(shop)
-    outside_training = one_pass.command_seconds - one_pass.train_seconds
+    if Case(_PART, CELLS, "one pass") not in shop.ledger.measured:
+        one_pass(shop)
+    quickest = shop.ledger.measured[Case(_PART, CELLS, "one pass")]
+    outside_training = quickest.command_seconds - quickest.train_seconds
     for name, share in _SHARES_OF_STOCK.items():
         seconds = max(int(share * theirs.command_seconds - outside_training), _LEAST_BUDGET)
         case = Case(_PART, CELLS, "ours", f"{name} of stock Keras's time")

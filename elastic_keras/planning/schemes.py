@@ -34,7 +34,6 @@ class Scheme:
 
 SCHEMES = {
     "elastic_training": Scheme("Elastic", metric="loss_drop"),
-    "elastic_training_loss_drop": Scheme("Elastic, drop in loss", metric="loss_drop"),
     "elastic_training_weight_magnitude": Scheme("Elastic, weight magnitude", metric="weight"),
     "elastic_training_grad_magnitude": Scheme("Elastic, gradient magnitude", metric="gradient"),
     "full_training": Scheme("Full training", trains=lambda anatomy: anatomy.everything),
@@ -44,6 +43,7 @@ SCHEMES = {
     "elastic_training_auto": Scheme("Elastic, short path", metric="last_k", short_path=True),
     "last_k_training": Scheme("Last k tensors", metric="last_k"),
     "random_training": Scheme("Random tensors", metric="random"),
+    "elastic_training_loss_drop": Scheme("Elastic, drop in loss", metric="loss_drop"),
 }
 DEFAULT_SCHEME = "elastic_training"
 

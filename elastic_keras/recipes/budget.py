@@ -39,6 +39,7 @@ _LONG_PASS_TRACES = 100
 _LAST_PASS_TRACES = 3
 _AMPLE = 3  # times that least; views and runners-up get only the time beyond it
 _LIGHT_EFFORT = 2.0
+_PLENTY = 20  # examples of a class
 
 
 class Budget:
@@ -244,14 +245,27 @@ class Budget:
         least = self.least_for_rounds()
         return least < left and left - seconds < _AMPLE * least
 
+    @property
+    def solves_head_again(self) -> bool:
+        """Whether a pass follows the rounds.
+
+        With one tap, the head that they train is as good, unless a class cannot spare its held examples.
+        """
+        if not self._network.in_place:
+            return True
+        classes, numbers = np.unique(self._problem.train.strata, return_inverse=True)
+        split = self._progress.rounds
+        counts = np.bincount(numbers[split.trained] if split else numbers, minlength=len(classes))
+        return bool(counts.min() < _PLENTY)
+
     def seconds_for_last_pass(self) -> float:
-        if self._progress.head is None or self._network.in_place:
+        if self._progress.head is None or not self.solves_head_again:
             return 0.0
         first = self._timing.seconds
         if self._network.slowdown_in_keras > 1:  # the first pass was not in TensorFlow, and the last will be
             first += self._count * (self._pace_in_keras - self._timing.pace)
             first += _LAST_PASS_TRACES * self._network.outline.trace_seconds
-        is_short = in_fast_recipe(self._options.train_type).short_path
+        is_short = self._network.in_place or in_fast_recipe(self._options.train_type).short_path
         return first * (_HEAD_AGAIN_ON_SHORT_PATH if is_short else _HEAD_AGAIN)
 
     def least_for_rounds(self) -> float:

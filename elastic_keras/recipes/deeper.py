@@ -26,6 +26,9 @@ from elastic_keras.recipes.stage import Stage
 from elastic_keras.session.session import Variables
 from elastic_keras.tasks.calibration import LOGIT_SCALES
 
+# The head that rounds start from is fitted to so many times the examples of a pilot.
+_PILOTS_FOR_EXIT = 2
+_PILOTS_FOR_OWN_HEAD = 4
 _LOGISTIC_PENALTY = 0.2  # stronger than suits a last head, which leaves the backbone more to learn
 _MOST_LOGISTIC_WEIGHTS = 2**17
 
@@ -105,7 +108,8 @@ class Deeper:
         if split.has_head:
             return self._ending_at_exit()
 
-        count = (4 if problem.network.in_place else 2) * max(PILOT, PER_CLASS * problem.outputs)
+        pilots = _PILOTS_FOR_OWN_HEAD if problem.network.in_place else _PILOTS_FOR_EXIT
+        count = pilots * max(PILOT, PER_CLASS * problem.outputs)
         some = split.trained[: min(count, streaming.MOST_ROWS)]
         indices, x = self._stage.one_pass.features_at(self._exit, some)
         sample = problem.sample(x, indices, [self._stage.extractor.widths[self._exit]])
@@ -126,7 +130,7 @@ class Deeper:
         return trained
 
     def _starting_head(self, sample: Sample, floor: Head) -> Linear:
-        """A head that stays after the rounds is fitted to their loss, since they are too short to mend it."""
+        """A model's own head may stay after the rounds, and does better from a logistic start."""
         is_small = sample.x.shape[1] * sample.outputs <= _MOST_LOGISTIC_WEIGHTS
         if self._problem.network.in_place and sample.task.may_try_logistic and is_small:
             return logistic.fit(sample.task, sample.x, sample.labels, sample.outputs, _LOGISTIC_PENALTY)
@@ -144,19 +148,19 @@ class Deeper:
     def head_again(self) -> Head | None:
         """None if the time ran out."""
         self.rounds.close()
-        return self._trained_head() if self._problem.network.in_place else self._solved_head()
+        return self._solved_head() if self._stage.budget.solves_head_again else self._trained_head()
 
     def _trained_head(self) -> Head:
-        """With one tap, the rounds have trained the head itself. Smoothed labels have left it too unsure."""
+        """The rounds' own, calibrated, since smoothed labels have left it too unsure."""
         scores = self._split.scores
         assert scores and self._progress.head
         layer = head_layer(self._problem.anatomy)
-        linear = installed(layer)
         calibration = Calibration.of(scores.logits, scores.labels, self._problem.task, LOGIT_SCALES)
-        if layer.use_bias or not calibration.offset.any():
-            linear = calibration.after(linear)
-            scores = HeldOut(scores.examples, calibration(scores.logits), scores.labels)
-        return Head(linear, self._progress.head.tuning, scores, None, self._split.trained)
+        if not layer.use_bias:
+            calibration = Calibration(calibration.scale, np.zeros_like(calibration.offset))
+        held_out = HeldOut(scores.examples, calibration(scores.logits), scores.labels)
+        linear = calibration.after(installed(layer))
+        return Head(linear, self._progress.head.tuning, held_out, None, self._split.trained)
 
     def _solved_head(self) -> Head | None:
         held = self._split.held

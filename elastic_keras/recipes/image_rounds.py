@@ -171,7 +171,7 @@ class ImageRounds(Rounds):
     def _scores(self) -> HeldOut:
         return self._model.scores()
 
-    def _scores_so_far(self) -> HeldOut:
+    def _scores_to_beat(self) -> HeldOut:
         with self._session.clock.during("validation"):
             self._progress.scores = self._progress.scores or self._scores()
         return self._progress.scores

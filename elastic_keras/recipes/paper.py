@@ -17,7 +17,7 @@ from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.loop import SHORT_INTERVAL
-from elastic_keras.engine.policies import PLANNED_SHARE, ElasticPolicy, Policy, make_policy, repeating
+from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
 from elastic_keras.errors import warn
 from elastic_keras.graph.head import head_layer, install, installed
 from elastic_keras.graph.modes import learning_statistics, random_state, statistics_of
@@ -33,7 +33,8 @@ from elastic_keras.records.training import Chosen, Moment, Training
 from elastic_keras.session.session import Variables
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
-_TRACES_TO_SELECT = 25  # a probe's and a step's, with their first runs
+_TRACES_TO_SELECT = 20  # a probe's and a step's, with their first runs
+_STEPS_TO_PROBE = 2
 
 
 def prepared(problem: Problem) -> Problem:
@@ -77,9 +78,7 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     rates = _rates(problem, rate, steps)
     optimizer = make_optimizer(options, rate, None if rates else steps)
     interval = _interval(problem, batches)
-    policy = _policy(problem, optimizer)
-    if isinstance(policy, ElasticPolicy) and not policy.costs.rule:
-        _leave_time_to_select(problem, policy, steps, interval)
+    policy = _policy(problem, optimizer, steps, interval)
     _announce(problem, training, policy, batches, optimizer, rate)
 
     def end_epoch(row: Moment) -> None:
@@ -186,7 +185,7 @@ def _interval(problem: Problem, batches: Batches) -> int:
     return plan.interval
 
 
-def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
+def _policy(problem: Problem, optimizer: keras.Optimizer, steps: int, interval: int) -> Policy:
     options = problem.options
     anatomy = problem.anatomy
     scheme = find_scheme(options.train_type)
@@ -194,6 +193,8 @@ def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
     if not problem.session.is_repeating:
         problem.session.plan.rho = rho if scheme.metric else None
     policy = make_policy(scheme, anatomy, rho, optimizer, problem.profile(), problem.trainable_depth)
+    if isinstance(policy, ElasticPolicy) and not policy.costs.rule:
+        policy.give_up(_selecting_seconds(problem, policy, steps, interval))
     is_short = (options.budget or math.inf) < _WORTH_WATCHING * anatomy.trace_seconds
     if isinstance(policy, ElasticPolicy) and is_short:
         policy.inference_seconds = None
@@ -205,15 +206,17 @@ def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
     return policy
 
 
-def _leave_time_to_select(problem: Problem, policy: ElasticPolicy, steps: int, interval: int) -> None:
-    """Selecting counts against rho, and weighs on a short run. It gets at most half of the backward time."""
+def _selecting_seconds(problem: Problem, policy: ElasticPolicy, steps: int, interval: int) -> float:
+    """For each step. Selecting counts against rho, but gets at most half of the backward pass's time."""
     plan = problem.session.plan
-    if plan.selecting_share is None:
-        traced_selections = math.ceil(steps / interval) if interval >= SHORT_INTERVAL else 1
-        seconds = traced_selections * _TRACES_TO_SELECT * problem.anatomy.trace_seconds
-        plan.selecting_share = float(seconds * PLANNED_SHARE / (steps * policy.step_seconds))
-    least = (policy.step_seconds + policy.costs.floor) / 2
-    policy.step_seconds = max((1 - plan.selecting_share) * policy.step_seconds, least)
+    if plan.selecting_seconds is None:
+        probes = math.ceil(steps / max(interval, SHORT_INTERVAL))
+        traced = probes if interval >= SHORT_INTERVAL else 1
+        tracing = traced * _TRACES_TO_SELECT * problem.anatomy.trace_seconds
+        probing = probes * _STEPS_TO_PROBE * policy.costs.full
+        backward = policy.step_seconds - policy.costs.floor
+        plan.selecting_seconds = float(min((tracing + probing) / steps, backward / 2))
+    return plan.selecting_seconds
 
 
 def _announce(

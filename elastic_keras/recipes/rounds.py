@@ -60,9 +60,9 @@ class Rounds(ABC):
         self._progress.began = self._progress.began or self._session.clock()
         cut = self._cut(plan)
         console.say(
-            f"Plan, round {self._number}: cache {plan.views} view(s) after {cut.name}, then train "
-            f"{len(plan.positions)} of the {cut.behind} tensors behind it for {plan.epochs} epoch(s) "
-            f"at rate {plan.rate:.1e}; about {format_duration(sum(plan.phases.values()))}."
+            f"Plan, round {self._number}: train {len(plan.positions)} of the {cut.behind} tensors behind "
+            f"{cut.name}, on {plan.views} view(s), for up to {plan.epochs} epoch(s) at rate {plan.rate:.1e}; "
+            f"about {format_duration(sum(plan.phases.values()))}."
         )
         self._session.clock.enter("caching")
         return "" if self._fill(plan) else "there was no time or no room for another round"
@@ -80,7 +80,7 @@ class Rounds(ABC):
         """As planned. Returns its name, and the held examples' scores after it and before it."""
         number = self._number
         plan = self._session.plan.rounds[number - 1]
-        scores_before = self._scores_so_far()
+        scores_before = self._scores_to_beat()
         self._before = snapshot(self.problem.anatomy.tensors)
         self._after = None
         steps = None
@@ -181,8 +181,8 @@ class Rounds(ABC):
         """Of the held examples, with the model's present weights."""
 
     @abstractmethod
-    def _scores_so_far(self) -> HeldOut:
-        """Those that the next round is to beat."""
+    def _scores_to_beat(self) -> HeldOut:
+        """Of the held examples, before the next round. Finding them may take a pass over those."""
 
 
 def renumbered(selection: Selection, place: Callable[[int], int]) -> Selection:

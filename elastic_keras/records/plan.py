@@ -105,8 +105,8 @@ class Plan(Struct, kw_only=True):
 
     # The paper's recipe
     interval: int | None = None
-    selecting_share: float | None = None
-    """Of the time that rho allows, what the probes and their traces are expected to take."""
+    selecting_seconds: float | None = None
+    """What each step gives up of the time that rho allows, to pay for probes and their traces."""
     ends: list[list[int]] | None = None
 
     # The ladder

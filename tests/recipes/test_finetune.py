@@ -100,6 +100,14 @@ def test_the_trained_head_stays_and_its_estimate_is_of_images_that_it_has_not_me
     assert sureness == pytest.approx(result.estimated_accuracy, abs=0.06)
 
 
+def test_a_class_whose_only_image_judged_the_rounds_is_learnt_too():
+    model, (x, y) = convnet(classes=4), stripes(300)
+    x[0], y[0] = 255 * np.eye(8)[..., None] * [1, 0, 0], 3
+    result = finetune(model, (x, y), budget="1h", epochs=6, learning_rate=0.02, verbose=False)
+    assert result.backbone_tensors_trained and result.train_examples == 300
+    assert np.argmax(model(x[:1])) == 3
+
+
 def test_a_round_that_harms_validation_is_undone():
     model, validation = convnet(), stripes(150, seed=1)
     before = model.get_weights()

@@ -70,6 +70,7 @@ def test_the_paper_recipe_plans_cheaper_steps_where_selecting_takes_time(
     planned = []
     for traces in (0, 10**9):
         monkeypatch.setattr(paper, "_TRACES_TO_SELECT", traces)
+        monkeypatch.setattr(paper, "_STEPS_TO_PROBE", 0)
         train(*words, "--out", f"run-{traces}")
         result = read_result(Path(f"run-{traces}"))
         planned.append(result["planned_phases"]["training"])

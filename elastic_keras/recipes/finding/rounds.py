@@ -38,7 +38,7 @@ class FindingRounds(Rounds):
         problem = trainee.problem
         self._tensors = trainee.anatomy.tensors
         super().__init__(problem, list(range(len(self._tensors))), progress)
-        self.trainee = trainee
+        self._trainee = trainee
         self._options = problem.options
         self._held = held
         self._floor = floor
@@ -47,7 +47,7 @@ class FindingRounds(Rounds):
 
     @cached_property
     def _planner(self) -> Planner:
-        return Planner(self.trainee, len(self._held), self._storage.capacity)
+        return Planner(self._trainee, len(self._held), self._storage.capacity)
 
     # Planning
 
@@ -67,7 +67,7 @@ class FindingRounds(Rounds):
         return self._planner.warm_up()
 
     def _probe(self, among: np.ndarray) -> np.ndarray:
-        trainee = self.trainee
+        trainee = self._trainee
         count = math.ceil(PROBE_IMAGES / trainee.anatomy.batch_size)
         windows = count * trainee.anatomy.batch_size
         feed = Feed(trainee, trainee.cuts[0], windows, self._number, self._storage)
@@ -91,11 +91,11 @@ class FindingRounds(Rounds):
     # The cache
 
     def _cut(self, plan: RoundPlan) -> Cut:
-        return self.trainee.cuts[plan.cut]
+        return self._trainee.cuts[plan.cut]
 
     def _fill(self, plan: RoundPlan) -> bool:
         try:
-            self._feed = Feed(self.trainee, self._cut(plan), plan.windows, self._number, self._storage)
+            self._feed = Feed(self._trainee, self._cut(plan), plan.windows, self._number, self._storage)
         except NoRoomError as error:
             warn(f"{error} Ending the rounds here.")
             return False
@@ -113,6 +113,7 @@ class FindingRounds(Rounds):
     # Training
 
     def train(self) -> tuple[str, HeldOut | None, HeldOut]:
+        """It gives the verdict too, which the ladder then finds in the plan."""
         name, after, before = super().train()
         if after:
             task = self.problem.task
@@ -126,14 +127,14 @@ class FindingRounds(Rounds):
         super().end(kept)
 
     def _scores(self) -> HeldOut:
-        return self.trainee.model_with(self.trainee.finder()).held_out(self._held)
+        return self._trainee.model_with(self._trainee.finder()).held_out(self._held)
 
-    def _scores_so_far(self) -> HeldOut:
+    def _scores_to_beat(self) -> HeldOut:
         return self._progress.scores or self._floor
 
     def _epochs(self, plan: RoundPlan, number: int) -> tuple[Epochs, Batches]:
         assert self._feed and plan.windows_filled
-        trainee = self.trainee
+        trainee = self._trainee
         planner = self._planner
         cut = self._cut(plan)
         mask = np.isin(np.arange(cut.behind), plan.positions)
