@@ -39,7 +39,6 @@ _LONG_PASS_TRACES = 100
 _LAST_PASS_TRACES = 3
 _AMPLE = 3  # times that least; views and runners-up get only the time beyond it
 _LIGHT_EFFORT = 2.0
-_PLENTY = 20  # examples of a class
 
 
 class Budget:
@@ -245,21 +244,8 @@ class Budget:
         least = self.least_for_rounds()
         return least < left and left - seconds < _AMPLE * least
 
-    @property
-    def solves_head_again(self) -> bool:
-        """Whether a pass follows the rounds.
-
-        With one tap, the head that they train is as good, unless a class cannot spare its held examples.
-        """
-        if not self._network.in_place:
-            return True
-        classes, numbers = np.unique(self._problem.train.strata, return_inverse=True)
-        split = self._progress.rounds
-        counts = np.bincount(numbers[split.trained] if split else numbers, minlength=len(classes))
-        return bool(counts.min() < _PLENTY)
-
     def seconds_for_last_pass(self) -> float:
-        if self._progress.head is None or not self.solves_head_again:
+        if self._progress.head is None:
             return 0.0
         first = self._timing.seconds
         if self._network.slowdown_in_keras > 1:  # the first pass was not in TensorFlow, and the last will be

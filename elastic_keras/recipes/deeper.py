@@ -5,12 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from elastic_keras.graph.head import head_layer, install, installed
+from elastic_keras.graph.head import head_layer, install
 from elastic_keras.graph.modes import random_state, restore, snapshot
 from elastic_keras.graph.taps import Taps
 from elastic_keras.heads import logistic, ridge, streaming
-from elastic_keras.heads.head import Head, HeldOut
-from elastic_keras.heads.leave_out import Calibration
+from elastic_keras.heads.head import Head
 from elastic_keras.heads.linear import Linear, one_thread
 from elastic_keras.heads.sample import Sample
 from elastic_keras.heads.tuning import Tuning
@@ -24,7 +23,6 @@ from elastic_keras.recipes.progress import Progress
 from elastic_keras.recipes.round_settings import LABEL_SMOOTHING
 from elastic_keras.recipes.stage import Stage
 from elastic_keras.session.session import Variables
-from elastic_keras.tasks.calibration import LOGIT_SCALES
 
 # The head that rounds start from is fitted to so many times the examples of a pilot.
 _PILOTS_FOR_EXIT = 2
@@ -130,7 +128,7 @@ class Deeper:
         return trained
 
     def _starting_head(self, sample: Sample, floor: Head) -> Linear:
-        """A model's own head may stay after the rounds, and does better from a logistic start."""
+        """On the few features of a model's own head, a ridge fits so closely that rounds gain less."""
         is_small = sample.x.shape[1] * sample.outputs <= _MOST_LOGISTIC_WEIGHTS
         if self._problem.network.in_place and sample.task.may_try_logistic and is_small:
             return logistic.fit(sample.task, sample.x, sample.labels, sample.outputs, _LOGISTIC_PENALTY)
@@ -148,21 +146,6 @@ class Deeper:
     def head_again(self) -> Head | None:
         """None if the time ran out."""
         self.rounds.close()
-        return self._solved_head() if self._stage.budget.solves_head_again else self._trained_head()
-
-    def _trained_head(self) -> Head:
-        """The rounds' own, calibrated, since smoothed labels have left it too unsure."""
-        scores = self._split.scores
-        assert scores and self._progress.head
-        layer = head_layer(self._problem.anatomy)
-        calibration = Calibration.of(scores.logits, scores.labels, self._problem.task, LOGIT_SCALES)
-        if not layer.use_bias:
-            calibration = Calibration(calibration.scale, np.zeros_like(calibration.offset))
-        held_out = HeldOut(scores.examples, calibration(scores.logits), scores.labels)
-        linear = calibration.after(installed(layer))
-        return Head(linear, self._progress.head.tuning, held_out, None, self._split.trained)
-
-    def _solved_head(self) -> Head | None:
         held = self._split.held
         assert self._progress.head and self._progress.head.examples is not None
         rest = self._progress.head.examples

@@ -294,9 +294,7 @@ class ThisDevice:
     def _depths(self, head: Head) -> list[Depth]:
         extractor = self.stage.extractor
         rung = self._progress.rung(ladder.ROUNDS)
-        alone = self.stage.plan.scores_alone
-        if rung and rung.kept:
-            alone = self._plan.last_pass.scores_alone if head.statistics else [head.held_out.score(self.task)]
+        alone = (self._plan.last_pass if rung and rung.kept else self.stage.plan).scores_alone
         weights = head.tuning.weights
         return [
             Depth(

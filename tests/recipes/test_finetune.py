@@ -19,7 +19,7 @@ from elastic_keras.kernels import litert
 from elastic_keras.planning.deadline import DeadlineSchedule
 from elastic_keras.planning.schemes import SCHEMES
 from elastic_keras.profiling.profiler import Profiler
-from elastic_keras.recipes import assembly, budget, image_rounds, local, short_path
+from elastic_keras.recipes import assembly, budget, image_rounds, short_path
 from elastic_keras.recipes.cached import CachedModel
 from elastic_keras.recipes.examining import examine
 from elastic_keras.recipes.image_rounds import ImageRounds
@@ -84,20 +84,6 @@ def test_training_deeper_beats_the_head_and_the_result_describes_the_model():
     assert accuracy(model, *validation) == pytest.approx(result.validation_accuracy, abs=0.02)
     assert len(changed(before, model)) == result.backbone_tensors_trained + 2 > 2
     assert result.train_seconds < 1800 and "time left" not in result.stop_reason
-
-
-def test_the_trained_head_stays_and_its_estimate_is_of_images_that_it_has_not_met(monkeypatch):
-    splits, split = [], local._split
-    monkeypatch.setattr(local, "_split", lambda head: splits.append(split(head)) or splits[-1])
-    model, (x, y) = convnet(), stripes(300)
-    result = finetune(model, (x, y), budget="1h", epochs=6, learning_rate=0.02, verbose=False)
-    [rounds] = splits
-    assert result.rungs[-1]["name"] == "elastic rounds" and result.rungs[-1]["kept"]
-    assert result.train_examples == len(rounds.trained) and not set(rounds.trained) & set(rounds.held)
-    held = x[rounds.held], y[rounds.held]
-    assert accuracy(model, *held) == pytest.approx(result.estimated_accuracy, abs=0.02)
-    sureness = keras.ops.softmax(model(held[0])).numpy().max(axis=1).mean()
-    assert sureness == pytest.approx(result.estimated_accuracy, abs=0.06)
 
 
 def test_a_class_whose_only_image_judged_the_rounds_is_learnt_too():
@@ -235,7 +221,7 @@ def test_the_rate_rises_when_only_the_last_layers_train_unless_it_is_stated(
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 2), (60, 0, 0), (0, 10**15, 0)]
+    ("long_pass", "conversion_bytes", "conversions"), [(0, 0, 3), (60, 0, 0), (0, 10**15, 0)]
 )
 def test_litert_runs_the_frozen_layers_only_where_it_pays(
     monkeypatch, long_pass, conversion_bytes, conversions
