@@ -112,9 +112,8 @@ class Deeper:
         indices, x = self._stage.one_pass.features_at(self._exit, some)
         sample = problem.sample(x, indices, [self._stage.extractor.widths[self._exit]])
         with one_thread():
-            head = self._starting_head(sample, floor).softened(
-                problem.task, x, sample.labels, LABEL_SMOOTHING
-            )
+            head = self._starting_head(sample, floor)
+            head = head.softened(problem.task, x, sample.labels, LABEL_SMOOTHING)
         split.scaling = short_path.exit_scaling(sample.scaling) if self._taps else None
         trained = self._ending_at_exit()
         layer = head_layer(trained.anatomy)
