@@ -89,7 +89,7 @@ def test_training_deeper_beats_the_head_and_the_result_describes_the_model():
 def test_a_class_whose_only_image_judged_the_rounds_is_learnt_too():
     model, (x, y) = convnet(classes=4), stripes(300)
     x[0], y[0] = 255 * np.eye(8)[..., None] * [1, 0, 0], 3
-    result = finetune(model, (x, y), budget="1h", epochs=6, learning_rate=0.02, verbose=False)
+    result = finetune(model, (x, y), budget="1h", epochs=6, learning_rate=0.02, balance="off", verbose=False)
     assert result.backbone_tensors_trained and result.train_examples == 300
     assert np.argmax(model(x[:1])) == 3
 
