@@ -142,10 +142,10 @@ def warn_of_duplicates(data: Dataset) -> None:
         for name, digest, label in zip(part.names, part.digests, _texts(data, part), strict=True):
             copies[digest].append((name, split, label))
             splits_of_groups[part.ledger.groups.get(name)].add(split)
-    for field, where, harm in (
-        (1, "in more than one split", "which flatters the accuracy"),
-        (2, "under more than one label", "so some of those labels are wrong"),
-    ):
+    differing = "under more than one label", "so some of those labels are wrong"
+    if TASKS[data.task].has_boxes:
+        differing = "given different boxes", "so check that no object lacks its box in either"
+    for field, where, harm in ((1, "in more than one split", "which flatters the accuracy"), (2, *differing)):
         pairs = [(a[0], b[0]) for a, *others in copies.values() for b in others if a[field] != b[field]]
         if pairs:
             warn(f"{len(pairs)} identical image(s) are {where}, {harm}; such as {' and '.join(pairs[0])}.")

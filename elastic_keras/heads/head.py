@@ -32,6 +32,11 @@ class HeldOut:
         calibration = Calibration.of(self.logits, self.labels, task, LOGIT_SCALES)
         return HeldOut(self.examples, calibration(self.logits), self.labels)
 
+    def among(self, other: "HeldOut") -> "HeldOut":
+        """Of the examples that the other has scored too."""
+        shared = np.isin(self.examples, other.examples)
+        return HeldOut(self.examples[shared], self.logits[shared], self.labels[shared])
+
     def beats(self, other: "HeldOut", task: Task) -> bool:
         """On the examples that both have scored."""
         _, ours, theirs = np.intersect1d(self.examples, other.examples, return_indices=True)

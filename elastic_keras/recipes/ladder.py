@@ -110,8 +110,7 @@ class _Judge:
         task = self.site.task
         if name not in self.verdicts:
             self.verdicts[name] = after.calibrated(task).beats(before.calibrated(task), task)
-        verdict = "kept" if self.verdicts[name] else "undone"
-        console.say(f"{name.capitalize()}: {task.shown(after.score(task))} on held-out images; {verdict}.")
+        self._say(name, after, before, "kept" if self.verdicts[name] else "no clear gain, so undone")
         return self.verdicts[name]
 
     def offer(self, name: str, head: Judged) -> bool:
@@ -129,14 +128,22 @@ class _Judge:
             kept=self.verdicts[name],
         )
         self.progress.training.rungs.append(rung)
-        verdict = "; kept" if rung.kept else "; no clear gain, so not kept"
-        console.say(
-            f"{name.capitalize()}: {task.shown(score)} on {len(scores)} held-out images"
-            f"{verdict if best else ''}."
-        )
+        if best:
+            self._say(name, scores, best.held_out, "kept" if rung.kept else "no clear gain, so not kept")
+        else:
+            console.say(f"{name.capitalize()}: {task.shown(score)} on {len(scores)} held-out images.")
         if rung.kept:
             self._take(head, rung)
         return rung.kept
+
+    def _say(self, name: str, new: HeldOut, old: HeldOut, verdict: str) -> None:
+        """The old score is given for the same examples, which may be fewer than it was last shown for."""
+        task = self.site.task
+        is_covered = len(new.among(old)) == len(new) > 0
+        old = old.among(new)
+        against = f", against {task.shown(old.score(task))} before" if is_covered else ""
+        shown = task.shown(new.score(task))
+        console.say(f"{name.capitalize()}: {shown} on {len(new)} held-out images{against}; {verdict}.")
 
     def _take(self, head: Judged, rung: Rung) -> None:
         progress = self.progress

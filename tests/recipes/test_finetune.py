@@ -94,6 +94,14 @@ def test_a_class_whose_only_image_judged_the_rounds_is_learnt_too():
     assert np.argmax(model(x[:1])) == 3
 
 
+def test_a_trained_backbone_is_shown_beside_the_first_heads_score_on_the_same_images(capsys):
+    finetune(convnet(), stripes(300), budget="1h", epochs=6, learning_rate=0.02)
+    line = r"Elastic rounds: ([\d.]+)% on (\d+) held-out images, against ([\d.]+)% before; kept"
+    [(after, count, before)] = re.findall(line, "".join(capsys.readouterr()))
+    right_before = float(before) / 100 * int(count)
+    assert float(after) > float(before) and right_before == pytest.approx(round(right_before), abs=0.04)
+
+
 def test_a_round_that_harms_validation_is_undone():
     model, validation = convnet(), stripes(150, seed=1)
     before = model.get_weights()
