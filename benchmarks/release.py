@@ -6,7 +6,7 @@ from benchmarks.rows import Case
 from benchmarks.sets import SOLAR, DataSet
 from benchmarks.workshop import Workshop
 
-_SEEDS = 3
+_SEEDS = 2
 
 
 def train(shop: Workshop) -> None:
