@@ -39,7 +39,6 @@ def instant_profile(monkeypatch):
         return replace(made_up_profile(anatomy), conditions=conditions)
 
     monkeypatch.setattr(profiler, "measure", measure)
-    monkeypatch.setattr("elastic_keras.recipes.paper._TRACES_TO_SELECT", 0)
 
 
 @pytest.fixture

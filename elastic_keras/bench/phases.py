@@ -139,9 +139,7 @@ class Benchmark:
         rho = min(_ELASTIC_SHARE * full_step / self.profile.yardstick(("adam",)), 1)
         scheme = _SCHEMES[use_case]
         options = replace(self._settings, recipe="paper", train_type=scheme, optimizer="adam", rho=rho)
-        problem = replace(self._problem(examples), options=options)
-        problem.session.plan.selecting_seconds = 0.0  # or the tensors would depend on the time of a trace
-        assembly.train(problem)
+        assembly.train(replace(self._problem(examples), options=options))
 
     def _fit_head(self, examples: Examples) -> None:
         extractor = InPlaceExtractor(self._anatomy, self._anatomy.inputs, self.profile.conditions.xla)

@@ -60,7 +60,6 @@ class ElasticPolicy(Policy):
     importance: np.ndarray | None = None
     inference_seconds: float | None = None
     full_step: float | None = None
-    selecting_seconds: float = 0.0
 
     @property
     def changes_often(self) -> bool:
@@ -68,11 +67,6 @@ class ElasticPolicy(Policy):
 
     def candidates(self) -> np.ndarray:
         return self.mask | self.costs.reachable(self.step_seconds)
-
-    def give_up(self, seconds: float) -> None:
-        """Of each step, to pay for selecting."""
-        self.selecting_seconds = seconds
-        self.step_seconds -= seconds
 
     def choose(self) -> None:
         assert self.importance is not None
@@ -83,9 +77,7 @@ class ElasticPolicy(Policy):
             fitting = self.costs.reachable(self.step_seconds) & self.costs.open
             useless = fitting.any() and not self.costs.rule
             cause = "No tensor that fits would lower the loss" if useless else "No other tensor fits rho"
-            _warn_of_head_alone(
-                cause, self, self.full_step, self.costs.open & ~fitting, self.selecting_seconds
-            )
+            _warn_of_head_alone(cause, self, self.full_step, self.costs.open & ~fitting)
 
     def correct(self, measured: float) -> bool:
         """Reprice the backward pass, if a step of `measured` seconds shows that the profile is wrong."""
@@ -178,9 +170,7 @@ def make_policy(
     )
 
 
-def _warn_of_head_alone(
-    cause: str, policy: Policy, full_step: float, wanted: np.ndarray, selecting: float = 0.0
-) -> None:
+def _warn_of_head_alone(cause: str, policy: Policy, full_step: float, wanted: np.ndarray) -> None:
     """With the least rho, to a twentieth, at which a `wanted` kernel fits. A bias alone achieves little."""
     costs = policy.costs
     advice = ""
@@ -190,7 +180,7 @@ def _warn_of_head_alone(
     if wanted.any():
         kernels = wanted & [len(tensor.shape) > 1 for tensor in policy.tensors]
         cheapest = (costs.reach + costs.update)[kernels if kernels.any() else wanted].min()
-        step = (costs.forward + cheapest + costs.update[costs.head].sum() + selecting) / PLANNED_SHARE
+        step = (costs.forward + cheapest + costs.update[costs.head].sum()) / PLANNED_SHARE
         rho = math.ceil(20 * step / full_step) / 20
         advice = (
             f" Use rho {rho:g} or more to train a kernel too."

@@ -16,7 +16,6 @@ from elastic_keras.data.examples import Examples
 from elastic_keras.data.pipeline import flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
-from elastic_keras.engine.loop import SHORT_INTERVAL
 from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
 from elastic_keras.errors import warn
 from elastic_keras.graph.head import head_layer, install, installed
@@ -33,8 +32,6 @@ from elastic_keras.records.training import Chosen, Moment, Training
 from elastic_keras.session.session import Variables
 
 _WORTH_WATCHING = 100  # traces of the forward pass. Checking and correcting the steps takes about ten
-_TRACES_TO_SELECT = 20  # a probe's and a step's, with their first runs
-_STEPS_TO_PROBE = 2
 
 
 def prepared(problem: Problem) -> Problem:
@@ -77,8 +74,7 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     rate = _peak_rate(problem)
     rates = _rates(problem, rate, steps)
     optimizer = make_optimizer(options, rate, None if rates else steps)
-    interval = _interval(problem, batches)
-    policy = _policy(problem, optimizer, steps, interval)
+    policy = _policy(problem, optimizer)
     _announce(problem, training, policy, batches, optimizer, rate)
 
     def end_epoch(row: Moment) -> None:
@@ -90,6 +86,7 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     if session.earlier_selections is not None:
         policy = repeating(policy, session.earlier_selections)
     objective = problem.task.keras_objective(0, from_logits=True)
+    interval = _interval(problem, batches)
     model = problem.anatomy.model
     epochs = Epochs(
         model,
@@ -185,7 +182,7 @@ def _interval(problem: Problem, batches: Batches) -> int:
     return plan.interval
 
 
-def _policy(problem: Problem, optimizer: keras.Optimizer, steps: int, interval: int) -> Policy:
+def _policy(problem: Problem, optimizer: keras.Optimizer) -> Policy:
     options = problem.options
     anatomy = problem.anatomy
     scheme = find_scheme(options.train_type)
@@ -193,8 +190,6 @@ def _policy(problem: Problem, optimizer: keras.Optimizer, steps: int, interval: 
     if not problem.session.is_repeating:
         problem.session.plan.rho = rho if scheme.metric else None
     policy = make_policy(scheme, anatomy, rho, optimizer, problem.profile(), problem.trainable_depth)
-    if isinstance(policy, ElasticPolicy) and not policy.costs.rule:
-        policy.give_up(_selecting_seconds(problem, policy, steps, interval))
     is_short = (options.budget or math.inf) < _WORTH_WATCHING * anatomy.trace_seconds
     if isinstance(policy, ElasticPolicy) and is_short:
         policy.inference_seconds = None
@@ -204,19 +199,6 @@ def _policy(problem: Problem, optimizer: keras.Optimizer, steps: int, interval: 
         "use the fast recipe, or a smaller batch size, input size or model",
     )
     return policy
-
-
-def _selecting_seconds(problem: Problem, policy: ElasticPolicy, steps: int, interval: int) -> float:
-    """For each step. Selecting counts against rho, but gets at most half of the backward pass's time."""
-    plan = problem.session.plan
-    if plan.selecting_seconds is None:
-        probes = math.ceil(steps / max(interval, SHORT_INTERVAL))
-        traced = probes if interval >= SHORT_INTERVAL else 1
-        tracing = traced * _TRACES_TO_SELECT * problem.anatomy.trace_seconds
-        probing = probes * _STEPS_TO_PROBE * policy.costs.full
-        backward = policy.step_seconds - policy.costs.floor
-        plan.selecting_seconds = float(min((tracing + probing) / steps, backward / 2))
-    return plan.selecting_seconds
 
 
 def _announce(

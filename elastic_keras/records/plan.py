@@ -105,8 +105,6 @@ class Plan(Struct, kw_only=True):
 
     # The paper's recipe
     interval: int | None = None
-    selecting_seconds: float | None = None
-    """What each step gives up of the time that rho allows, to pay for probes and their traces."""
     ends: list[list[int]] | None = None
 
     # The ladder

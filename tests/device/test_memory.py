@@ -105,7 +105,7 @@ def test_a_limit_keeps_the_fast_recipe_to_the_tensors_that_fit(steady, instant_p
 @pytest.mark.slow
 def test_a_limit_bounds_the_paper_recipes_selections_and_refuses_full_training(steady, small, capsys):
     room = anatomy_of(keras.models.load_model("own.keras"), 8).footprint.by_depth[3]
-    flags = [*small, "--recipe", "paper", "--num_epochs", 4, "--rho", 0.95]
+    flags = [*small, "--recipe", "paper", "--num_epochs", 1, "--rho", 0.95]
     limit = ["--memory_limit", f"{(IN_USE + room + 1) / 1000}kB"]
     train(*flags, "--out", "free")
     train(*flags, *limit, "--out", "held")

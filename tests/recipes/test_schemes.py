@@ -18,7 +18,7 @@ from elastic_keras.graph.taps import Taps
 from elastic_keras.heads.ridge import Search
 from elastic_keras.heads.scaling import Scaling
 from elastic_keras.planning.planner import Costs
-from elastic_keras.recipes import paper, short_path
+from elastic_keras.recipes import short_path
 from elastic_keras.runs.results import read_result
 
 
@@ -59,23 +59,6 @@ def test_last_k_needs_no_probe(instant_profile, monkeypatch):
     assert 2 < len(positions := elastic.selections[0]["positions"]) < 10 and positions == list(
         range(len(positions))
     )
-
-
-def test_the_paper_recipe_plans_cheaper_steps_where_selecting_takes_time(
-    instant_profile, monkeypatch, tmp_path
-):
-    convnet().save("own.keras")
-    words = ["--dataset", write_stripes(tmp_path / "stripes", 60), "--model", "own.keras"]
-    words += ["--recipe", "paper", "--rho", 0.7, "--num_epochs", 1, "--batch_size", 8]
-    planned = []
-    for traces in (0, 10**9):
-        monkeypatch.setattr(paper, "_TRACES_TO_SELECT", traces)
-        monkeypatch.setattr(paper, "_STEPS_TO_PROBE", 0)
-        train(*words, "--out", f"run-{traces}")
-        result = read_result(Path(f"run-{traces}"))
-        planned.append(result["planned_phases"]["training"])
-        assert result["backbone_tensors_trained"]
-    assert planned[1] < 0.95 * planned[0]
 
 
 def spoilt():
