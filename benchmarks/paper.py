@@ -54,9 +54,8 @@ def importance(shop: Workshop) -> None:
 def _run(shop: Workshop, runner: Runner, folder: Path, side: int, scheme: str, rate: float) -> Measures:
     is_timed = side == _SIDE
     epochs = _EPOCHS if is_timed else _TUNING_EPOCHS
-    own = {ELASTIC: f"--rho 0.5 --interval {epochs // 2}", FULL: "--kernels stock" if is_timed else ""}.get(
-        scheme, ""
-    )
+    kernels = "--kernels stock" if is_timed else ""
+    own = {ELASTIC: f"--rho 0.5 --interval {epochs // 2}", FULL: kernels}.get(scheme, "")
     tests = "--test_every 2" if is_timed else ""
     words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(epochs)} {own} {tests}"
     return runner.train(folder, *words.split(), "--train_type", scheme, "--learning_rate", rate)
