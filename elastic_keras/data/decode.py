@@ -31,6 +31,7 @@ SUFFIXES = {
 _NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _LARGE_PIXELS = 1_000_000
+_ROOM_FOR_SMALL_IMAGES = 2**28  # bytes of a spool; their pixels take much more room than their files
 _FAINT = 32  # of 255 levels
 
 
@@ -154,7 +155,10 @@ def _contrast(image: Image.Image) -> int:
 
 @dataclass(slots=True)
 class ImageFile:
-    """Calling it reads the file. A large one is decoded only once: its resized pixels go to `spool`."""
+    """Calling it reads the file.
+
+    Its resized pixels go to `spool` at once if it is large, and otherwise when they are wanted again.
+    """
 
     path: Path
     size: Size | int
@@ -162,6 +166,7 @@ class ImageFile:
     ranges: deep.Ranges = field(default_factory=dict)
     crop: Crop | None = None
     _place: Place | None = field(default=None, init=False)
+    _was_read: bool = field(default=False, init=False)
 
     def __call__(self) -> np.ndarray:
         if self.spool and self._place:
@@ -169,9 +174,10 @@ class ImageFile:
         with opened(self.path) as image:
             large = image.width * image.height >= _LARGE_PIXELS
             pixels = _pixels(image, self.size, self.ranges, self.crop)
-        if self.spool and large:
+        if self.spool and (large or (self._was_read and self.spool.size < _ROOM_FOR_SMALL_IMAGES)):
             with suppress(OSError):  # on a full disk, it is decoded each time
                 self._place = self.spool.add(pixels.tobytes())
+        self._was_read = True
         return pixels
 
     def at_size(self, size: Size | int) -> "ImageFile":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import islice
 
 import keras
@@ -13,7 +12,7 @@ from elastic_keras.common import console
 from elastic_keras.common.clock import TESTING
 from elastic_keras.common.units import format_duration
 from elastic_keras.data.examples import Examples
-from elastic_keras.data.pipeline import flip_and_rotate
+from elastic_keras.data.pipeline import flip, flip_and_rotate
 from elastic_keras.data.splits import endless_shuffle
 from elastic_keras.engine.epochs import Batches, Epochs
 from elastic_keras.engine.policies import ElasticPolicy, Policy, make_policy, repeating
@@ -141,7 +140,7 @@ def _batches(problem: Problem, examples: Examples) -> tuple[Batches, tuple[tf.Te
     def starting_at(first: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
         shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
         order = islice((i for i in shuffled if not examples.is_skipped(i)), first * size, None)
-        turn = compiled(flip_and_rotate if options.augment == "auto" else partial(flip_and_rotate, turn=0.0))
+        turn = compiled(flip_and_rotate if options.augment == "auto" else flip)
         for step, (indices, x) in enumerate(examples.batches(order, size), first):
             if options.augment != "none":
                 x = turn(tf.cast(x, tf.float32), tf.constant([options.seed, step], tf.int64))

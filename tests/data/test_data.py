@@ -14,7 +14,7 @@ from scipy.io import savemat
 from elastic_keras import ElasticError
 from elastic_keras.data import sources
 from elastic_keras.data.decode import decode
-from elastic_keras.data.pipeline import flip_and_rotate
+from elastic_keras.data.pipeline import flip, flip_and_rotate
 from elastic_keras.data.readers import catalogue
 from elastic_keras.data.readers.columns import Columns
 from elastic_keras.data.splits import balanced_order, hold_out
@@ -228,3 +228,11 @@ def test_the_papers_augmentation_turns_about_the_centre_by_up_to_72_degrees():
     rows, columns = np.unravel_index(turned.reshape(200, -1).argmax(axis=1), (33, 33))
     np.testing.assert_allclose(np.hypot(rows - 16, columns - 16), 10, atol=0.8)
     assert 65 < np.degrees(np.abs(np.arctan2(columns - 16, 16 - rows))).max() < 76
+
+
+def test_mirroring_alone_mirrors_about_half_of_the_images_and_changes_nothing_else():
+    images = np.random.default_rng(0).random((200, 4, 5, 3), "float32")
+    given = flip(tf.constant(images), tf.constant([1, 2])).numpy()
+    is_mirrored = (given == images[:, :, ::-1]).all(axis=(1, 2, 3))
+    assert 70 < is_mirrored.sum() < 130
+    np.testing.assert_array_equal(given[~is_mirrored], images[~is_mirrored])

@@ -187,7 +187,7 @@ def test_importance_is_probed_only_if_asked_for_and_if_most_of_the_time_is_left(
     assert probe.call_count == probes and sum(plan.phases.values()) <= seconds
 
 
-@pytest.mark.parametrize(("stated", "rate"), [(None, 0.006), (0.005, 0.006), (0.0001, 0.0006)])
+@pytest.mark.parametrize(("stated", "rate"), [(None, 0.003), (0.005, 0.003), (0.0001, 0.0003)])
 def test_a_stated_rate_can_only_lower_that_of_the_first_round(stated, rate):
     assert planner_for(Options(learning_rate=stated), 200).warm_up().rate == pytest.approx(rate)
 

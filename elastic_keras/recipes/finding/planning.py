@@ -17,7 +17,7 @@ PROBE_IMAGES = 16
 _WARM_UP_STEPS = 400
 _WARM_UP_EPOCHS = 40
 _WARM_UP_SHARE = 0.2  # of the time left
-_WARM_UP_RATE = 6.0  # times the usual rate of the later rounds, or a lower one that is stated
+_WARM_UP_RATE = 3.0  # times the usual rate of the later rounds, or a lower one that is stated
 # The second has this many epochs, within these bounds on its steps. Each later one is twice as long.
 _EPOCHS = 32
 _FEWEST_STEPS = 400

@@ -24,9 +24,9 @@ from elastic_keras.recipes.problem import Problem
 from elastic_keras.tasks.detection.maps import SHAPE
 
 # The head's peak rates for a batch of 4. The backbone's are a share of that, which grows with its record's.
-_ADAM_RATE = 5e-4
+_ADAM_RATE = 1e-3
 _SGD_RATE = 1.7e-3
-_RECORD_RATE_FOR_ALL = 6e-4  # the backbone of a record with this rate gets the whole of the head's
+_RECORD_RATE_FOR_ALL = 3e-4  # the backbone of a record with this rate gets the whole of the head's
 _VECTOR_FACTOR = 4.0
 
 

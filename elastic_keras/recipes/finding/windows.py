@@ -6,6 +6,7 @@ from functools import partial, reduce
 import numpy as np
 from PIL import Image
 
+from elastic_keras.common.geometry import Size
 from elastic_keras.common.tiles import Tiles
 from elastic_keras.data.examples import Examples
 from elastic_keras.data.pixels import in_bytes
@@ -18,6 +19,7 @@ _MOST_TINT = 0.06  # of each colour
 _MOST_BRIGHTENING = 0.15
 _LEAST_SHOWN = 0.8  # of a box; one that shows less is neither an object nor background
 _GREY = (114, 114, 114)
+_FLIPS = Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_LEFT_RIGHT  # by axis
 
 
 @dataclass(frozen=True)
@@ -66,14 +68,11 @@ class Windows:
     def _pixels(self, row: int, view: int) -> np.ndarray:
         window = self._window(row, view)
         image = Image.fromarray(in_bytes(self.images.loaders[row // len(self.tiles)]()))
-        shown = image.transform(
-            self.tiles.tile[::-1],
-            Image.Transform.EXTENT,
-            window.edges.tolist(),
-            Image.Resampling.BILINEAR,
-            fillcolor=_GREY,
-        )
-        return np.flip(np.minimum(np.asarray(shown) * window.gains, 255), tuple(window.flips))
+        tinted = np.minimum(np.outer(window.gains, np.arange(256)), 255).round().astype(int)
+        shown = _cut_out(image, window.edges, self.tiles.tile).point(tinted.ravel().tolist())
+        for axis in window.flips:
+            shown = shown.transpose(_FLIPS[axis])
+        return np.asarray(shown)
 
     def _window(self, row: int, view: int) -> _Window:
         size = np.array(self.tiles.tile[::-1])
@@ -86,3 +85,12 @@ class Windows:
         flips = [axis for bit, axis in enumerate(self.flips) if view >> bit & 1]
         gains = (1 + _MOST_BRIGHTENING * tints[0]) * (1 + _MOST_TINT * tints[1:])
         return _Window(np.r_[centre - reach, centre + reach], flips, gains)
+
+
+def _cut_out(image: Image.Image, edges: np.ndarray, size: Size) -> Image.Image:
+    """Grey where the `edges` lie outside the image. Pillow's `transform` takes several times as long."""
+    corner = np.floor(edges[:2]).astype(int)
+    far = np.ceil(edges[2:]).astype(int)
+    canvas = Image.new("RGB", (far - corner).tolist(), _GREY)
+    canvas.paste(image, (-corner).tolist())
+    return canvas.resize(size[::-1], Image.Resampling.BILINEAR, (edges - np.tile(corner, 2)).tolist())
