@@ -69,6 +69,7 @@ TUNING: dict[str, Callable[[Workshop], None]] = {
     "tune_mobilenet": tune_mobilenet,
     "tune_paper": paper.tune,
     "tune_detection": detection.tune,
+    "tune_detection_stock": detection.tune_stock,
 }
 
 

@@ -23,10 +23,12 @@ RATES = (5e-4, 1.5e-3, 4.5e-3)
 _PART = "detection"
 _CONTEST = "detection contest"
 _TUNING = "detection tuning"
+_BESIDE_STOCK = "detection beside stock"
 _CONTEST_SECONDS = 90
 _STOCK = "stock Keras"
 _STOCK_EPOCHS = 24
-_STOCK_RATES = (3e-4, 1e-3)
+_STOCK_RATES = (3e-4, 1e-3, 3e-3)
+_STOCK_SEEDS = (1, 2, 3)
 _SHARES_OF_STOCK = {"half": 1 / 2, "a fifth": 1 / 5}
 _LEAST_BUDGET = 15  # seconds
 _NEW_CLASS = "Platelets"
@@ -54,25 +56,36 @@ def head_alone(shop: Workshop) -> None:
     shop.measure(Case(_PART, CELLS, HEAD_ALONE, "10m"), _train, shop, *flags)
 
 
-def stock(shop: Workshop) -> None:
-    """Stock Keras trains the same model whole. Ours then gets shares of the time of its best command."""
+def tune_stock(shop: Workshop) -> None:
     for rate in _STOCK_RATES:
-        words = shop.folders.data_dir / CELLS, "--epochs", shop.epochs(_STOCK_EPOCHS), "--rate", rate
-        case = Case(_PART, CELLS, _STOCK, str(rate))
-        shop.measure(case, shop.runner(CELLS).script, "stock_finder", *words)
-    theirs = max(shop.ledger.variants(_PART, CELLS, _STOCK).values(), key=_on_validation)
+        shop.measure(Case(_PART, CELLS, _STOCK, str(rate)), _train_stock, shop, rate, 0)
+
+
+def stock(shop: Workshop) -> None:
+    """Stock Keras trains the same model whole. Straight after each seed, ours gets shares of that time."""
+    tried = shop.ledger.variants(_PART, CELLS, _STOCK)
+    rate = _best_rate(tried) or _STOCK_RATES[1]
     if Case(_PART, CELLS, "one pass") not in shop.ledger.measured:
         one_pass(shop)
     quickest = shop.ledger.measured[Case(_PART, CELLS, "one pass")]
     outside_training = quickest.command_seconds - quickest.train_seconds
-    for name, share in _SHARES_OF_STOCK.items():
-        seconds = max(int(share * theirs.command_seconds - outside_training), _LEAST_BUDGET)
-        case = Case(_PART, CELLS, "ours", f"{name} of stock Keras's time")
-        shop.measure(case, _train, shop, "--budget", seconds)
+    for seed in _STOCK_SEEDS:
+        theirs = Case(_BESIDE_STOCK, CELLS, _STOCK, f"seed {seed}")
+        shop.measure(theirs, _train_stock, shop, rate, seed)
+        for name, share in _SHARES_OF_STOCK.items():
+            seconds = int(share * shop.ledger.measured[theirs].command_seconds - outside_training)
+            ours = Case(_BESIDE_STOCK, CELLS, f"ours in {name} of the time", f"seed {seed}")
+            shop.measure(ours, _train, shop, "--budget", max(seconds, _LEAST_BUDGET), "--seed", seed)
 
 
-def _on_validation(measures: Measures) -> float:
-    return measures.validation_map50 or 0
+def _train_stock(shop: Workshop, rate: object, seed: int) -> Measures:
+    flags = "--epochs", shop.epochs(_STOCK_EPOCHS), "--rate", rate, "--seed", seed
+    return shop.runner(CELLS).script("stock_finder", shop.folders.data_dir / CELLS, *flags)
+
+
+def _best_rate(tried: dict[str, Measures]) -> str | None:
+    """On the validation images. None where nothing has been tuned."""
+    return max(tried, key=lambda rate: tried[rate].validation_map50 or 0, default=None)
 
 
 def tune(shop: Workshop) -> None:
@@ -89,9 +102,7 @@ def contest(shop: Workshop) -> None:
 
 
 def _tuned_rate(shop: Workshop, scheme: str) -> str | None:
-    """None where `tune` has not been run."""
-    tried = shop.ledger.variants(_TUNING, CELLS, scheme)
-    return max(tried, key=lambda rate: _on_validation(tried[rate]), default=None)
+    return _best_rate(shop.ledger.variants(_TUNING, CELLS, scheme))
 
 
 def _contend(shop: Workshop, scheme: str, rate: object, seed: int = 0) -> Measures:

@@ -16,8 +16,7 @@ FIRST_RATES = {ELASTIC: 1e-3, FULL: 5e-4, "traditional_tl_training": 1e-2, "bn_p
 # Adam and mirroring alone suit so few steps better than the paper's SGD and turns. Under a budget, the rate
 # warms up and decays.
 _ADAM = "--recipe paper --model resnet18 --optimizer adam --augment mirror --budget 1h"
-_EPOCHS = 8
-_TUNING_EPOCHS = 4
+_EPOCHS = 4
 _SIDE = 128
 _TUNING_SIDE = 64
 _SHORT_RUN = f"{_ADAM} --input_size 64 --batch_size 32 --rho 0.55 --num_epochs 3"
@@ -27,8 +26,8 @@ _SHORT_RATES = (1e-3, 4e-3)
 def compare(shop: Workshop) -> None:
     cases = {scheme: Case("paper", PET, scheme) for scheme in FIRST_RATES}
     runner = shop.runner("paper").on_new_machine()  # a profile that was made under load would mislead
+    folder = shop.folders.thinned(PET, 100, 100)  # all of it, in folders
     for scheme, case in cases.items():
-        folder = shop.folders.thinned(PET, 25, 25)
         shop.measure(case, _run, shop, runner, folder, _SIDE, scheme, rates.best(PET, scheme))
 
 
@@ -53,9 +52,8 @@ def importance(shop: Workshop) -> None:
 
 def _run(shop: Workshop, runner: Runner, folder: Path, side: int, scheme: str, rate: float) -> Measures:
     is_timed = side == _SIDE
-    epochs = _EPOCHS if is_timed else _TUNING_EPOCHS
     kernels = "--kernels stock" if is_timed else ""
-    own = {ELASTIC: f"--rho 0.5 --interval {epochs // 2}", FULL: kernels}.get(scheme, "")
-    tests = "--test_every 2" if is_timed else ""
-    words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(epochs)} {own} {tests}"
+    own = {ELASTIC: f"--rho 0.5 --interval {_EPOCHS // 2}", FULL: kernels}.get(scheme, "")
+    tests = "--test_every 1" if is_timed else ""
+    words = f"{_ADAM} --input_size {side} --batch_size 16 --num_epochs {shop.epochs(_EPOCHS)} {own} {tests}"
     return runner.train(folder, *words.split(), "--train_type", scheme, "--learning_rate", rate)

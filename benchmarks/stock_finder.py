@@ -32,13 +32,13 @@ def _pixels(examples: Examples) -> np.ndarray:
 
 
 def _batches(windows: Windows, shape: tuple[int, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(windows.seed)
     while True:
         rows = rng.permutation(len(windows))
         views = rng.integers(1, 10**6, len(rows))
         for some, pixels in windows.examples(rows, views).batches(range(len(rows)), _BATCH):
             labels = map(windows.label, rows[some], views[some])
-            yield pixels, np.stack([Targets.of(label, *shape).stacked() for label in labels])
+            yield pixels.astype(np.float32), np.stack([Targets.of(label, *shape).stacked() for label in labels])
 
 
 def main() -> None:
@@ -47,9 +47,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--epochs", type=int, required=True)
     parser.add_argument("--rate", type=float, default=1e-3)
+    parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
 
-    keras.utils.set_random_seed(0)
+    keras.utils.set_random_seed(given.seed)
     start = time.perf_counter()
     data = cells(given.data, _SIZE)
     assert data.validation and data.test
@@ -61,7 +62,7 @@ def main() -> None:
     for layer in backbone.layers:
         layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)  # as Keras's guide advises
     sample = _pixels(data.train.subset(np.arange(_BATCH))).astype(np.float32)
-    model = light_head.with_light_head(backbone, sample, classes, 0)
+    model = light_head.with_light_head(backbone, sample, classes, given.seed)
 
     per_epoch = math.ceil(len(data.train) / _BATCH)
     warm_up = given.epochs * per_epoch // 10
@@ -69,7 +70,8 @@ def main() -> None:
         0.0, 9 * warm_up, warmup_target=given.rate, warmup_steps=warm_up
     )
     model.compile(keras.optimizers.Adam(rates), light_head.loss)
-    batches = _batches(Windows(data.train, Tiles(_SIZE), [1, 0], 0), (*model.output_shape[1:3], classes))
+    windows = Windows(data.train, Tiles(_SIZE), [1, 0], given.seed)
+    batches = _batches(windows, (*model.output_shape[1:3], classes))
     model.fit(batches, epochs=given.epochs, steps_per_epoch=per_epoch, verbose=2)
     measures = {"train_seconds": time.perf_counter() - start, "learning_rate": given.rate}
 

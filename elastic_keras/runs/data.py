@@ -167,7 +167,7 @@ def _class_table(data: Dataset) -> list[str]:
     names = data.class_names
     counts = np.array([data.counts(part) for part in data.splits.values()]).T
     shown = np.sort(np.argsort(counts[:, 0], kind="stable")[:_CLASSES_SHOWN])
-    lines = console.table([["", *data.splits], *([names[label], *counts[label]] for label in shown)])
+    lines = console.table([["images", *data.splits], *([names[label], *counts[label]] for label in shown)])
     if len(names) > len(shown):
         lines.append(f"The other {len(names) - len(shown)} classes have as many training images, or more.")
     return lines

@@ -6,6 +6,7 @@ import sys
 import unicodedata
 import zlib
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pillow_heif
@@ -141,6 +142,20 @@ def test_a_large_photo_is_decoded_once_and_at_reduced_size(tmp_path, monkeypatch
     with pytest.warns(ElasticWarning, match="tiny"):
         read = sources.load(str(root), None, 224).train.loaders[1]
     assert np.array_equal(read(), read()) and sizes == [(32, 32), (1000, 750)]
+
+
+@pytest.mark.parametrize(("room", "decodings"), [(2**20, 2), (0, 5)])
+def test_a_small_photo_is_kept_once_it_is_wanted_again_if_there_is_room(
+    tmp_path, monkeypatch, room, decodings
+):
+    read = sources.load(str(write_images(tmp_path / "photos", 5)), None, 16).train.loaders[0]
+    resize = Mock(wraps=decode.resize)
+    monkeypatch.setattr(decode, "resize", resize)
+    monkeypatch.setattr(decode, "_ROOM_FOR_SMALL_IMAGES", room)
+    expected = Image.open(read.path).resize((16, 16), Image.Resampling.BILINEAR)
+    for _ in range(5):
+        np.testing.assert_array_equal(read(), expected)
+    assert resize.call_count == decodings
 
 
 def test_what_would_mislead_is_warned_of(tmp_path):
