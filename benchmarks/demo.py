@@ -25,9 +25,10 @@ def compare(given: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         ours = run(Settings.from_flags(given), Outputs(Path(scratch), []))
     print("\nFull fine-tuning of the same model in stock Keras", flush=True)
+    epochs = given["stock_epochs"]
     ends = {
         "elastic_keras": ours.result.history[-1],
-        "Full fine-tuning": _in_stock_keras(ours, given["stock_epochs"], given["stock_rate"]),
+        f"Full fine-tuning for {epochs} epochs": _in_stock_keras(ours, epochs, given["stock_rate"]),
     }
 
     print()
@@ -79,6 +80,7 @@ def main() -> None:
         ("data_dir", None),
         ("model", None),
         ("weights", None),
+        ("max_per_class", 40),
         ("seed", 0),
         ("stock_epochs", 2),
         ("stock_rate", 1e-3),
@@ -87,7 +89,6 @@ def main() -> None:
         kind = str if default is None else type(default)
         parser.add_argument(f"--{name}", type=kind, default=default, help="default: %(default)s")
     parser.add_argument("--input_size", type=int)
-    parser.add_argument("--max_per_class", type=int)
     given = vars(parser.parse_args())
     guarded(lambda: compare(given))
 

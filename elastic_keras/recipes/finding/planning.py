@@ -24,6 +24,8 @@ _FEWEST_STEPS = 400
 _MOST_STEPS = 1600
 _WORTH_STARTING = 40  # steps
 _CACHING_SHARE = 0.25  # of a round's time
+_USES_OF_A_WINDOW = 3  # at least; caching one that is used once saves nothing
+_LEAST_SAVED = 0.2  # of a step, by a cache; writing and reading it would eat a smaller saving
 _MOST_CACHE_BYTES = 2 * 10**9
 _STEP_TRACES = 5  # tracing a full step, in traces of the forward pass
 _PROBE_PASSES = 2  # over its images, each priced as a full step
@@ -110,30 +112,42 @@ class Planner:
         padded = [np.pad(mask, (0, len(possible) - len(mask))) for mask in masks]
         return max(padded, key=lambda mask: importance[mask].sum())
 
+    def _step_seconds(self, mask: np.ndarray, cut: Cut) -> float:
+        return self.costs(cut).step(mask[: cut.behind])
+
+    def _place_of_cut(self, mask: np.ndarray) -> int:
+        """The last that leaves the `mask` behind it, or the input where a cache would save little."""
+        cuts = self._trainee.cuts
+        deepest = np.flatnonzero(mask)[-1]
+        place = max(place for place, cut in enumerate(cuts) if cut.behind > deepest)
+        saved = 1 - self._step_seconds(mask, cuts[place]) / self._step_seconds(mask, cuts[0])
+        return place if saved >= _LEAST_SAVED else 0
+
     def _plan(
         self, mask: np.ndarray, steps: int, seconds: float, caching_share: float = _CACHING_SHARE
     ) -> RoundPlan:
-        """Up to so many steps in so many seconds, behind the last cut that they allow."""
+        """Up to so many steps in so many seconds."""
         trainee = self._trainee
         size = trainee.anatomy.batch_size
-        positions = np.flatnonzero(mask).tolist()
-        place = max(place for place, cut in enumerate(trainee.cuts) if cut.behind > positions[-1])
+        tiles = len(trainee.windows)
+        place = self._place_of_cut(mask)
         cut = trainee.cuts[place]
-        step = self.costs(cut).step(mask[: cut.behind])
-        windows = steps * size if self._options.augment != "none" else min(steps * size, len(trainee.windows))
+        step = self._step_seconds(mask, cut)
+        windows = steps * size if self._options.augment != "none" else min(steps * size, tiles)
         caching = 0.0
         if place:
             each = self._share_ahead(cut) * self._inference + trainee.windows.images.reading_seconds.again
             affordable = min(caching_share * seconds, max(steps * step, _EPOCHS * size * each)) / each
-            windows = max(int(min(windows, affordable, self._capacity / (2 * cut.values))), size)
+            reused = max(min(steps, seconds / step) * size / _USES_OF_A_WINDOW, tiles)
+            windows = max(int(min(windows, affordable, reused, self._capacity / (2 * cut.values))), size)
             caching = windows * each
         fitting = max((seconds - caching) / step, 1)
         steps = math.ceil(min(steps, _SLACK * fitting))
         return RoundPlan(
             cut=place,
-            views=math.ceil(windows / len(trainee.windows)),
+            views=math.ceil(windows / tiles),
             epochs=math.ceil(steps / self._per_epoch),
-            positions=positions,
+            positions=np.flatnonzero(mask).tolist(),
             interval=steps,
             rate=trainee.rate,
             step_seconds=step,
