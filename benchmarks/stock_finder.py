@@ -38,7 +38,10 @@ def _batches(windows: Windows, shape: tuple[int, ...]) -> Iterator[tuple[np.ndar
         views = rng.integers(1, 10**6, len(rows))
         for some, pixels in windows.examples(rows, views).batches(range(len(rows)), _BATCH):
             labels = map(windows.label, rows[some], views[some])
-            yield pixels.astype(np.float32), np.stack([Targets.of(label, *shape).stacked() for label in labels])
+            yield (
+                pixels.astype(np.float32),
+                np.stack([Targets.of(label, *shape).stacked() for label in labels]),
+            )
 
 
 def main() -> None:
