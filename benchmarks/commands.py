@@ -42,6 +42,15 @@ class Runner:
             outside = self.module("elastic_keras", "train", "--dataset", data, *flags, "--out", run)
             return _with(_measures_of(run), outside)
 
+    def train_in_turns(self, baton: Path, seconds: float, data: Path, *flags: object) -> Measures:
+        """See `in_turns.py`. Nothing is measured from outside, where the others' turns would count."""
+        with tempfile.TemporaryDirectory() as scratch:
+            run = Path(scratch, "run")
+            self.module(
+                "benchmarks.in_turns", baton, seconds, "train", "--dataset", data, *flags, "--out", run
+            )
+            return _measures_of(run)
+
     def update(self, parent: Path, data: Path) -> Measures:
         with tempfile.TemporaryDirectory() as scratch:
             run = Path(scratch, "run")

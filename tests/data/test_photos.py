@@ -17,6 +17,7 @@ from results import read_result
 
 from elastic_keras import ElasticError, ElasticWarning
 from elastic_keras.data import decode, sources
+from elastic_keras.data.spool import Spool
 
 pillow_heif.register_heif_opener()
 NAMES = ["=1+1 <b>$x^$", "café, 猫", 'it\'s "odd"']
@@ -148,7 +149,7 @@ def test_a_large_photo_is_decoded_once_and_at_reduced_size(tmp_path, monkeypatch
 def test_a_small_photo_is_kept_once_it_is_wanted_again_if_there_is_room(
     tmp_path, monkeypatch, room, decodings
 ):
-    read = sources.load(str(write_images(tmp_path / "photos", 5)), None, 16).train.loaders[0]
+    read = decode.ImageFile(write_images(tmp_path / "photos", 1) / "red" / "0.png", 16, Spool())
     resize = Mock(wraps=decode.resize)
     monkeypatch.setattr(decode, "resize", resize)
     monkeypatch.setattr(decode, "_ROOM_FOR_SMALL_IMAGES", room)

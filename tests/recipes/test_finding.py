@@ -7,7 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import keras
 import numpy as np
@@ -152,7 +152,8 @@ def test_folding_normalisations_away_keeps_the_function():
     assert len(gains) == 3 and len(copy.layers) == len(model.layers) - 3
 
 
-def planner_for(options, seconds):
+def planner_for(options, seconds, share_ahead=0):
+    """With a `share_ahead`, there is a cut behind that share of the layers."""
     anatomy = dissect(scenes.backbone(), tf.TensorSpec([4, *scenes.SHAPE]))
     count = len(anatomy.tensors)
     problem = SimpleNamespace(
@@ -161,16 +162,20 @@ def planner_for(options, seconds):
         options=options,
         trainable_depth=lambda: None,
     )
+    cuts = [Cut("the input", [], count, frozenset())]
+    if ahead := anatomy.layers[: round(share_ahead * len(anatomy.layers))]:
+        cuts.append(Cut("inner", [keras.Input([8])], count, frozenset(map(id, ahead))))
+    images = MagicMock(__len__=lambda _: 40, reading_seconds=SimpleNamespace(again=0))
     trainee = SimpleNamespace(
         problem=problem,
         anatomy=replace(anatomy, trace_seconds=0.1),
         optimizer=keras.optimizers.Adam,
-        windows=Windows(range(40), tiles.Tiles(Size(64, 64)), [], 0),
-        cuts=[Cut("the input", [], count, frozenset())],
+        windows=Windows(images, tiles.Tiles(Size(64, 64)), [], 0),
+        cuts=cuts,
         rate=options.learning_rate or 0.001,
         usual_rate=0.001,
     )
-    return Planner(trainee, held=1, capacity=0)
+    return Planner(trainee, held=1, capacity=10**6)
 
 
 @pytest.mark.parametrize(
@@ -190,6 +195,12 @@ def test_importance_is_probed_only_if_asked_for_and_if_most_of_the_time_is_left(
 @pytest.mark.parametrize(("stated", "rate"), [(None, 0.003), (0.005, 0.003), (0.0001, 0.0003)])
 def test_a_stated_rate_can_only_lower_that_of_the_first_round(stated, rate):
     assert planner_for(Options(learning_rate=stated), 200).warm_up().rate == pytest.approx(rate)
+
+
+def test_a_round_caches_only_where_that_saves_time_and_uses_each_window_several_times():
+    early, late = (planner_for(Options(), 10_000, share).later(2, None) for share in (0.2, 0.8))
+    assert early.cut == 0 and early.phases["caching"] == 0
+    assert late.cut == 1 and 40 <= late.windows <= 4 * late.steps / 3
 
 
 def stopped_at(count, flags):
