@@ -7,7 +7,6 @@ same slow spells, so their times can be compared.
 import argparse
 import fcntl
 import signal
-import sys
 import time
 from pathlib import Path
 from typing import IO
@@ -50,9 +49,8 @@ def main() -> None:
         turns.wait_for_next()
         from elastic_keras import cli
 
-        sys.argv[1:] = given.words
         try:
-            cli.main()
+            cli.main(given.words)
         finally:
             signal.signal(signal.SIGALRM, signal.SIG_IGN)
 
