@@ -21,11 +21,11 @@ from elastic_keras.runs.settings import Settings
 
 
 def compare(given: dict[str, Any]) -> None:
-    print("elastic_keras, with its defaults", flush=True)
+    print(f"elastic_keras, on at most {given['max_per_class']} training images of each class", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         ours = run(Settings.from_flags(given), Outputs(Path(scratch), []))
-    print("\nFull fine-tuning of the same model in stock Keras", flush=True)
     epochs = given["stock_epochs"]
+    print("\nFull fine-tuning of the same model in stock Keras, which is silent until it ends", flush=True)
     ends = {
         "elastic_keras": ours.result.history[-1],
         f"Full fine-tuning for {epochs} epochs": _in_stock_keras(ours, epochs, given["stock_rate"]),
@@ -80,9 +80,9 @@ def main() -> None:
         ("data_dir", None),
         ("model", None),
         ("weights", None),
-        ("max_per_class", 40),
+        ("max_per_class", 30),
         ("seed", 0),
-        ("stock_epochs", 2),
+        ("stock_epochs", 4),
         ("stock_rate", 1e-3),
         ("out", "figures"),
     ):

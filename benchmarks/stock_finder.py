@@ -73,6 +73,7 @@ def main() -> None:
         0.0, 9 * warm_up, warmup_target=given.rate, warmup_steps=warm_up
     )
     model.compile(keras.optimizers.Adam(rates), light_head.loss)
+    data.train.expect_many_reads()
     windows = Windows(data.train, Tiles(_SIZE), [1, 0], given.seed)
     batches = _batches(windows, (*model.output_shape[1:3], classes))
     model.fit(batches, epochs=given.epochs, steps_per_epoch=per_epoch, verbose=2)

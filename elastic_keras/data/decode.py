@@ -31,7 +31,6 @@ SUFFIXES = {
 _NOT_READ = {"BUFR", "EPS", "GRIB", "HDF5", "MPEG", "WMF"}
 _HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 _LARGE_PIXELS = 1_000_000
-_ROOM_FOR_SMALL_IMAGES = 2**28  # bytes of a spool; their pixels take much more room than their files
 _FAINT = 32  # of 255 levels
 
 
@@ -157,7 +156,8 @@ def _contrast(image: Image.Image) -> int:
 class ImageFile:
     """Calling it reads the file.
 
-    Its resized pixels go to `spool` at once if it is large, and otherwise when they are wanted again.
+    One that is large or `is_read_often` is decoded only once: its resized pixels go to `spool`. They serve
+    for as long as the `ranges` stay the same, which boards change when they agree on others.
     """
 
     path: Path
@@ -165,19 +165,20 @@ class ImageFile:
     spool: Spool | None
     ranges: deep.Ranges = field(default_factory=dict)
     crop: Crop | None = None
+    is_read_often: bool = field(default=False, init=False)
     _place: Place | None = field(default=None, init=False)
-    _was_read: bool = field(default=False, init=False)
+    _spooled_ranges: deep.Ranges | None = field(default=None, init=False)
 
     def __call__(self) -> np.ndarray:
-        if self.spool and self._place:
+        if self.spool and self._place and self._spooled_ranges == self.ranges:
             return np.frombuffer(self.spool.read(self._place), np.uint8).reshape(*Size.of(self.size), 3)
         with opened(self.path) as image:
             large = image.width * image.height >= _LARGE_PIXELS
             pixels = _pixels(image, self.size, self.ranges, self.crop)
-        if self.spool and (large or (self._was_read and self.spool.size < _ROOM_FOR_SMALL_IMAGES)):
+        if self.spool and (large or self.is_read_often):
             with suppress(OSError):  # on a full disk, it is decoded each time
                 self._place = self.spool.add(pixels.tobytes())
-        self._was_read = True
+                self._spooled_ranges = dict(self.ranges)
         return pixels
 
     def at_size(self, size: Size | int) -> "ImageFile":

@@ -1,6 +1,7 @@
 """Labelled examples that can be read in any order, and are decoded only when asked for."""
 
 import hashlib
+import shutil
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,6 +15,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from elastic_keras.common.files import chosen_scratch, scratch_folder
+from elastic_keras.common.geometry import Size
 from elastic_keras.data.decode import ImageFile, UnreadableImageError
 from elastic_keras.data.deep import Ranges
 from elastic_keras.device.boards import usable_cores
@@ -24,6 +27,8 @@ from elastic_keras.tasks.detection import boxes
 MAX_SKIPPED_SHARE = 0.1
 _MOST_RANGES = 5
 _LEAST_IN_A_RANGE = 20
+_MOST_KEPT_BYTES = 250 * 10**6
+_MOST_KEPT_SHARE = 0.1  # of the disk's free space
 Loader = Callable[[], np.ndarray]
 
 
@@ -188,6 +193,15 @@ class Examples:
 
     def without_skipped(self, indices: np.ndarray) -> np.ndarray:
         return np.array([index for index in indices if not self.is_skipped(index)], dtype=int)
+
+    def expect_many_reads(self) -> None:
+        """From now on, as many of the files as there is room for are decoded only once."""
+        free = shutil.disk_usage(scratch_folder(chosen_scratch())).free
+        room = min(_MOST_KEPT_BYTES, _MOST_KEPT_SHARE * free)
+        for loader in self.loaders:
+            if isinstance(loader, ImageFile):
+                room -= 3 * Size.of(loader.size).pixels
+                loader.is_read_often = room >= 0
 
     def batches(self, order: Iterable[int], size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(indices, inputs) in the given order, decoded ahead in parallel. Unreadable ones are left out."""

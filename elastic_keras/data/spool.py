@@ -16,7 +16,6 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
         self._folder = chosen_scratch()
-        self.size = 0
 
     def add(self, data: bytes) -> Place:
         with self._lock:
@@ -26,7 +25,6 @@ class Spool:
             offset = self._file.seek(0, os.SEEK_END)
             if self._file.write(data) != len(data):
                 raise OSError("No space left on device")
-            self.size = offset + len(data)
             return offset, len(data)
 
     def read(self, place: Place) -> bytes:

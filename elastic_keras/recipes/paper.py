@@ -67,6 +67,7 @@ def _run_epochs(problem: Problem, training: Training, on_epoch: EpochListener) -
     session = problem.session
     options = problem.options
     examples = problem.train + problem.validation if problem.validation else problem.train
+    examples.expect_many_reads()
     batches, specs = _batches(problem, examples)
     steps = batches.epochs * batches.per_epoch
 
@@ -140,10 +141,10 @@ def _batches(problem: Problem, examples: Examples) -> tuple[Batches, tuple[tf.Te
     def starting_at(first: int) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
         shuffled = endless_shuffle(np.arange(len(examples)), options.seed)
         order = islice((i for i in shuffled if not examples.is_skipped(i)), first * size, None)
-        turn = compiled(flip_and_rotate if options.augment == "auto" else flip)
+        augmented = compiled(flip_and_rotate if options.augment == "auto" else flip)
         for step, (indices, x) in enumerate(examples.batches(order, size), first):
             if options.augment != "none":
-                x = turn(tf.cast(x, tf.float32), tf.constant([options.seed, step], tf.int64))
+                x = augmented(tf.cast(x, tf.float32), tf.constant([options.seed, step], tf.int64))
             yield tf.cast(x, inputs.dtype), targets(indices)
 
     batches = Batches(starting_at, math.ceil(len(examples) / size), options.num_epochs or PAPER_EPOCHS)

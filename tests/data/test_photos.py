@@ -145,18 +145,28 @@ def test_a_large_photo_is_decoded_once_and_at_reduced_size(tmp_path, monkeypatch
     assert np.array_equal(read(), read()) and sizes == [(32, 32), (1000, 750)]
 
 
-@pytest.mark.parametrize(("room", "decodings"), [(2**20, 2), (0, 5)])
-def test_a_small_photo_is_kept_once_it_is_wanted_again_if_there_is_room(
-    tmp_path, monkeypatch, room, decodings
+@pytest.mark.parametrize(("free", "kept"), [(10**9, 6), (10 * 4 * 16 * 16 * 3, 4), (0, 0)])
+def test_photos_that_are_read_often_are_decoded_once_within_a_tenth_of_the_free_space(
+    tmp_path, monkeypatch, free, kept
 ):
-    read = decode.ImageFile(write_images(tmp_path / "photos", 1) / "red" / "0.png", 16, Spool())
+    examples = sources.load(str(write_images(tmp_path / "photos", 20)), None, 16).train.subset(np.arange(6))
     resize = Mock(wraps=decode.resize)
     monkeypatch.setattr(decode, "resize", resize)
-    monkeypatch.setattr(decode, "_ROOM_FOR_SMALL_IMAGES", room)
-    expected = Image.open(read.path).resize((16, 16), Image.Resampling.BILINEAR)
-    for _ in range(5):
-        np.testing.assert_array_equal(read(), expected)
-    assert resize.call_count == decodings
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: Mock(free=free))
+    examples.expect_many_reads()
+    for read in 3 * list(examples.loaders):
+        np.testing.assert_array_equal(
+            read(), Image.open(read.path).resize((16, 16), Image.Resampling.BILINEAR)
+        )
+    assert resize.call_count == kept + 3 * (6 - kept)
+
+
+def test_a_large_deep_photo_follows_a_change_of_its_range(tmp_path):
+    Image.fromarray(np.full((1000, 1000), 2000, np.uint16)).save(tmp_path / "deep.png")
+    read = decode.ImageFile(tmp_path / "deep.png", 8, Spool(), {"integer": [0, 4000]})
+    assert read().mean() == pytest.approx(127.5, abs=1)
+    read.ranges["integer"] = [0, 8000]
+    assert read().mean() == pytest.approx(63.75, abs=1)
 
 
 def test_what_would_mislead_is_warned_of(tmp_path):

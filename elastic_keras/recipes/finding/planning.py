@@ -25,7 +25,7 @@ _MOST_STEPS = 1600
 _WORTH_STARTING = 40  # steps
 _CACHING_SHARE = 0.25  # of a round's time
 _USES_OF_A_WINDOW = 3  # at least; caching one that is used once saves nothing
-_LEAST_SAVED = 0.2  # of a step, by a cache; writing and reading it would eat a smaller saving
+_LEAST_SAVED = 0.2  # the share of a step that a cache must save, to pay for writing and reading it
 _MOST_CACHE_BYTES = 2 * 10**9
 _STEP_TRACES = 5  # tracing a full step, in traces of the forward pass
 _PROBE_PASSES = 2  # over its images, each priced as a full step
@@ -129,23 +129,24 @@ class Planner:
         """Up to so many steps in so many seconds."""
         trainee = self._trainee
         size = trainee.anatomy.batch_size
-        tiles = len(trainee.windows)
+        one_view = len(trainee.windows)
         place = self._place_of_cut(mask)
         cut = trainee.cuts[place]
         step = self._step_seconds(mask, cut)
-        windows = steps * size if self._options.augment != "none" else min(steps * size, tiles)
+        windows = steps * size if self._options.augment != "none" else min(steps * size, one_view)
         caching = 0.0
         if place:
             each = self._share_ahead(cut) * self._inference + trainee.windows.images.reading_seconds.again
             affordable = min(caching_share * seconds, max(steps * step, _EPOCHS * size * each)) / each
-            reused = max(min(steps, seconds / step) * size / _USES_OF_A_WINDOW, tiles)
-            windows = max(int(min(windows, affordable, reused, self._capacity / (2 * cut.values))), size)
+            useful = max(min(steps, seconds / step) * size / _USES_OF_A_WINDOW, one_view)
+            windows = max(int(min(windows, affordable, useful, self._capacity / (2 * cut.values))), size)
             caching = windows * each
         fitting = max((seconds - caching) / step, 1)
         steps = math.ceil(min(steps, _SLACK * fitting))
+        windows = min(windows, steps * size)
         return RoundPlan(
             cut=place,
-            views=math.ceil(windows / tiles),
+            views=math.ceil(windows / one_view),
             epochs=math.ceil(steps / self._per_epoch),
             positions=np.flatnonzero(mask).tolist(),
             interval=steps,

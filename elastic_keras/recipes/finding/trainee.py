@@ -61,6 +61,7 @@ class Trainee:
         inputs = pretrained.anatomy.inputs
         self.taps = taps
         tiles = taps.tiles or Tiles(Size(*inputs.shape[1:3]))
+        images.expect_many_reads()
         self.windows = Windows(images, tiles, problem.session.plan.flips or [], problem.options.seed)
         rows = np.linspace(0, len(self.windows) - 1, pretrained.anatomy.batch_size).astype(int)
         _, sample = next(self.windows.examples(rows, 0 * rows).batches(range(len(rows)), len(rows)))

@@ -19,7 +19,7 @@ _MOST_TINT = 0.06  # of each colour
 _MOST_BRIGHTENING = 0.15
 _LEAST_SHOWN = 0.8  # of a box; one that shows less is neither an object nor background
 _GREY = (114, 114, 114)
-_FLIPS = Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_LEFT_RIGHT  # by axis
+_TRANSPOSITIONS = Image.Transpose.FLIP_TOP_BOTTOM, Image.Transpose.FLIP_LEFT_RIGHT  # by axis
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Windows:
         tinted = np.minimum(np.outer(window.gains, np.arange(256)), 255).round().astype(int)
         shown = _cut_out(image, window.edges, self.tiles.tile).point(tinted.ravel().tolist())
         for axis in window.flips:
-            shown = shown.transpose(_FLIPS[axis])
+            shown = shown.transpose(_TRANSPOSITIONS[axis])
         return np.asarray(shown)
 
     def _window(self, row: int, view: int) -> _Window:
