@@ -25,6 +25,7 @@ from elastic_keras.graph.anatomy import dissect
 from elastic_keras.heads.head import HeldOut
 from elastic_keras.kernels.folding import folded_copy
 from elastic_keras.networks.place_model import PlaceModel
+from elastic_keras.recipes.finding import planning
 from elastic_keras.recipes.finding.planning import Planner
 from elastic_keras.recipes.finding.trainee import Cut
 from elastic_keras.recipes.finding.windows import Windows
@@ -225,6 +226,7 @@ def stopped_at(count, flags):
 def test_rounds_train_selected_tensors_resume_and_can_be_updated(home, instant_profile, monkeypatch):
     monkeypatch.setattr(HeldOut, "beats", lambda *_: True)
     monkeypatch.setattr(HeldOut, "score", lambda *_: 0.5)  # or there would be nothing left to gain
+    monkeypatch.setattr(planning, "_LEAST_SAVED", 0)  # or so small a backbone would get no cache
     flags = [
         "--dataset",
         home / "data",
