@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from elastic_keras.deploy.predictor import Predictor, load
     from elastic_keras.engine.elastic_model import ElasticModel
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 __all__ = ["ElasticError", "ElasticModel", "ElasticWarning", "Predictor", "adapt", "finetune", "load"]
 
 # Imported on first use: TensorFlow takes seconds to load, and `--help` and an export do not need it.
